@@ -1,0 +1,3 @@
+from patchforge.cli.main import main
+
+main()

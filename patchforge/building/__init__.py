@@ -1,0 +1,1 @@
+"""Find toolchains, prepare the arms of a comparison and build them outside the checkout."""

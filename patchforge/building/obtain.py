@@ -1,0 +1,136 @@
+"""Get an upstream: a clone, or the checkout that a source package on PyPI holds."""
+
+import configparser
+import html
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from patchforge import gitrepo, paths, process
+from patchforge.errors import BadInput
+from patchforge.files import file_sha256, locked
+from patchforge.progress import Ticker, say
+from patchforge.targets import Snapshots, Target
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `folder` only once it is complete."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} exists and is not empty. Name a new folder.")
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        tree = Path(scratch, "tree")
+        yield tree
+        if folder.exists():  # It may be someone's current folder, so it is filled and not replaced.
+            for entry in tree.iterdir():
+                entry.rename(folder / entry.name)
+        else:
+            tree.rename(folder)
+
+
+def clone(target: Target, folder: Path, ref: str | None, repository: str | None = None) -> None:
+    url, ref = repository or target.repository, ref or (None if repository else target.ref)
+    ticker = Ticker()
+    with _filling(folder) as tree:
+        say(f"cloning {url}")
+        cloned = process.run(
+            ["git", "clone", "--progress", "--", url, tree], env={"GIT_TERMINAL_PROMPT": "0"}, on_line=ticker.show
+        )
+        if not cloned.ok:
+            hint = " or use --snapshot pinned, which needs only PyPI" if target.snapshots else ""
+            raise BadInput(f"cannot clone {url}: {cloned.tail(2)}\nCheck the network{hint}.")
+        if ref and (ref.startswith("-") or not process.run(["git", "-C", tree, "checkout", ref, "--"]).ok):
+            raise BadInput(f"{url} has no branch, tag or commit '{ref}'. Check the name.")
+
+
+def snapshot(target: Target, folder: Path, version: str) -> str:
+    """Returns the version, with `pinned` resolved."""
+    source = target.snapshots
+    if source is None:
+        raise BadInput(f"{target.name} has no snapshots. Leave out --snapshot to clone it.")
+    version = source.pinned if version == "pinned" else version
+    if not re.fullmatch(r"\d[\w.]*", version):
+        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `pinned`.")
+    with _filling(folder) as tree:
+        archive = _download(source, version)
+        say(f"unpacking {source.package} {version}")
+        _unpack(archive, source.folder, tree)
+    return version
+
+
+def _index() -> str:
+    configured = os.environ.get("PIP_INDEX_URL") or process.output_of(
+        [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    )
+    return (configured or "https://pypi.org/simple").rstrip("/")
+
+
+def _download(source: Snapshots, version: str) -> Path:
+    archive = paths.cache_dir() / "downloads" / f"{source.package}-{version}.tar.gz"
+    with locked(archive.with_suffix(".lock"), archive.name):
+        if archive.exists():
+            return archive
+        partial = archive.with_suffix(".part")
+        try:
+            url, _, fragment = _find_release(source, version).partition("#sha256=")
+            say(f"downloading {source.package} {version}")
+            with urllib.request.urlopen(url, timeout=120) as response, partial.open("wb") as stream:
+                shutil.copyfileobj(response, stream)
+            expected = source.sha256.get(version, fragment)
+            if expected and file_sha256(partial) != expected:
+                raise BadInput(f"the download of {archive.name} has the wrong checksum. Try again.")
+            partial.rename(archive)
+        except (urllib.error.URLError, TimeoutError, ConnectionError) as error:
+            raise BadInput(
+                f"cannot download {source.package} {version}: {error}. Check the network, or put its source "
+                f"package at {archive}."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+    return archive
+
+
+def _find_release(source: Snapshots, version: str) -> str:
+    page = f"{_index()}/{source.package}/"
+    with urllib.request.urlopen(page, timeout=60) as response:
+        links = re.findall(r'href="([^"]+)"', response.read().decode())
+    for link in map(html.unescape, links):
+        if link.partition("#")[0].endswith(f"-{version}.tar.gz"):
+            return urllib.parse.urljoin(page, link)
+    raise BadInput(f"{source.package} has no source package {version}. Known: {', '.join(source.sha256)}.")
+
+
+def _unpack(archive: Path, folder: str, tree: Path) -> None:
+    """The submodule and its git directory, joined into one ordinary repository."""
+    places = {f"{folder}/": "", f".git/modules/{folder}/": ".git/"}
+    with tarfile.open(archive, "r|gz") as members:
+        for member in members:
+            name = member.name.partition("/")[2]
+            for prefix, destination in places.items():
+                inner = name.removeprefix(prefix)
+                if inner != name and inner != ".git" and not inner.startswith("hooks/"):
+                    members.extract(member.replace(name=destination + inner), tree, filter="data")
+    if not tree.is_dir():
+        raise BadInput(f"{archive.name} holds no {folder}. Choose another version.")
+    config = tree / ".git/config"
+    if config.exists():  # The packager's own settings, its work tree's path among them, are dropped.
+        packaged = configparser.ConfigParser(strict=False, interpolation=None)
+        packaged.read_string(re.sub(r"(?m)^\s+", "", config.read_text()))
+        config.unlink()
+        for needed in ("refs", "objects"):
+            (tree / ".git" / needed).mkdir(exist_ok=True)
+        process.run(["git", "init", "--quiet", tree]).require()
+        if url := packaged.get('remote "origin"', "url", fallback=None):
+            gitrepo.query(tree, "remote", "add", "origin", url)
+        gitrepo.query(tree, "update-index", "-q", "--refresh")

@@ -1,0 +1,107 @@
+"""The command group and the one error boundary. Commands load on demand, so `--help` stays quick."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from patchforge import __version__
+from patchforge.errors import BadInput, PatchforgeError, suggest
+
+COMMANDS = {
+    "run": "Run the whole pipeline; alone, on the pinned llama.cpp snapshot.",
+    "list": "List the patches, their parameters and the targets.",
+    "doctor": "Show the compilers, GPUs and profilers found, and what they can prove.",
+    "checkout": "Get an upstream: a git clone, or a pinned snapshot.",
+    "status": "Show the state of each patch in a checkout.",
+    "apply": "Render patches and write them into a checkout.",
+    "revert": "Take patches out of a checkout again.",
+    "build": "Build the baseline and the patched sources.",
+    "test": "Run the upstream's own tests on both arms.",
+    "bench": "Benchmark both arms in alternated rounds.",
+    "results": "List, show, compare and export recorded results.",
+}
+_MODULES = {"list": "list_", "import": "import_"}
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"there is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
+        command: click.Command = importlib.import_module(
+            f"patchforge.cli.{_MODULES.get(cmd_name, cmd_name)}"
+        ).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="patchforge")
+@click.option("-C", "directory", metavar="DIR", help="The checkout. It may also follow the command.")
+@click.option("--patches", multiple=True, metavar="DIR", help="A folder of your own patches.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+@click.pass_context
+def group(ctx: click.Context, directory: str | None, patches: tuple[str, ...], as_json: bool) -> None:
+    """Render a GPU kernel change into a checkout, prove it, measure it and prepare its pull request."""
+    ctx.meta.update(directory=directory, patches=patches, json=as_json)
+
+
+def _interrupt(signum: int, frame: object) -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # A second Ctrl-C must not cut the clean-up short.
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, exit_code: int) -> int:
+    from patchforge.cli import output
+
+    print(f"patchforge: {message}", file=sys.stderr)
+    arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
+    if "--json" in arguments and not output.has_answered():
+        output.print_json({"error": message, "exit_code": exit_code})
+    return exit_code
+
+
+def _run() -> int:
+    try:
+        status = group.main(prog_name="patchforge", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return BadInput.exit_code
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        return _fail(f"{error.format_message()} See `{context.command_path if context else 'patchforge'} --help`.", 2)
+    except PatchforgeError as error:
+        return _fail(str(error), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        advice = "Check the path, its permissions and the free space, then run the command again."
+        return _fail(f"{error.strerror or error}{place}. {advice}", BadInput.exit_code)
+    return status if isinstance(status, int) else 0
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:  # Respect nohup.
+            signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(_run())

@@ -1,0 +1,79 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from patchforge.errors import PatchforgeError
+from patchforge.project import Project
+
+Command = Callable[..., Any]
+
+
+def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda function: functools.reduce(lambda inner, wrap: wrap(inner), reversed(decorators), function)
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value:
+        ctx.meta[str(parameter.name)] = value
+
+
+def _project_of(ctx: click.Context) -> Project:
+    directory = ctx.meta.get("directory")
+    folders = [Path(name) for name in ctx.meta.get("patches", ())]
+    for folder in folders:
+        if not folder.is_dir():
+            raise click.BadParameter(f"{folder} is not a folder.", param_hint="--patches")
+    return Project(Path(directory) if directory else None, folders)
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember, help="Print one JSON document on stdout."
+)
+
+
+def with_project(function: Command) -> Command:
+    """Adds -C, --patches and --json, and passes the project as the first argument."""
+
+    @functools.wraps(function)
+    def call(*args: object, **kwargs: object) -> object:
+        return function(_project_of(click.get_current_context()), *args, **kwargs)
+
+    folder = functools.partial(
+        click.option, type=click.Path(file_okay=False), metavar="DIR", expose_value=False, callback=_remember
+    )
+    return stack(
+        folder("-C", "directory", help="The checkout.  [default: the one around the current folder]"),
+        folder("--patches", multiple=True, help="A folder of your own patches, with any targets in targets/."),
+        json_option,
+    )(call)
+
+
+def complete_patch(ctx: click.Context, parameter: click.Parameter, prefix: str) -> list[str]:
+    try:
+        return [name for name in _project_of(ctx).catalog.patches if name.startswith(prefix)]
+    except (PatchforgeError, click.BadParameter):
+        return []
+
+
+def _settings(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"'{pair}' is not KEY=VALUE; `patchforge list` shows the parameters.")
+    split = (pair.partition("=") for pair in pairs)
+    return {key.strip().lower().replace("-", "_"): value for key, _, value in split}
+
+
+patch_names = click.argument("names", nargs=-1, metavar="[PATCH]...", shell_complete=complete_patch)
+patch_name = click.argument("name", metavar="PATCH", shell_complete=complete_patch)
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="Set a patch's parameter."
+)
+writing = stack(
+    click.option("--dry-run", is_flag=True, help="Print the diff and write nothing."),
+    click.option("--force", is_flag=True, help="Overwrite edits to the generated lines, keeping a backup."),
+)

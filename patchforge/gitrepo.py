@@ -1,0 +1,87 @@
+"""Git, through GitPython: commits and their files. Nothing here touches a work tree or an index."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from patchforge import process
+from patchforge.errors import BadInput
+from patchforge.files import decode
+
+if TYPE_CHECKING:
+    import git
+
+SUBMODULE_MODE = 0o160000
+
+
+class Blob(NamedTuple):
+    sha: str
+    mode: int
+
+
+def query(root: Path, *arguments: str) -> str | None:
+    """One quick read-only command, for paths where importing GitPython would be felt."""
+    finished = process.run(["git", "--no-optional-locks", "-C", root, *arguments])
+    return finished.stdout if finished.ok else None
+
+
+@contextmanager
+def repository(root: Path) -> Iterator["git.Repo"]:
+    try:
+        import git
+    except ImportError as error:
+        raise BadInput("git is not installed. Install it, and run the command again.") from error
+    for name in os.environ.keys() - process.environment().keys():
+        del os.environ[name]
+    try:
+        with git.Repo(root, expand_vars=False) as repo:
+            yield repo
+    except (git.InvalidGitRepositoryError, git.NoSuchPathError) as error:
+        raise BadInput(f"{root} is not a git repository, and this needs its history. Use a clone.") from error
+    except git.GitCommandError as error:
+        raise BadInput(f"git failed in {root}: {str(error.stderr).strip()}") from error
+
+
+def resolve(repo: "git.Repo", ref: str) -> str:
+    sha = repo.git.rev_parse("--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", with_exceptions=False)
+    if not sha:
+        raise BadInput(
+            f"{repo.working_dir} has no commit '{ref}'. Check the name, or fetch it first "
+            "(a shallow clone needs `git fetch --unshallow`)."
+        )
+    return str(sha)
+
+
+def list_files(repo: "git.Repo", commit: str) -> dict[str, Blob]:
+    listing = decode(repo.git.ls_tree("-r", "-z", commit, stdout_as_string=False))
+    files = {}
+    for entry in filter(None, listing.split("\0")):
+        description, path = entry.split("\t", 1)
+        mode, _, sha = description.split()
+        if int(mode, 8) != SUBMODULE_MODE:
+            files[path] = Blob(sha, int(mode, 8))
+    return files
+
+
+def read_blob(repo: "git.Repo", sha: str) -> bytes:
+    return bytes(repo.git.get_object_data(sha)[3])
+
+
+class Commit:
+    """A commit's files, as a tree."""
+
+    def __init__(self, repo: "git.Repo", sha: str) -> None:
+        self._repo = repo
+        self.sha = sha
+        self.paths_read: dict[str, str | None] = {}
+
+    def read(self, path: str) -> str | None:
+        if path not in self.paths_read:
+            try:
+                _, kind, _, data = self._repo.git.get_object_data(f"{self.sha}:{path}")
+                self.paths_read[path] = decode(data) if kind in ("blob", b"blob") else None
+            except ValueError:
+                self.paths_read[path] = None
+        return self.paths_read[path]

@@ -1,0 +1,1 @@
+"""Lift kernels out of a checkout and run them on the emulator or a GPU."""

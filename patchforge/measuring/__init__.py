@@ -1,0 +1,1 @@
+"""Run an upstream's tests and benchmarks under the guard, in alternated rounds."""

@@ -1,0 +1,87 @@
+"""The upstream's own benchmark, on both arms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from patchforge.errors import Failed
+from patchforge.files import digest
+from patchforge.measuring import rounds
+from patchforge.measuring.guard import Guard
+from patchforge.measuring.models import Model
+from patchforge.measuring.programs import WITNESS_VARIABLE, BuiltArms, log_path, witnessed
+from patchforge.process import Finished
+from patchforge.progress import say
+from patchforge.readers.registry import BENCH_READERS, reader_named
+from patchforge.readers.text import last_trouble, naming
+from patchforge.results.model import PATCHED, Result, Run, Sample
+from patchforge.results.store import Store
+from patchforge.targets import Program
+
+
+@dataclass(frozen=True)
+class Workload:
+    models: Sequence[Model]
+    arguments: Sequence[str]
+    rounds: int
+    margin_percent: float = 1.0
+    timeout: float | None = None
+    resume: bool = False
+
+
+def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Workload) -> Result:
+    program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
+    run = built.new_run("bench", built.environment(program.environment, PATCHED))
+    commands = [built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models]
+    models = {model.name: model.facts for model in workload.models}
+    contents = [build.folder.name for build in built.builds.values()]
+    run = replace(
+        run,
+        commands=tuple(map(built.portable, commands)),
+        models=models,
+        margin_percent=workload.margin_percent,
+        fingerprint=digest(contents, commands, models, run.environment, run.machine.host, run.machine.device),
+    )
+    with guard.holding():
+        result = rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
+        measures = [partial(_measure, built, program, result.run, workload, model) for model in workload.models]
+        return rounds.alternate(store, result, workload.rounds, guard, measures)
+
+
+def _probed(built: BuiltArms, program: Program, run: Run, workload: Workload) -> Run:
+    """One untimed pass with the witness on, so that the timed rounds run without it."""
+    counts: dict[str, dict[str, int]] = {}
+    backends = [patch.manifest.backends or (run.backend,) for patch in built.arms.patches]
+    if built.arms.has_witness and any(run.backend in names for names in backends):
+        say("probing whether the patched code runs")
+        environment = built.environment(program.environment, PATCHED) | program.probe_environment
+        for model in workload.models:
+            argv = built.command(program, [*workload.arguments, *program.probe], PATCHED, model=model.path)
+            finished = _execute(built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload)
+            counts[model.name] = witnessed(finished.stderr)
+    executed, note = built.execution(next(filter(None, counts.values()), {}))
+    missed = [f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen]
+    return replace(run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts})
+
+
+def _execute(
+    built: BuiltArms, run: Run, argv: list[str], arm: str, environment: dict[str, str], workload: Workload
+) -> Finished:
+    finished = built.execute(argv, arm, environment, log_path(run, arm), workload.timeout)
+    if not finished.ok:
+        trouble = last_trouble(finished.stderr.splitlines())
+        raise Failed(
+            f"the benchmark of the {arm} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
+            f"The whole log is {log_path(run, arm)}"
+        )
+    return finished
+
+
+def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str) -> list[Sample]:
+    argv = built.command(program, workload.arguments, arm, model=model.path)
+    finished = _execute(built, run, argv, arm, built.environment(program.environment, arm), workload)
+    with naming(log_path(run, arm)):
+        log = reader_named(program.reader, BENCH_READERS)(finished.stdout)
+    return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in log.rows]

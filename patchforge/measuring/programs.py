@@ -1,0 +1,124 @@
+"""Run an upstream's programs from the two built arms, and tell whether the patched code executed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchforge import paths, process
+from patchforge.building.arms import Arms
+from patchforge.building.builder import Builder, Built
+from patchforge.process import Finished
+from patchforge.progress import Ticker
+from patchforge.results.model import BASELINE, PATCHED, Kind, Run
+from patchforge.results.provenance import relevant_environment, this_machine
+from patchforge.targets import Program
+
+WITNESS_VARIABLE = "PATCHFORGE_WITNESS"
+
+
+def witnessed(stderr: str) -> dict[str, int]:
+    """The sums of the counters that a patch's witness printed."""
+    totals: Counter[str] = Counter()
+    for line in re.findall(r"patchforge-witness (.*)", stderr):
+        totals.update({name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)})
+    return dict(totals)
+
+
+@dataclass(frozen=True)
+class BuiltArms:
+    arms: Arms
+    builder: Builder
+    builds: Mapping[str, Built]
+
+    @staticmethod
+    def of(arms: Arms, builder: Builder, targets: Sequence[str] = ()) -> "BuiltArms":
+        return BuiltArms(arms, builder, {arm.name: builder.build(arm, targets) for arm in arms})
+
+    @property
+    def identical(self) -> bool:
+        same_environment = self.arms.baseline.environment == self.arms.patched.environment
+        return same_environment and self.builds[BASELINE].content == self.builds[PATCHED].content
+
+    def command(self, program: Program, arguments: Sequence[str], arm: str, **more: object) -> list[str]:
+        variables = self._variables(arm, **program.variables, **more)
+        given = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
+        defaults = [
+            word
+            for spellings, value in program.defaults
+            if not given & set(spellings)
+            for word in self.builder.templates.argv([spellings[0], value], variables)
+        ]
+        return self.builder.templates.argv(program.command, variables | {"arguments": [*defaults, *arguments]})
+
+    def words(self, words: Sequence[str], arm: str, **more: object) -> list[str]:
+        return self.builder.templates.argv(words, self._variables(arm, **more))
+
+    def environment(self, wanted: Mapping[str, str], arm: str) -> dict[str, str]:
+        own = self.arms.baseline if arm == BASELINE else self.arms.patched
+        return self.builder.environment(wanted, self._variables(arm)) | dict(own.environment)
+
+    def execute(
+        self, argv: Sequence[str], arm: str, environment: Mapping[str, str], log: Path, timeout: float | None
+    ) -> Finished:
+        # An installed copy of the same libraries must not stand in for the arm's own.
+        own_first = {
+            name: os.pathsep.join(filter(None, (str(self.builds[arm].binaries), os.environ.get(name))))
+            for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
+        }
+        ticker = Ticker()
+        finished = process.run(
+            argv,
+            env={**environment, **own_first},
+            log=log,
+            timeout=timeout,
+            on_line=lambda line: ticker.show(f"{arm}: {line.strip()[:100]}"),
+        )
+        ticker.clear()
+        return finished
+
+    def execution(self, witness: Mapping[str, int]) -> tuple[bool | None, str | None]:
+        """Whether the patched code ran, and what to tell the reader if that is not a plain yes."""
+        subject, toolchain = self.arms.subject, self.builder.toolchain
+        if not self.arms.patches or self.arms.baseline.sources is self.arms.patched.sources and self.identical:
+            return None, None
+        if witness:
+            return True, None
+        if all(patch.manifest.backends and toolchain.backend not in patch.manifest.backends for patch in self.arms.patches):
+            reason = f"the {toolchain.backend} backend does not compile it"
+        elif self.arms.has_witness:
+            gate = ", ".join(pattern for use in subject.patches for pattern in use.gate) or "any GPU"
+            reason = f"nothing reached it on {toolchain.architecture} (its gate: {gate})"
+        elif self.identical:
+            reason = "both arms built to the same binaries"
+        else:
+            return None, "The patch has no witness, so its code was built but not seen to execute."
+        if subject.baseline and self.arms.baseline.sources.digest != subject.base_sources and not self.identical:
+            return None, f"The patched code did not run: {reason}. Any change comes from the other baseline."
+        return False, f"The patched code did not run: {reason}. This result says nothing about the patch."
+
+    def new_run(self, kind: Kind, environment: Mapping[str, str]) -> Run:
+        toolchain = self.builder.toolchain
+        return Run(
+            kind=kind,
+            level="ran",
+            subject=self.arms.subject,
+            machine=this_machine(toolchain.gpu),
+            backend=toolchain.backend,
+            compiler=toolchain.version,
+            flags=self.builder.flags,
+            environment=relevant_environment(environment),
+        )
+
+    def portable(self, argv: Sequence[str]) -> tuple[str, ...]:
+        """A command as someone would type it in a checkout that they built themselves."""
+        return tuple(word.replace(str(self.builds[PATCHED].binaries), "build/bin") for word in argv)
+
+    def _variables(self, arm: str, **more: object) -> dict[str, object]:
+        return self.builder.variables | {"bin": self.builds[arm].binaries, **more}
+
+
+def log_path(run: Run, name: str) -> Path:
+    return paths.cache_dir() / "logs" / f"{run.kind}-{run.id}-{name}.log"

@@ -1,0 +1,139 @@
+"""Patch folders: finding them, ordering them and settling their parameters."""
+
+import graphlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchforge import paths, tomlfile
+from patchforge.errors import BadInput, suggest
+from patchforge.patching.manifest import Manifest, Parameter, Value
+from patchforge.templating import Templates, templates_in
+
+Values = Mapping[str, Value]
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    name: str
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def templates(self) -> Templates:
+        return templates_in(self.folder)
+
+    @property
+    def defaults(self) -> dict[str, Value]:
+        return {name: parameter.default for name, parameter in self.manifest.parameters.items()}
+
+    def values(self, settings: Mapping[str, object]) -> dict[str, Value]:
+        """The defaults, overridden by those of the settings that name a parameter of this patch."""
+        values = self.defaults
+        for name, parameter in self.manifest.parameters.items():
+            if name in settings:
+                values[name] = _read_value(name, parameter, spell(settings[name]))
+        if reason := self.refusal(values):
+            raise BadInput(f"{self.name}: {reason}")
+        return values
+
+    def refusal(self, values: Values) -> str | None:
+        broken = (rule.reason for rule in self.manifest.refuse if self.templates.value(rule.when, values))
+        return next(broken, None)
+
+    def combinations(self, names: Iterable[str], fixed: Values) -> Iterator[dict[str, Value]]:
+        """Every setting of the named parameters, refused ones too."""
+        domains = {name: _domain(self.manifest.parameters[name]) for name in names}
+        for chosen in itertools.product(*domains.values()):
+            yield {**fixed, **dict(zip(domains, chosen, strict=True))}
+
+    def settings(self, values: Values) -> list[str]:
+        """The `--set` arguments that give these values."""
+        defaults = self.defaults
+        return [f"{name}={spell(value)}" for name, value in values.items() if value != defaults.get(name)]
+
+
+def spell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _domain(parameter: Parameter) -> list[Value]:
+    values: list[Value] = list(parameter.choices)
+    if isinstance(parameter.default, bool):
+        values = [False, True]
+    elif isinstance(parameter.default, tuple):
+        names = list(map(str, parameter.choices))
+        values = [part for size in range(1, len(names) + 1) for part in itertools.combinations(names, size)]
+    return sorted(values, key=lambda value: value != parameter.default)
+
+
+def _read_value(name: str, parameter: Parameter, text: str) -> Value:
+    known: Mapping[str, bool | int | str] = {str(choice).lower(): choice for choice in parameter.choices}
+    if isinstance(parameter.default, bool):
+        known = _BOOLEANS
+    is_set = isinstance(parameter.default, tuple)
+    words = [word.strip().lower() for word in (text.split(",") if is_set else [text])]
+    if is_set and words == ["all"]:
+        words = list(known)
+    for word in words:
+        if word not in known:
+            raise BadInput(f"{name} cannot be '{word}'. {suggest(word, known)}")
+    return tuple(str(known[word]) for word in known if word in words) if is_set else known[words[0]]
+
+
+class Catalog:
+    """The shipped patches and the user's, which win on a clash of names."""
+
+    def __init__(self, extra_folders: Iterable[Path] = ()) -> None:
+        self.patches: dict[str, Patch] = {}
+        for folder in (paths.bundled("templates"), *extra_folders):
+            for path in (*sorted(folder.glob("*/patch.toml")), *folder.glob("patch.toml")):
+                home = path.parent.resolve()
+                self.patches[home.name] = Patch(home.name, home, tomlfile.load(path, Manifest))
+
+    def named(self, name: str, target: str | None = None) -> Patch:
+        if name not in self.patches:
+            raise BadInput(f"there is no patch '{name}'. {suggest(name, self.patches)}")
+        patch = self.patches[name]
+        if target and patch.manifest.target != target:
+            raise BadInput(
+                f"{name} is a patch for {patch.manifest.target}, but this is a checkout of {target}. "
+                "Name the right one with -C."
+            )
+        return patch
+
+    def select(self, names: Sequence[str], target: str) -> list[Patch]:
+        """The named patches, or else all for the target, each after those that it requires."""
+        wanted = names or [name for name, patch in self.patches.items() if patch.manifest.target == target]
+        return [patch for patch in self.with_prerequisites(wanted, target) if patch.name in wanted]
+
+    def with_prerequisites(self, names: Iterable[str], target: str) -> list[Patch]:
+        graph: dict[str, tuple[str, ...]] = {}
+        pending = list(names)
+        while pending:
+            patch = self.named(pending.pop(0), target)
+            for required in patch.manifest.requires:
+                if required not in self.patches:
+                    raise BadInput(
+                        f"{patch.folder / 'patch.toml'}: `requires` names '{required}', which does not "
+                        f"exist. {suggest(required, self.patches)}"
+                    )
+            graph[patch.name] = patch.manifest.requires
+            pending += [name for name in patch.manifest.requires if name not in graph]
+        try:
+            return [self.patches[name] for name in graphlib.TopologicalSorter(graph).static_order()]
+        except graphlib.CycleError as error:
+            circle = " -> ".join(error.args[1])
+            raise BadInput(f"patches require each other: {circle}. Remove one from `requires`.") from error
+
+
+def check_settings(settings: Mapping[str, object], patches: Iterable[Patch]) -> None:
+    known = [name for patch in patches for name in patch.manifest.parameters]
+    for name in settings:
+        if name not in known:
+            raise BadInput(f"there is no parameter '{name}'. {suggest(name, known)}")

@@ -1,0 +1,193 @@
+"""The schema of `patch.toml`. docs/patch-format.md describes each key."""
+
+import re
+from typing import Literal
+
+from patchforge.patching.anchors import parse_anchor
+from patchforge.targets import BackendName
+from patchforge.tomlfile import Table
+
+FORMAT = 1
+
+Value = bool | int | str | tuple[str, ...]
+
+
+class Parameter(Table, frozen=True):
+    description: str
+    default: Value
+    choices: tuple[int | str, ...] = ()
+    tune: bool = False
+
+    def __post_init__(self) -> None:
+        given = self.default if isinstance(self.default, tuple) else (self.default,)
+        if not isinstance(self.default, bool) and not (given and set(given) <= set(self.choices)):
+            raise ValueError("`default` must be among `choices`. Add it there.")
+
+
+class Place(Table, frozen=True, kw_only=True):
+    """A file, and optionally one scope in it and an anchor in that."""
+
+    file: str
+    function: str | None = None
+    parameters: str | None = None
+    macro: str | None = None
+    above: str | None = None
+    below: str | None = None
+    find: str | None = None
+    match_comments: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.function, self.parameters, self.macro, self.above, self.below))) > 1:
+            raise ValueError("keep only one of `function`, `parameters`, `macro`, `above` and `below`.")
+        if self.find is not None:
+            parse_anchor(self.find)
+
+
+class Fact(Place, frozen=True, kw_only=True):
+    """Its value is the identifier that `find` captures, or else the number of matches."""
+
+    includes: bool = False
+    changed_by_patch: bool = False
+
+
+class Edit(Place, frozen=True, kw_only=True):
+    action: Literal["insert-before", "insert-after", "replace", "create", "delete", "ledger"]
+    intent: str = ""
+    template: str | None = None
+    text: str | None = None
+    remove: str = ""
+    count: int | str = 1
+    when: str | None = None
+    verbatim: bool = False
+    executable: bool = False
+    section: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.template is None) == (self.text is None):
+            raise ValueError("give either `template` (a file) or `text`.")
+        if self.action == "replace" and (not self.find or parse_anchor(self.find).has_wildcards_in_marked):
+            raise ValueError(
+                "`replace` needs a `find` whose replaced part is literal code, so that it can be reverted. "
+                "Put `$[` and `$]` around that part."
+            )
+
+
+class Condition(Table, frozen=True):
+    state: Literal["superseded", "too-old", "drifted"]
+    when: str
+    reason: str
+
+
+class Notice(Table, frozen=True):
+    when: str
+    text: str
+
+
+class Rule(Table, frozen=True):
+    """A combination of parameters that is refused."""
+
+    when: str
+    reason: str
+
+
+class Mutation(Table, frozen=True):
+    name: str
+    edits: tuple[Edit, ...]
+    when: str | None = None
+
+
+class Measuring(Table, frozen=True):
+    """Edits that let the change run on a GPU it is not meant for. They never reach the checkout."""
+
+    description: str
+    backends: tuple[BackendName, ...]
+    both_arms: tuple[Edit, ...] = ()
+    patched_arm: tuple[Edit, ...] = ()
+
+
+class Switch(Table, frozen=True):
+    parameter: str
+    variable: str
+    off: str = "0"
+    on: str = "1"
+
+
+class Lift(Table, frozen=True):
+    file: str
+    names: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    includes: bool = False
+    # The harness defines these itself.
+    provided: tuple[str, ...] = ()
+
+
+class Assembly(Table, frozen=True):
+    template: str
+    architecture: str = "gfx1151"
+    # Instances whose name matches may differ between the arms; all others must not.
+    changed: str = ""
+
+
+class Harness(Table, frozen=True):
+    check: str
+    lift: tuple[Lift, ...]
+    bench: str | None = None
+    assembly: Assembly | None = None
+    wave_sizes: tuple[int, ...] = (32,)
+
+
+class ProfiledKernel(Table, frozen=True):
+    name: str
+    # One entry for each leading template argument; `*` accepts any.
+    arguments: tuple[str, ...] = ()
+    selects: str | None = None
+
+
+class Profile(Table, frozen=True):
+    kernels: tuple[ProfiledKernel, ...]
+    phase: Literal["decode", "prefill"] = "decode"
+    parameter: str | None = None
+    # Kernels that the patch adds, which must not run in decode.
+    prefill_only: tuple[str, ...] = ()
+
+
+class Ledger(Table, frozen=True):
+    cause: str = ""
+    change: str = ""
+    way_back: str = ""
+    test: str = ""
+    upstream: str = ""
+
+
+class Manifest(Table, frozen=True):
+    target: str
+    summary: str
+    edits: tuple[Edit, ...]
+    format: int = FORMAT
+    requires: tuple[str, ...] = ()
+    indent: int = 0
+    backends: tuple[BackendName, ...] = ()
+    # An expression for the patterns of the GPU architectures on which the change is active.
+    gate: str | None = None
+    parameters: dict[str, Parameter] = {}
+    refuse: tuple[Rule, ...] = ()
+    facts: dict[str, Fact] = {}
+    conditions: tuple[Condition, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    marks: tuple[Place, ...] = ()
+    witness: tuple[Edit, ...] = ()
+    measuring: Measuring | None = None
+    switch: Switch | None = None
+    mutations: tuple[Mutation, ...] = ()
+    harness: Harness | None = None
+    tune_with: Literal["kernel", "bench"] = "kernel"
+    profile: Profile | None = None
+    ledger: Ledger = Ledger()
+
+    def __post_init__(self) -> None:
+        if self.format > FORMAT:
+            raise ValueError(f"format {self.format} is newer than this patchforge reads. Upgrade patchforge.")
+        for name in (*self.parameters, *self.facts):
+            if not re.fullmatch(r"[A-Za-z]\w*", name):
+                raise ValueError(f"templates cannot use the name `{name}`. Keep to letters, digits and `_`.")

@@ -1,0 +1,100 @@
+"""Resolve a manifest's place (file, scope, anchor) in a tree, and say exactly why when that fails."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from patchforge.errors import DoesNotFit
+from patchforge.patching.anchors import Anchor, Match, literal, parse_anchor
+from patchforge.patching.manifest import Place
+from patchforge.patching.source import CXX_ENDINGS, Source, Span, parse
+from patchforge.targets import Layout
+from patchforge.trees import Tree
+
+
+def path_of(place_file: str, layout: Layout) -> str:
+    return place_file.replace("{root}", layout.root)
+
+
+@dataclass(frozen=True)
+class Located:
+    """A place in one text."""
+
+    place: Place
+    path: str
+    source: Source
+
+    @property
+    def scope_name(self) -> str | None:
+        place = self.place
+        return place.function or place.parameters or place.macro or place.above or place.below
+
+    def scopes(self) -> list[Span]:
+        place, source = self.place, self.source
+        if place.macro:
+            return list(source.macros(place.macro))
+        if self.scope_name is None:
+            return [Span(0, len(source.text))]
+        functions = source.functions(self.scope_name)
+        if place.above:
+            return [Span(0, function.whole.start) for function in functions[:1]]
+        if place.below:
+            return [Span(function.whole.end, len(source.text)) for function in functions[-1:]]
+        return [function.parameters if place.parameters else function.whole for function in functions]
+
+    def matches(self, anchor: Anchor | None = None) -> list[Match]:
+        """Without an anchor, each scope is a match."""
+        anchor = anchor or (parse_anchor(self.place.find) if self.place.find else None)
+        if anchor is None:
+            return [Match(scope, scope, {}) for scope in self.scopes()]
+        return [match for scope in self.scopes() for match in anchor.find(self.source, scope)]
+
+    def misfit(self, expected: int, found: list[Span]) -> DoesNotFit:
+        scopes = self.scopes()
+        whole_file = Span(0, len(self.source.text))
+        removed = getattr(self.place, "remove", "").strip()
+        if not scopes:
+            kind = "macro" if self.place.macro else "function"
+            wanted = parse_anchor(literal(str(self.scope_name)))
+            line, text = wanted.nearest_line(self.source, whole_file)
+            return DoesNotFit(
+                f"{self.path}: expected a definition of the {kind} {self.scope_name}, found none. "
+                f"Nearest is line {line}: {text}"
+            )
+        wanted = parse_anchor(self.place.find or literal(self.scope_name or "the file"))
+        if removed and self.matches():
+            wanted = parse_anchor(literal(removed))
+        where = f"{self.path}, in {self.scope_name}" if self.scope_name else self.path
+        summary = f"{where}: expected `{str(wanted)[:160]}` {_times(expected)}, found it {_times(len(found))}"
+        if found:
+            lines = ", ".join(str(self.source.line_number(span.start)) for span in found[:8])
+            first = self.source.text[self.source.line_start(found[0].start) :].partition("\n")[0].strip()
+            return DoesNotFit(f"{summary}, at line {lines}. Nearest: {first[:200]}")
+        line, text = wanted.nearest_line(self.source, Span(scopes[0].start, scopes[-1].end))
+        return DoesNotFit(f"{summary}. Nearest is line {line}: {text}")
+
+
+def _times(count: int) -> str:
+    return {0: "nowhere", 1: "once", 2: "twice"}.get(count, f"{count} times")
+
+
+def locate(place: Place, path: str, text: str) -> Located:
+    return Located(place, path, parse(text, path.endswith(CXX_ENDINGS) and not place.match_comments))
+
+
+def with_includes(tree: Tree, path: str, layout: Layout) -> Iterator[tuple[str, str]]:
+    """The files of the tree that `path` includes, directly or not, and then `path` itself."""
+    seen: set[str] = set()
+
+    def visit(current: str) -> Iterator[tuple[str, str]]:
+        if current in seen or current.startswith(("..", "/")) or (text := tree.read(current)) is None:
+            return
+        seen.add(current)
+        folders = (posixpath.dirname(current), *(path_of(name, layout) for name in layout.include_folders))
+        for name in re.findall(r'#[ \t]*include[ \t]*"([^"\n]+)"', parse(text).code):
+            for folder in folders:
+                yield from visit(posixpath.normpath(posixpath.join(folder, name)))
+        yield current, text
+
+    return visit(path)

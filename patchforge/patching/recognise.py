@@ -1,0 +1,131 @@
+"""Find a patch in a tree with no record of it, by matching the renderings that it can have."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from patchforge.patching.catalog import Values
+from patchforge.patching.edits import NotThere, Rendered
+from patchforge.patching.manifest import Edit
+from patchforge.patching.render import Renderer, Variables
+from patchforge.patching.source import squeeze
+from patchforge.trees import Edited, Tree
+
+MAX_RENDERINGS = 50_000
+# A shorter edit could match by chance, so alone it is no sign of the patch.
+_TELLING_CHARS = 24
+
+
+@dataclass(frozen=True)
+class Recognised:
+    values: Values
+    without: Tree
+
+
+class Recogniser:
+    def __init__(self, renderer: Renderer, tree: Tree) -> None:
+        self._renderer = renderer
+        self._manifest = renderer.patch.manifest
+        self._tree = tree
+        self._variables = renderer.variables(tree, {})
+        # What these were before the patch cannot be read off the patched tree, so both are tried.
+        self._unknown = [name for name, fact in self._manifest.facts.items() if fact.changed_by_patch]
+        self._inputs = [self._inputs_of(edit) for edit in self._manifest.edits]
+        self._rendered: dict[tuple[object, ...], tuple[Rendered | None, bool]] = {}
+        self._squeezed: dict[str, str] = {}
+
+    def whole(self) -> Recognised | None:
+        """The one rendering that the tree holds entirely, if there is one."""
+        best: tuple[int, Recognised] | None = None
+        for values, variables in self._candidates():
+            edits = []
+            for edit, present in self._edits(variables):
+                if not present:
+                    break
+                edits.append(edit)
+            else:
+                if edits and (without := self._undo(edits, values, variables)):
+                    if self._manifest.marks:  # None is left, so no larger rendering can match.
+                        return Recognised(values, without)
+                    size = sum(len(edit.text) for edit in edits)
+                    best = best if best and best[0] >= size else (size, Recognised(values, without))
+        return best[1] if best else None
+
+    def has_part(self) -> bool:
+        for edit, present in self._edits({**self._variables, **self._renderer.patch.defaults}):
+            if present and len(squeeze(edit.text)) >= _TELLING_CHARS and edit.edit.action != "delete":
+                with suppress(NotThere):
+                    edit.unmake(self._tree.read(edit.path))
+                    return True
+        return False
+
+    def nearest(self) -> Recognised | None:
+        """What is left when the closest rendering is cut out, edited lines and all."""
+
+        def closeness(candidate: tuple[Values, Variables]) -> int:
+            return sum(self._lines_present(edit) for edit, _ in self._edits(candidate[1]))
+
+        allowed = (item for item in self._candidates() if not self._renderer.patch.refusal(item[0]))
+        values, variables = max(allowed, key=closeness)
+        tree = self._tree
+        for edit, _ in reversed(list(self._edits(variables))):
+            for loosely in (False, True):
+                with suppress(NotThere):
+                    tree = Edited(tree, {edit.path: edit.unmake(tree.read(edit.path), loosely=loosely)})
+                    break
+        return None if self._renderer.marks(tree) else Recognised(values, tree)
+
+    def _candidates(self) -> Iterator[tuple[Values, Variables]]:
+        combinations = self._renderer.patch.combinations(self._manifest.parameters, {})
+        for values in itertools.islice(combinations, MAX_RENDERINGS):
+            for guess in itertools.product((0, 1), repeat=len(self._unknown)):
+                yield values, {**self._variables, **values, **dict(zip(self._unknown, guess, strict=True))}
+
+    def _inputs_of(self, edit: Edit) -> list[str]:
+        """The varying names that an edit can depend on. Rendering is repeated only when these differ."""
+        templates = self._renderer.patch.templates
+        source = templates.source(edit.template) if edit.template else edit.text or ""
+        for included in re.findall(r"""(?:import|include|from) ["']([^"']+)["']""", source):
+            source += templates.source(included)
+        words = set(re.findall(r"\w+", f"{source} {edit.when} {edit.count}"))
+        return [name for name in (*self._manifest.parameters, *self._unknown) if name in words]
+
+    def _edits(self, variables: Variables) -> Iterator[tuple[Rendered, bool]]:
+        """Each active edit, and whether its text is anywhere in its file."""
+        for index, (edit, inputs) in enumerate(zip(self._manifest.edits, self._inputs, strict=True)):
+            key = (index, *(variables[name] for name in inputs))
+            if key not in self._rendered:
+                rendered = next(iter(self._renderer.render([edit], variables)), None)
+                self._rendered[key] = rendered, rendered is not None and self._is_present(rendered)
+            rendered, present = self._rendered[key]
+            if rendered:
+                yield rendered, present
+
+    def _file(self, path: str) -> str:
+        if path not in self._squeezed:
+            self._squeezed[path] = squeeze(self._tree.read(path) or "").replace("\\", "")
+        return self._squeezed[path]
+
+    def _is_present(self, edit: Rendered) -> bool:
+        return edit.edit.action == "delete" or squeeze(edit.text).replace("\\", "") in self._file(edit.path)
+
+    def _lines_present(self, edit: Rendered) -> int:
+        lines = [squeeze(line) for line in edit.text.splitlines()]
+        return sum(len(line) if line in self._file(edit.path) else -len(line) // 2 for line in lines)
+
+    def _undo(self, edits: list[Rendered], values: Values, variables: Variables) -> Tree | None:
+        if self._renderer.patch.refusal(values):
+            return None
+        tree = self._tree
+        try:
+            for edit in reversed(edits):
+                tree = Edited(tree, {edit.path: edit.unmake(tree.read(edit.path))})
+        except NotThere:
+            return None
+        guessed_right = all(
+            bool(self._renderer.fact(self._manifest.facts[name], tree)) == bool(variables[name])
+            for name in self._unknown
+        )
+        return tree if guessed_right and not self._renderer.marks(tree) else None

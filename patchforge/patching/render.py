@@ -1,0 +1,103 @@
+"""Render a patch against a tree: read its facts, evaluate its edits, and make them in memory."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching import ledger
+from patchforge.patching.anchors import parse_anchor
+from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.edits import Rendered
+from patchforge.patching.manifest import Condition, Edit, Fact, Place
+from patchforge.patching.places import locate, path_of, with_includes
+from patchforge.targets import Layout
+from patchforge.trees import Edited, Tree
+
+Variables = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Renderer:
+    patch: Patch
+    layout: Layout
+
+    def variables(self, tree: Tree, values: Values) -> dict[str, object]:
+        facts = {name: self.fact(fact, tree) for name, fact in self.patch.manifest.facts.items()}
+        return {"layout": self.layout.name, **facts, **values}
+
+    def fact(self, fact: Fact, tree: Tree) -> object:
+        path = path_of(fact.file, self.layout)
+        text = tree.read(path)
+        files = with_includes(tree, path, self.layout) if fact.includes else [(path, text)]
+        matches = [
+            match for name, body in files if body is not None for match in locate(fact, name, body).matches()
+        ]
+        if fact.find and parse_anchor(fact.find).captures:
+            return next(iter(matches[0].captures.values()), "") if matches else ""
+        return len(matches)
+
+    def check_captures(self, tree: Tree) -> None:
+        """A name that the templates need must have been found."""
+        for fact in self.patch.manifest.facts.values():
+            if fact.find and parse_anchor(fact.find).captures and not self.fact(fact, tree):
+                path = path_of(fact.file, self.layout)
+                if (text := tree.read(path)) is None:
+                    raise DoesNotFit(f"{path}: expected this file, but it does not exist")
+                raise locate(fact, path, text).misfit(1, [])
+
+    def holds(self, expression: str | None, variables: Variables) -> bool:
+        return expression is None or bool(self.patch.templates.value(expression, variables))
+
+    def conditions(self, variables: Variables) -> Iterator[Condition]:
+        return (item for item in self.patch.manifest.conditions if self.holds(item.when, variables))
+
+    def marks(self, tree: Tree) -> list[Place]:
+        """The places that show a trace of the patch."""
+        return [
+            mark
+            for mark in self.patch.manifest.marks
+            if (text := tree.read(path := path_of(mark.file, self.layout))) is not None
+            and locate(mark, path, text).matches()
+        ]
+
+    def render(self, edits: Iterable[Edit], variables: Variables) -> list[Rendered]:
+        return [self.render_one(edit, variables) for edit in edits if self.holds(edit.when, variables)]
+
+    def render_one(self, edit: Edit, variables: Variables) -> Rendered:
+        templates = self.patch.templates
+        if edit.template:
+            text = templates.file(edit.template, variables)
+        else:
+            text = templates.text(edit.text or "", variables)
+        count = templates.value(edit.count, variables) if isinstance(edit.count, str) else edit.count
+        if not isinstance(count, int):
+            raise BadInput(f"{self.patch.folder / 'patch.toml'}: `count = {edit.count!r}` must give a number.")
+        # A patch that expects no match at all would silently do nothing.
+        return Rendered(edit, path_of(edit.file, self.layout), text, max(count, 1), self.patch.manifest.indent)
+
+    def apply(self, tree: Tree, values: Values, *, replacing: Tree | None = None) -> Edited:
+        """The tree with the patch in it. A ledger entry keeps the number it has in `replacing`."""
+        variables = self.variables(tree, values)
+        self.check_captures(tree)
+        edits = self.render(self.patch.manifest.edits, variables)
+        if replacing is not None:
+            edits = [_numbered_as_in(edit, replacing) for edit in edits]
+        patched = make_all(tree, edits)
+        if condition := next(self.conditions(variables), None):
+            raise DoesNotFit(condition.reason)
+        return patched
+
+
+def make_all(tree: Tree, edits: Iterable[Rendered]) -> Edited:
+    """Each edit sees the text as the ones before it left it."""
+    result = Edited(tree, {})
+    for edit in edits:
+        result = Edited(result, {edit.path: edit.make(result.read(edit.path))})
+    return result
+
+
+def _numbered_as_in(edit: Rendered, earlier: Tree) -> Rendered:
+    if edit.edit.action == "ledger" and (number := ledger.number_of(earlier.read(edit.path) or "", edit.text)):
+        return dataclasses.replace(edit, text=f"{number}. {edit.text}")
+    return edit

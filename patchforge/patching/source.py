@@ -1,0 +1,157 @@
+"""Just enough C++ to find definitions: comments, literals, brackets and preprocessor lines.
+
+A file is kept as several texts of one length, each with more blanked out, so that an offset
+means the same in all of them and searches run at the speed of `re`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+CXX_ENDINGS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".metal", ".mm")
+
+_LEXEME = re.compile(
+    r"""//(?:[^\r\n\\]+|\\\r?\n|\\)*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){1,8}'"""
+    r"""|\\(?=\r?\n)|\ufeff""",
+    re.DOTALL,
+)
+_DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
+_BRACKET = {
+    pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")
+}
+_BEFORE_BODY = re.compile(r"\s*(?:(?:const|noexcept|override|final)\b\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Function(NamedTuple):
+    whole: Span
+    parameters: Span  # Both of these include their brackets.
+    body: Span
+
+
+class Source:
+    def __init__(self, text: str, *, is_cxx: bool = True) -> None:
+        self.text = text
+        self.code = self.skeleton = text  # `code` has no comments; `skeleton` has no literals either.
+        if is_cxx:
+            code, skeleton, done = [], [], 0
+            for match in _LEXEME.finditer(text):
+                lexeme, between = match[0], text[done : match.start()]
+                is_literal = lexeme[0] in "\"'R"
+                code += [between, lexeme if is_literal else " " * len(lexeme)]
+                skeleton += [between, f'{lexeme[0]:<{len(lexeme) - 1}}"' if is_literal else code[-1]]
+                done = match.end()
+            self.code = "".join(code) + text[done:]
+            self.skeleton = "".join(skeleton) + text[done:]
+
+    @cached_property
+    def directives(self) -> list[Span]:
+        spans: list[Span] = []
+        for match in _DIRECTIVE.finditer(self.skeleton):
+            if not spans or match.start() >= spans[-1].end:
+                end = self.line_end(match.start())
+                while end < len(self.text) and self.text[:end].endswith(("\\\n", "\\\r\n")):
+                    end = self.line_end(end)
+                spans.append(Span(match.start(), end))
+        return spans
+
+    @cached_property
+    def statements(self) -> str:
+        """The skeleton without preprocessor lines."""
+        pieces, done = [], 0
+        for start, end in self.directives:
+            pieces += [self.skeleton[done:start], " " * (end - start)]
+            done = end
+        return "".join(pieces) + self.skeleton[done:]
+
+    @cached_property
+    def indent_unit(self) -> str | None:
+        pairs = re.findall(r"^([ \t]*)\S.*\{ *\r?\n\1([ \t]+)\S", self.skeleton, re.MULTILINE)
+        return Counter(step for _, step in pairs).most_common(1)[0][0] if pairs else None
+
+    def line_start(self, offset: int) -> int:
+        """Lines are those of the code: a comment over several lines does not break one."""
+        return self.code.rfind("\n", 0, offset) + 1
+
+    def line_end(self, offset: int) -> int:
+        return self.code.find("\n", offset) + 1 or len(self.code)
+
+    def line_number(self, offset: int) -> int:
+        return self.text.count("\n", 0, offset) + 1
+
+    def indentation(self, offset: int) -> str:
+        line = self.text[self.text.rfind("\n", 0, offset) + 1 : offset + 1]
+        return line[: len(line) - len(line.lstrip(" \t"))]
+
+    def newline(self, offset: int) -> str:
+        end = self.text.find("\n", offset)
+        end = end if end >= 0 else self.text.rfind("\n")
+        return "\r\n" if end > 0 and self.text[end - 1] == "\r" else "\n"
+
+    def after_brackets(self, opening: int) -> int | None:
+        """The offset past the matching bracket. Each branch of an #if may open or close its own."""
+        opener = self.skeleton[opening]
+        depth, depth_at_if = 0, []
+        for match in _BRACKET[opener].finditer(self.skeleton, opening):
+            if match[1] == "if":
+                depth_at_if.append(depth)
+            elif match[1] and depth_at_if:
+                depth = depth_at_if[-1] if match[1] == "el" else depth
+                depth_at_if = depth_at_if if match[1] == "el" else depth_at_if[:-1]
+            elif not match[1]:
+                depth += 1 if match[0] == opener else -1
+                if depth == 0:
+                    return match.end()
+        return None
+
+    def functions(self, name: str) -> list[Function]:
+        """Every definition of that name, overloads included."""
+        spelled = r"\s*::\s*".join(map(re.escape, name.split("::")))
+        found = []
+        for match in re.finditer(rf"{spelled}\s*\(", self.skeleton):
+            if not starts_token(self.skeleton, match.start()):
+                continue
+            close = self.after_brackets(match.end() - 1)
+            opening = _BEFORE_BODY.match(self.skeleton, close) if close else None
+            end = self.after_brackets(opening.end() - 1) if opening else None
+            if close and opening and end:
+                whole = Span(self._declaration_start(match.start()), end)
+                found.append(Function(whole, Span(match.end() - 1, close), Span(opening.end() - 1, end)))
+        return found
+
+    def macros(self, name: str) -> Iterator[Span]:
+        definition = re.compile(rf"\s*#\s*define\s+{re.escape(name)}\b")
+        return (span for span in self.directives if definition.match(self.skeleton, span.start))
+
+    def _declaration_start(self, inside: int) -> int:
+        previous = max(self.statements.rfind(mark, 0, inside) for mark in ";{}") + 1
+        head = self.statements[previous:inside]
+        return inside - len(head.lstrip())
+
+
+def starts_token(text: str, offset: int) -> bool:
+    return offset == 0 or not (is_word(text[offset]) and is_word(text[offset - 1]))
+
+
+def is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their ends. Unlike `str.splitlines`, only a line feed ends one, as for git."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def squeeze(text: str) -> str:
+    return "".join(text.split())
+
+
+@lru_cache(maxsize=32)
+def parse(text: str, is_cxx: bool = True) -> Source:
+    return Source(text, is_cxx=is_cxx)

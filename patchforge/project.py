@@ -1,0 +1,47 @@
+"""Everything that a command knows before it starts: configuration, targets, patches and the checkout."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from patchforge.checkouts import Checkout, find_checkout
+from patchforge.config import load_config
+from patchforge.errors import BadInput, suggest
+from patchforge.patching.catalog import Catalog
+from patchforge.patching.plan import Plan, planning
+from patchforge.targets import Target, load_targets
+
+
+class Project:
+    def __init__(self, directory: Path | None = None, patch_folders: Sequence[Path] = ()) -> None:
+        self.directory = directory or Path.cwd()
+        self.config = load_config(Path.cwd(), self.directory)
+        self.folders = (*map(Path, self.config.patches), *patch_folders)
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        return load_targets(folder / "targets" for folder in self.folders)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        catalog = Catalog(self.folders)
+        for name in self.config.parameters:
+            catalog.named(name)
+        for patch in catalog.patches.values():
+            if patch.manifest.target not in self.targets:
+                hint = suggest(patch.manifest.target, self.targets)
+                raise BadInput(f"{patch.folder / 'patch.toml'}: `target` names no known target. {hint}")
+        return catalog
+
+    @cached_property
+    def checkout(self) -> Checkout:
+        return find_checkout(self.directory, self.targets.values())
+
+    def target(self, name: str) -> Target:
+        if name not in self.targets:
+            raise BadInput(f"there is no target '{name}'. {suggest(name, self.targets)}")
+        return self.targets[name]
+
+    def planning(self) -> AbstractContextManager[Plan]:
+        return planning(self.checkout, self.catalog, self.config.parameters)

@@ -1,0 +1,1 @@
+"""One module per outside format: text in, typed records out."""

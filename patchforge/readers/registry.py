@@ -1,0 +1,19 @@
+"""The readers that a target file can name."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from patchforge.errors import BadInput, suggest
+from patchforge.readers import backend_ops, llama_bench
+from patchforge.readers.records import BenchLog, SuiteLog
+
+T = TypeVar("T")
+
+BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {"llama-bench": llama_bench.read}
+TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {"test-backend-ops": backend_ops.read}
+
+
+def reader_named(name: str, readers: Mapping[str, T]) -> T:
+    if name not in readers:
+        raise BadInput(f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}")
+    return readers[name]

@@ -1,0 +1,1 @@
+"""Present results: terminal, Markdown, HTML and the PR folder."""

@@ -1,0 +1,1 @@
+"""The record of what ran, its store and its statistics."""

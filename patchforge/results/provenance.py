@@ -1,0 +1,37 @@
+"""Describe the machine and environment that a result comes from."""
+
+import os
+import platform
+from collections.abc import Mapping
+
+import psutil
+
+from patchforge import hardware
+from patchforge.hardware import Gpu
+from patchforge.results.model import Machine
+
+_RELEVANT = ("GGML_", "LLAMA_", "MLX", "HIP_", "HSA_", "ROC", "GPU_", "AMD_", "CUDA_", "OMP_", "OPENBLAS_")
+# Results get shared, so nothing that may be a credential goes into one.
+_PRIVATE = ("TOKEN", "KEY", "SECRET", "PASSWORD", "CREDENTIAL", "LOCK")
+
+
+def this_machine(gpu: Gpu | None) -> Machine:
+    return Machine(
+        host=platform.node(),
+        kernel=f"{platform.system()} {platform.release()}",
+        cpu=hardware.cpu_name(),
+        cpus=hardware.cpu_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        memory_limits=hardware.memory_limits() | ({"gpu": gpu.memory} if gpu else {}),
+        device=gpu.name if gpu else hardware.cpu_name(),
+        architecture=gpu.architecture if gpu else platform.machine(),
+        driver=gpu.driver if gpu else "",
+    )
+
+
+def relevant_environment(extra: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted({**os.environ, **extra}.items())
+        if (name in extra or name.startswith(_RELEVANT)) and not set(name.split("_")) & set(_PRIVATE)
+    }

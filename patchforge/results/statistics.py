@@ -1,0 +1,126 @@
+"""Compare two arms. The round is the unit: repetitions inside one process are not independent."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal
+
+from patchforge.results.model import BASELINE, PATCHED, Result, Sample
+
+MIN_ROUNDS = 3
+MAX_USEFUL_ROUNDS = 1000
+# Units in which less is better.
+_TIMES = {"us"}
+
+Verdict = Literal["faster", "slower", "parity", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    test: str
+    unit: str
+    rounds: int
+    baseline: Spread
+    patched: Spread
+    # Speed of the patched arm over the baseline's in each round, whatever the unit.
+    ratios: tuple[float, ...]
+    change_percent: float
+    interval_percent: tuple[float, float] | None
+    # None when the patched code did not run, so that there is nothing to judge.
+    verdict: Verdict | None
+    more_rounds: int | None
+    regression: bool
+
+    @property
+    def ratio(self) -> float:
+        return 1 + self.change_percent / 100
+
+
+@cache
+def _t_quantile(degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def compare(
+    baseline: Sequence[float],
+    patched: Sequence[float],
+    *,
+    margin_percent: float = 1.0,
+    unit: str = "t/s",
+    model: str = "",
+    test: str = "",
+) -> Comparison:
+    """A paired t interval on the logarithm of each round's ratio."""
+    ratios = tuple(a / b if unit in _TIMES else b / a for a, b in zip(baseline, patched, strict=True))
+    logs = [math.log(ratio) for ratio in ratios]
+    rounds, mean = len(logs), statistics.fmean(logs)
+    interval, regression = None, False
+    verdict: Verdict = "inconclusive"
+    more: int | None = MIN_ROUNDS - rounds
+    if rounds >= MIN_ROUNDS:
+        deviation = statistics.stdev(logs)
+        interval = _interval(mean, deviation, rounds)
+        verdict = _verdict(interval, margin_percent)
+        regression = interval[1] < -margin_percent
+        settling = (
+            total - rounds
+            for total in range(rounds + 1, MAX_USEFUL_ROUNDS)
+            if _verdict(_interval(mean, deviation, total), margin_percent) != "inconclusive"
+        )
+        more = next(settling, None) if verdict == "inconclusive" else 0
+    old, new = (Spread(statistics.median(arm), min(arm), max(arm)) for arm in (baseline, patched))
+    change = 100 * math.expm1(mean)
+    return Comparison(model, test, unit, rounds, old, new, ratios, change, interval, verdict, more, regression)
+
+
+def _interval(mean: float, deviation: float, rounds: int) -> tuple[float, float]:
+    reach = _t_quantile(rounds - 1) * deviation / math.sqrt(rounds)
+    return 100 * math.expm1(mean - reach), 100 * math.expm1(mean + reach)
+
+
+def _verdict(interval: tuple[float, float], margin_percent: float) -> Verdict:
+    low, high = interval
+    if -margin_percent <= low and high <= margin_percent:
+        return "parity"
+    if low > 0:
+        return "faster"
+    return "slower" if high < 0 else "inconclusive"
+
+
+def compare_samples(samples: Iterable[Sample], margin_percent: float, arm: str = PATCHED) -> list[Comparison]:
+    """One comparison for each model and test, from the clean rounds that hold both arms."""
+    rounds: dict[tuple[str, str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for sample in samples:
+        if not sample.contended and sample.value > 0:
+            rounds[sample.model, sample.test, sample.unit][sample.round][sample.arm] = sample.value
+    comparisons = []
+    for (model, test, unit), by_round in rounds.items():
+        pairs = [(arms[BASELINE], arms[arm]) for arms in by_round.values() if {BASELINE, arm} <= arms.keys()]
+        if pairs:
+            old, new = zip(*pairs, strict=True)
+            comparisons.append(compare(old, new, margin_percent=margin_percent, unit=unit, model=model, test=test))
+    return comparisons
+
+
+def comparisons_of(result: Result) -> list[Comparison]:
+    found = compare_samples(result.samples, result.run.margin_percent)
+    if result.run.executed is False:
+        return [replace(item, verdict=None, more_rounds=None, regression=False) for item in found]
+    return found
+
+
+def geometric_mean(comparisons: Iterable[Comparison]) -> float:
+    return statistics.geometric_mean([item.ratio for item in comparisons])

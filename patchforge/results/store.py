@@ -1,0 +1,135 @@
+"""The SQLite store. Every write is one transaction, so a killed process loses only that write."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from patchforge import paths
+from patchforge.errors import BadInput
+from patchforge.results.model import Case, Result, Run, Sample
+
+# Format N is reached by running the first N entries. Append to this list; never edit an entry.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, started TEXT NOT NULL, document TEXT NOT NULL)",
+        "CREATE TABLE samples (run_id TEXT NOT NULL REFERENCES runs, document TEXT NOT NULL)",
+        "CREATE TABLE cases (run_id TEXT NOT NULL REFERENCES runs, document TEXT NOT NULL)",
+        "CREATE INDEX samples_by_run ON samples (run_id)",
+        "CREATE INDEX cases_by_run ON cases (run_id)",
+    ),
+)
+_BUSY_TIMEOUT_S = 60
+
+T = TypeVar("T")
+
+
+def _dump(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value))
+
+
+def _load(document: str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(document), kind)
+
+
+class Store:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or paths.data_dir() / "results.sqlite"
+
+    def check(self) -> "Store":
+        """Fail now, and not after an hour of building, if the store cannot be used."""
+        with self._transaction(write=True):
+            return self
+
+    def save(self, run: Run, samples: Iterable[Sample] = (), cases: Iterable[Case] = ()) -> None:
+        """Create or update the run, and append to it."""
+        with self._transaction(write=True) as database:
+            _write(database, run, samples, cases)
+
+    def merge(self, results: Iterable[Result]) -> int:
+        """Take in records from elsewhere, once only. Returns how many were new or had grown."""
+        merged = 0
+        with self._transaction(write=True) as database:
+            for result in results:
+                known = _read(database, result.run.id)
+                if known and _progress(known) >= _progress(result):
+                    continue
+                database.execute("DELETE FROM samples WHERE run_id = ?", (result.run.id,))
+                database.execute("DELETE FROM cases WHERE run_id = ?", (result.run.id,))
+                _write(database, result.run, result.samples, result.cases)
+                merged += 1
+        return merged
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        with self._transaction(write=False) as database:
+            rows = database.execute("SELECT document FROM runs ORDER BY started, rowid")
+            return [_load(document, Run) for (document,) in rows]
+
+    def get(self, prefix: str) -> Result:
+        """By any unambiguous start of its id, or `last`."""
+        with self._transaction(write=False) as database:
+            known = [name for (name,) in database.execute("SELECT id FROM runs ORDER BY started, rowid")]
+            matching = known[-1:] if prefix == "last" else [name for name in known if name.startswith(prefix)]
+            if len(matching) == 1 and (result := _read(database, matching[0])):
+                return result
+        count = "several results" if matching else "no result"
+        raise BadInput(f"'{prefix}' names {count}. `patchforge results` lists their ids.")
+
+    @contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)) as database:
+                outdated = self._format(database) < len(MIGRATIONS)
+                database.execute("BEGIN IMMEDIATE" if write or outdated else "BEGIN")
+                for number in range(self._format(database), len(MIGRATIONS)):
+                    for statement in MIGRATIONS[number]:
+                        database.execute(statement)
+                    database.execute(f"PRAGMA user_version = {number + 1}")
+                yield database
+                database.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise BadInput(
+                f"cannot use the result store {self.path}: {error}. Check the free space and permissions, "
+                "or set PATCHFORGE_HOME to another folder."
+            ) from error
+
+    def _format(self, database: sqlite3.Connection) -> int:
+        number: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if number > len(MIGRATIONS):
+            raise BadInput(
+                f"{self.path} has format {number}, and this patchforge reads up to {len(MIGRATIONS)}. "
+                "It was left untouched. Upgrade patchforge."
+            )
+        return number
+
+
+def _progress(result: Result) -> tuple[int, bool]:
+    return len(result.samples) + len(result.cases), result.run.finished
+
+
+def _write(database: sqlite3.Connection, run: Run, samples: Iterable[Sample], cases: Iterable[Case]) -> None:
+    database.execute(
+        "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET document = excluded.document",
+        (run.id, run.started, _dump(run)),
+    )
+    database.executemany("INSERT INTO samples VALUES (?, ?)", ((run.id, _dump(item)) for item in samples))
+    database.executemany("INSERT INTO cases VALUES (?, ?)", ((run.id, _dump(item)) for item in cases))
+
+
+def _read(database: sqlite3.Connection, run_id: str) -> Result | None:
+    row = database.execute("SELECT document FROM runs WHERE id = ?", (run_id,)).fetchone()
+    if row is None:
+        return None
+    samples = database.execute("SELECT document FROM samples WHERE run_id = ? ORDER BY rowid", (run_id,))
+    cases = database.execute("SELECT document FROM cases WHERE run_id = ? ORDER BY rowid", (run_id,))
+    return Result(
+        _load(row[0], Run),
+        tuple(_load(document, Sample) for (document,) in samples),
+        tuple(_load(document, Case) for (document,) in cases),
+    )
