@@ -54,8 +54,12 @@ def nvidia_query(kind: str, fields: tuple[str, ...], *more: str) -> list[list[st
     """None when the driver does not answer, which differs from an empty list."""
     if not any(os.access(Path(folder, "nvidia-smi"), os.X_OK) for folder in os.get_exec_path()):
         return None
-    finished = process.run(["nvidia-smi", f"--query-{kind}={','.join(fields)}", "--format=csv,noheader", *more], timeout=20)
-    rows = ([cell.strip() for cell in line.split(",", len(fields) - 1)] for line in finished.stdout.splitlines())
+    finished = process.run(
+        ["nvidia-smi", f"--query-{kind}={','.join(fields)}", "--format=csv,noheader", *more], timeout=20
+    )
+    rows = (
+        [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in finished.stdout.splitlines()
+    )
     return [row for row in rows if len(row) == len(fields)] if finished.ok else None
 
 

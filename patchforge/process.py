@@ -5,6 +5,7 @@ import selectors
 import shlex
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,9 @@ from patchforge.errors import BadInput, Failed
 
 _GRACE_S = 2.0
 _POLL_S = 0.2
+
+# Ctrl-C reaches only the main thread; this passes it on to the commands that other threads run.
+_cancelled = threading.Event()
 
 Argv = Sequence[str | Path]
 
@@ -48,6 +52,16 @@ class Finished:
         if not self.ok:
             raise Failed(f"`{shlex.join(self.argv)}` {self.ending}:\n{self.tail()}")
         return self
+
+
+@contextmanager
+def cancelling() -> Iterator[None]:
+    """While inside, every running command is ended and its `run` raises KeyboardInterrupt."""
+    _cancelled.set()
+    try:
+        yield
+    finally:
+        _cancelled.clear()
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -159,6 +173,8 @@ def _chunks(child: "subprocess.Popen[bytes]", deadline: float | None) -> Iterato
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, index)
         while selector.get_map() and (deadline is None or time.monotonic() < deadline):
+            if _cancelled.is_set():
+                raise KeyboardInterrupt
             ended = child.poll() is not None
             ready = selector.select(_POLL_S)
             if ended and not ready:

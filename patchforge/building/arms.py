@@ -1,7 +1,7 @@
 """The two arms of a comparison: the same sources but for the patch, worked out in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -19,11 +19,11 @@ from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.state import State, removed
 from patchforge.project import Project
-from patchforge.results.model import BASELINE, PATCHED, PatchUse, Subject
+from patchforge.results.model import BASELINE, PATCHED, PatchUse, Run, Subject
 from patchforge.trees import Edited, Folder, Tree, differences
 
 MeasuringMode = Literal["auto", "both", "patched", "off"]
-Pairing = Literal["patch", "on-off", "a-a"]
+Pairing = Literal["on-off", "a-a"]
 # A checkout that holds this file says that it only imitates its upstream.
 STAND_IN_MARKER = "STAND_IN.md"
 
@@ -38,7 +38,7 @@ class Choice:
     baseline_settings: Mapping[str, object] = field(default_factory=dict)
     measuring: MeasuringMode = "auto"
     mutation: str | None = None
-    pairing: Pairing = "patch"
+    pairing: Pairing | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,11 @@ class Arms:
     def __iter__(self) -> Iterator[Arm]:
         return iter((self.baseline, self.patched))
 
+    def required_patches(self) -> list[Patch]:
+        if not self.patches:
+            raise BadInput("this needs a patch, whose folder holds the kernels' harness. Name one.")
+        return list(self.patches)
+
 
 @contextmanager
 def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[Arms]:
@@ -77,7 +82,11 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
                 if patch not in patches and plan.status(patch).state.is_present
             )
             base, changed, values = _without_and_with(plan, patches, _with_switches(patches, choice))
-            old = _without_and_with(plan, patches, choice.baseline_settings)[1] if choice.baseline_settings else base
+            old = (
+                _without_and_with(plan, patches, choice.baseline_settings)[1]
+                if choice.baseline_settings
+                else base
+            )
         old_folder, baseline_name = folder, _describe_pairing(choice)
         if choice.baseline:
             old, old_folder, baseline_name = _other_baseline(project, choice.baseline, prerequisites, stack)
@@ -87,15 +96,25 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         for patch in patches if backend else ():
             renderer, mode = Renderer(patch, checkout.layout), patch.manifest.measuring
             new = _with_edits(renderer, patch.manifest.witness, new, values[patch], "witness")
-            if mode and choice.measuring != "off" and (backend in mode.backends or choice.measuring != "auto"):
-                new = _with_edits(renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode")
+            if (
+                mode
+                and choice.measuring != "off"
+                and (backend in mode.backends or choice.measuring != "auto")
+            ):
+                new = _with_edits(
+                    renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode"
+                )
                 if choice.measuring != "patched":
                     edits = mode.both_arms + (mode.patched_arm if choice.baseline_settings else ())
                     old = _with_edits(renderer, edits, old, values[patch], "measuring mode")
-                stock = "; but the baseline is left as upstream has it" if choice.measuring == "patched" else ""
+                stock = (
+                    "; but the baseline is left as upstream has it" if choice.measuring == "patched" else ""
+                )
                 measuring.append(mode.description + stock)
 
-        baseline, patched = _paired(_arm(BASELINE, old, old_folder), _arm(PATCHED, new, folder), patches, choice)
+        baseline, patched = _paired(
+            _arm(BASELINE, old, old_folder), _arm(PATCHED, new, folder), patches, choice
+        )
         diff = diffs.unified(base, changed)
         subject = Subject(
             target=checkout.target.name,
@@ -114,6 +133,21 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         )
         has_witness = choice.pairing != "a-a" and any(patch.manifest.witness for patch in patches)
         yield Arms(checkout, baseline, patched, values, subject, has_witness)
+
+
+def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
+    """For each run about this checkout's target, the code that the same command would measure now."""
+    by_names: dict[tuple[str, ...], Subject] = {}
+    subjects = {}
+    for run in runs:
+        names = tuple(use.name for use in run.subject.patches)
+        if names and run.subject.target == project.checkout.target.name:
+            if names not in by_names:
+                by_names[names] = Subject()
+                with suppress(BadInput, DoesNotFit), prepare(project, Choice(names), None) as arms:
+                    by_names[names] = arms.subject
+            subjects[run.id] = by_names[names]
+    return subjects
 
 
 def head_commit(checkout: Checkout) -> str | None:
@@ -141,13 +175,21 @@ def _chosen(plan: Plan, choice: Choice) -> list[Patch]:
         present = [patch for patch in patches if statuses[patch].state.is_present]
         fitting = [patch for patch in patches if statuses[patch].state.fits]
         patches = present or ([] if choice.baseline and not choice.settings else fitting)
-        patches = [patch for patch in patches if all(patch.name not in other.manifest.requires for other in patches)]
-    unfit = [status for patch, status in statuses.items() if not status.state.fits and (patch in patches or not patches)]
+        patches = [
+            patch for patch in patches if all(patch.name not in other.manifest.requires for other in patches)
+        ]
+    unfit = [
+        status
+        for patch, status in statuses.items()
+        if not status.state.fits and (patch in patches or not patches)
+    ]
     if choice.baseline and all(status.state is State.SUPERSEDED for status in unfit):
         patches = [patch for patch in patches if statuses[patch].state.fits]
     elif (unfit or not patches) and (patches or not (choice.baseline or choice.pairing == "a-a")):
         reasons = "".join(f"{status.name} is {status.state}: {status.reason}\n" for status in unfit)
-        raise DoesNotFit(f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF.")
+        raise DoesNotFit(
+            f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF."
+        )
     check_settings({**choice.settings, **choice.baseline_settings}, patches)
     return patches
 
@@ -157,7 +199,9 @@ def _with_switches(patches: Sequence[Patch], choice: Choice) -> Mapping[str, obj
         return choice.settings
     switches = [patch.manifest.switch for patch in patches]
     if not switches or not all(switches):
-        raise BadInput("--on-off needs a patch that has a run-time switch. Leave it out to compare two builds.")
+        raise BadInput(
+            "--on-off needs a patch that has a run-time switch. Leave it out to compare two builds."
+        )
     return {**choice.settings, **{switch.parameter: True for switch in switches if switch}}
 
 
@@ -188,7 +232,9 @@ def _other_baseline(
 ) -> tuple[Tree, Sources, str]:
     checkout = project.checkout
     tree: Tree
-    is_commit = checkout.git_dir and gitrepo.query(checkout.root, "rev-parse", "-q", "--verify", "--end-of-options", ref)
+    is_commit = checkout.git_dir and gitrepo.query(
+        checkout.root, "rev-parse", "-q", "--verify", "--end-of-options", ref
+    )
     if not is_commit and Path(ref).is_dir():
         other = find_checkout(Path(ref), [checkout.target])
         tree, files, commit = Folder(other.root), sources.of_folder(other.root), head_commit(other)
@@ -196,7 +242,10 @@ def _other_baseline(
         repo = stack.enter_context(gitrepo.repository(checkout.root))
         commit = gitrepo.resolve(repo, ref)
         listed = gitrepo.list_files(repo, commit)
-        tree, files = gitrepo.Commit(repo, commit), Sources(listed, lambda path: gitrepo.read_blob(repo, listed[path].sha))
+        tree, files = (
+            gitrepo.Commit(repo, commit),
+            Sources(listed, lambda path: gitrepo.read_blob(repo, listed[path].sha)),
+        )
     plan = Plan(checkout, project.catalog, tree, {})
     for patch in plan.select(prerequisites) if prerequisites else ():
         if plan.status(patch).state is State.APPLICABLE:
@@ -206,9 +255,11 @@ def _other_baseline(
 
 def _describe_pairing(choice: Choice) -> str | None:
     if choice.baseline_settings:
-        return "the patch with " + " ".join(f"{name}={value}" for name, value in choice.baseline_settings.items())
+        return "the patch with " + " ".join(
+            f"{name}={value}" for name, value in choice.baseline_settings.items()
+        )
     names = {"on-off": "the same build, switched off", "a-a": "the same build (A/A: any change is noise)"}
-    return names.get(choice.pairing)
+    return names[choice.pairing] if choice.pairing else None
 
 
 def _paired(baseline: Arm, patched: Arm, patches: Sequence[Patch], choice: Choice) -> tuple[Arm, Arm]:
@@ -216,8 +267,12 @@ def _paired(baseline: Arm, patched: Arm, patches: Sequence[Patch], choice: Choic
         return baseline, Arm(PATCHED, baseline.tree, baseline.sources)
     if choice.pairing == "on-off":
         switches = [patch.manifest.switch for patch in patches if patch.manifest.switch]
-        off, on = ({item.variable: item.on if state else item.off for item in switches} for state in (False, True))
-        return Arm(BASELINE, patched.tree, patched.sources, off), Arm(PATCHED, patched.tree, patched.sources, on)
+        off, on = (
+            {item.variable: item.on if state else item.off for item in switches} for state in (False, True)
+        )
+        return Arm(BASELINE, patched.tree, patched.sources, off), Arm(
+            PATCHED, patched.tree, patched.sources, on
+        )
     return baseline, patched
 
 
@@ -229,7 +284,9 @@ def _with_edits(renderer: Renderer, edits: Sequence[Edit], tree: Tree, values: V
 
 
 def _arm(name: str, tree: Tree, files: Sources) -> Arm:
-    return Arm(name, tree, files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files)
+    return Arm(
+        name, tree, files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files
+    )
 
 
 def _use(patch: Patch, values: Values) -> PatchUse:

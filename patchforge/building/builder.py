@@ -107,7 +107,10 @@ class Builder:
 
     def environment(self, wanted: Mapping[str, str], variables: Mapping[str, object]) -> dict[str, str]:
         """A variable that the user has set wins over the target's."""
-        rendered = {name: os.environ.get(name) or self.templates.text(text, variables) for name, text in wanted.items()}
+        rendered = {
+            name: os.environ.get(name) or self.templates.text(text, variables)
+            for name, text in wanted.items()
+        }
         return {name: value for name, value in rendered.items() if value}
 
     @cached_property
@@ -171,7 +174,9 @@ class Builder:
                 raise Failed(f"the {arm.name} arm failed to build:\n{error}\nThe whole log is {log}")
 
         files = sorted(arm.sources.files.items())
-        inputs = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in files])
+        inputs = digest(
+            [(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in files]
+        )
         stamp = work / "build" / "configured-for"
         if recipe.configure and hardware.read_value(stamp) != inputs:
             stamp.unlink(missing_ok=True)
@@ -186,14 +191,18 @@ class Builder:
         origin = Path(self.templates.text(self.recipe.outputs_from, self._work_variables(work)))
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        outputs = sorted(file for pattern in self.recipe.outputs for file in origin.glob(pattern) if not file.is_dir())
+        outputs = sorted(
+            file for pattern in self.recipe.outputs for file in origin.glob(pattern) if not file.is_dir()
+        )
         if not outputs:
             raise Failed(f"the build left nothing in {origin}. Correct `outputs` in the target file.")
         for file in outputs:
             copy = partial / "bin" / file.relative_to(origin)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy, follow_symlinks=False)
-        (partial / "content").write_text(digest([file_sha256(file) for file in outputs if not file.is_symlink()]))
+        (partial / "content").write_text(
+            digest([file_sha256(file) for file in outputs if not file.is_symlink()])
+        )
         partial.rename(folder)
         finished = (path for path in folder.parent.iterdir() if not path.suffix)
         for stale in sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)[KEPT_BUILDS:]:

@@ -45,7 +45,9 @@ def clone(target: Target, folder: Path, ref: str | None, repository: str | None 
     with _filling(folder) as tree:
         say(f"cloning {url}")
         cloned = process.run(
-            ["git", "clone", "--progress", "--", url, tree], env={"GIT_TERMINAL_PROMPT": "0"}, on_line=ticker.show
+            ["git", "clone", "--progress", "--", url, tree],
+            env={"GIT_TERMINAL_PROMPT": "0"},
+            on_line=ticker.show,
         )
         if not cloned.ok:
             hint = " or use --snapshot pinned, which needs only PyPI" if target.snapshots else ""

@@ -64,7 +64,11 @@ def search_path() -> str:
 def find(tool: str) -> str | None:
     if tool == "clang-hip":
         return _clang_for_hip()
-    names = [os.environ.get(_OVERRIDES.get(tool, ""), ""), tool, *(["g++", "clang++"] if tool == "c++" else [])]
+    names = [
+        os.environ.get(_OVERRIDES.get(tool, ""), ""),
+        tool,
+        *(["g++", "clang++"] if tool == "c++" else []),
+    ]
     return next(filter(None, (shutil.which(name, path=search_path()) for name in names if name)), None)
 
 
@@ -83,7 +87,11 @@ def version_of(program: str) -> str:
 def _clang_for_hip() -> str | None:
     if not any((folder / "include/hip/hip_runtime.h").exists() for folder in (rocm_path(), Path("/usr"))):
         return None
-    names = [str(rocm_path() / "llvm/bin/clang++"), *(f"clang++-{number}" for number in _CLANG_VERSIONS), "clang++"]
+    names = [
+        str(rocm_path() / "llvm/bin/clang++"),
+        *(f"clang++-{number}" for number in _CLANG_VERSIONS),
+        "clang++",
+    ]
     for path in filter(None, map(shutil.which, names)):
         major = re.search(r"clang version (\d+)", version_of(path))
         if major and int(major[1]) >= _CLANG_VERSIONS[-1]:

@@ -10,7 +10,9 @@ from patchforge.project import Project
 @options.settings
 @options.writing
 @options.with_project
-def command(project: Project, names: tuple[str, ...], settings: dict[str, str], dry_run: bool, force: bool) -> None:
+def command(
+    project: Project, names: tuple[str, ...], settings: dict[str, str], dry_run: bool, force: bool
+) -> None:
     """Render patches (default: all that the checkout needs) and write them, together or not at all."""
     with project.planning() as plan:
         plan.apply(names, settings, force=force)

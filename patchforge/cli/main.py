@@ -19,6 +19,7 @@ COMMANDS = {
     "status": "Show the state of each patch in a checkout.",
     "apply": "Render patches and write them into a checkout.",
     "revert": "Take patches out of a checkout again.",
+    "check": "Run the checkout's own kernels against a reference, with mutations.",
     "build": "Build the baseline and the patched sources.",
     "test": "Run the upstream's own tests on both arms.",
     "bench": "Benchmark both arms in alternated rounds.",
@@ -47,7 +48,9 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="patchforge")
 @click.option("-C", "directory", metavar="DIR", help="The checkout. It may also follow the command.")
 @click.option("--patches", multiple=True, metavar="DIR", help="A folder of your own patches.")
@@ -83,7 +86,9 @@ def _run() -> int:
         return BadInput.exit_code
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        return _fail(f"{error.format_message()} See `{context.command_path if context else 'patchforge'} --help`.", 2)
+        return _fail(
+            f"{error.format_message()} See `{context.command_path if context else 'patchforge'} --help`.", 2
+        )
     except PatchforgeError as error:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):

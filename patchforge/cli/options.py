@@ -48,7 +48,9 @@ def with_project(function: Command) -> Command:
     )
     return stack(
         folder("-C", "directory", help="The checkout.  [default: the one around the current folder]"),
-        folder("--patches", multiple=True, help="A folder of your own patches, with any targets in targets/."),
+        folder(
+            "--patches", multiple=True, help="A folder of your own patches, with any targets in targets/."
+        ),
         json_option,
     )(call)
 
@@ -68,11 +70,13 @@ def _settings(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, 
     return {key.strip().lower().replace("-", "_"): value for key, _, value in split}
 
 
+def settings_option(flag: str, name: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, multiple=True, metavar="KEY=VALUE", callback=_settings, help=text)
+
+
 patch_names = click.argument("names", nargs=-1, metavar="[PATCH]...", shell_complete=complete_patch)
 patch_name = click.argument("name", metavar="PATCH", shell_complete=complete_patch)
-settings = click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="Set a patch's parameter."
-)
+settings = settings_option("--set", "settings", "Set a patch's parameter.")
 writing = stack(
     click.option("--dry-run", is_flag=True, help="Print the diff and write nothing."),
     click.option("--force", is_flag=True, help="Overwrite edits to the generated lines, keeping a backup."),

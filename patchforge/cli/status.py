@@ -15,7 +15,9 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str]) 
     with project.planning() as plan:
         patches = plan.select(names)
         check_settings(settings, patches)
-        statuses = [plan.status(patch, plan.values(patch, settings) if settings else None) for patch in patches]
+        statuses = [
+            plan.status(patch, plan.values(patch, settings) if settings else None) for patch in patches
+        ]
     rows = [
         {
             "name": status.name,
@@ -29,6 +31,11 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str]) 
     width = max((len(status.name) for status in statuses), default=0)
     lines = [f"  {status.name:<{width}}  {status.state:<10}  {status.reason}" for status in statuses]
     answer(
-        {"target": checkout.target.name, "layout": checkout.layout.name, "root": checkout.root, "patches": rows},
+        {
+            "target": checkout.target.name,
+            "layout": checkout.layout.name,
+            "root": checkout.root,
+            "patches": rows,
+        },
         "\n".join([f"{checkout.target.name} at {checkout.root}", *lines]),
     )

@@ -34,7 +34,9 @@ class Workload:
 def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Workload) -> Result:
     program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
     run = built.new_run("bench", built.environment(program.environment, PATCHED))
-    commands = [built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models]
+    commands = [
+        built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models
+    ]
     models = {model.name: model.facts for model in workload.models}
     contents = [build.folder.name for build in built.builds.values()]
     run = replace(
@@ -45,8 +47,12 @@ def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Worklo
         fingerprint=digest(contents, commands, models, run.environment, run.machine.host, run.machine.device),
     )
     with guard.holding():
-        result = rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
-        measures = [partial(_measure, built, program, result.run, workload, model) for model in workload.models]
+        result = (
+            rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
+        )
+        measures = [
+            partial(_measure, built, program, result.run, workload, model) for model in workload.models
+        ]
         return rounds.alternate(store, result, workload.rounds, guard, measures)
 
 
@@ -59,11 +65,17 @@ def _probed(built: BuiltArms, program: Program, run: Run, workload: Workload) ->
         environment = built.environment(program.environment, PATCHED) | program.probe_environment
         for model in workload.models:
             argv = built.command(program, [*workload.arguments, *program.probe], PATCHED, model=model.path)
-            finished = _execute(built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload)
+            finished = _execute(
+                built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload
+            )
             counts[model.name] = witnessed(finished.stderr)
     executed, note = built.execution(next(filter(None, counts.values()), {}))
-    missed = [f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen]
-    return replace(run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts})
+    missed = [
+        f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen
+    ]
+    return replace(
+        run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts}
+    )
 
 
 def _execute(
@@ -79,7 +91,9 @@ def _execute(
     return finished
 
 
-def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str) -> list[Sample]:
+def _measure(
+    built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str
+) -> list[Sample]:
     argv = built.command(program, workload.arguments, arm, model=model.path)
     finished = _execute(built, run, argv, arm, built.environment(program.environment, arm), workload)
     with naming(log_path(run, arm)):

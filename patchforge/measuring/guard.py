@@ -29,7 +29,9 @@ T = TypeVar("T")
 class Guard:
     """With no settings it does nothing, and results are marked unguarded."""
 
-    def __init__(self, gpu: Gpu | None, settings: GuardSettings | None, foreign: Sequence[ForeignGuard] = ()) -> None:
+    def __init__(
+        self, gpu: Gpu | None, settings: GuardSettings | None, foreign: Sequence[ForeignGuard] = ()
+    ) -> None:
         self.gpu = gpu
         self._settings = settings
         self._foreign = foreign
@@ -78,7 +80,9 @@ class Guard:
             if not culprits:
                 return
             say(f"contended by {', '.join(culprits)}: that attempt is left out")
-        raise GpuBusy(f"every attempt was contended, the last by {', '.join(culprits)}. Stop that and try again.")
+        raise GpuBusy(
+            f"every attempt was contended, the last by {', '.join(culprits)}. Stop that and try again."
+        )
 
     def clean(self, action: Callable[[], T]) -> T:
         return [outcome for outcome, _ in self.attempts(action)][-1]

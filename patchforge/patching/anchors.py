@@ -1,10 +1,10 @@
 """Anchors: short token sequences that ignore spacing, line breaks and comments, with no fuzz.
 
-    $name      any one identifier, captured under that name
-    $...       any run of tokens with balanced brackets, as short as possible
-    $[ ... $]  the part to edit; the rest is context
-    $|         the place to edit
-    $$         a dollar sign
+$name      any one identifier, captured under that name
+$...       any run of tokens with balanced brackets, as short as possible
+$[ ... $]  the part to edit; the rest is context
+$|         the place to edit
+$$         a dollar sign
 """
 
 import difflib

@@ -24,7 +24,7 @@ class Rendered:
     edit: Edit
     path: str
     text: str
-    count: int
+    count: int | None  # None takes any number of matches but none.
     indent: int
 
     def make(self, current: str | None) -> str | None:
@@ -43,8 +43,8 @@ class Rendered:
             return ledger.add_entry(self.path, current, self.edit.section, self.text)
         here = locate(self.edit, self.path, current)
         splices = self._replacements(here) if action == "replace" else self._insertions(here)
-        if len(splices) != self.count:
-            raise here.misfit(self.count, [span for span, _ in splices])
+        if len(splices) != (self.count or max(len(splices), 1)):
+            raise here.misfit(self.count or 1, [span for span, _ in splices])
         return _spliced(current, splices)
 
     def unmake(self, current: str | None, *, loosely: bool = False) -> str | None:

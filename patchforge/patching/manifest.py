@@ -188,6 +188,8 @@ class Manifest(Table, frozen=True):
     def __post_init__(self) -> None:
         if self.format > FORMAT:
             raise ValueError(f"format {self.format} is newer than this patchforge reads. Upgrade patchforge.")
+        if any(edit.count == "all" for edit in self.edits):
+            raise ValueError('`count = "all"` is for mutations only. State the number of matches.')
         for name in (*self.parameters, *self.facts):
             if not re.fullmatch(r"[A-Za-z]\w*", name):
                 raise ValueError(f"templates cannot use the name `{name}`. Keep to letters, digits and `_`.")

@@ -84,8 +84,13 @@ class Plan:
             return inspect(self.renderer(patch), trial.tree, None, wanted) if trial.changes else status
         return status
 
-    def apply(self, names: Sequence[str], settings: Settings, *, force: bool = False) -> None:
-        """With no names, a patch that this tree does not need is skipped, unless all of them are."""
+    def apply(
+        self, names: Sequence[str], settings: Settings, *, force: bool = False, keep_present: bool = False
+    ) -> None:
+        """With no names, a patch that this tree does not need is skipped, unless all of them are.
+
+        `keep_present` accepts a patch that the tree holds whatever its parameters.
+        """
         patches = self.select(names)
         check_settings(settings, patches)
         required = {name for patch in patches for name in patch.manifest.requires}
@@ -94,6 +99,9 @@ class Plan:
                 continue
             values = self.values(patch, settings)
             status = self.status(patch, values)
+            if keep_present and status.found and status.state is not State.MODIFIED:
+                values = patch.values(status.found.values)
+                status = self.status(patch, values)
             if not names and status.state in (State.SUPERSEDED, State.TOO_OLD):
                 self.steps.append(Step(patch.name, "skipped", f"{status.state}: {status.reason}"))
                 continue
@@ -113,7 +121,9 @@ class Plan:
                     implied = self.records[patch.name].implied if patch.name in self.records else True
                     self._apply_one(patch, status, self.values(patch, settings or {}), False, implied)
 
-    def revert(self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False) -> None:
+    def revert(
+        self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False
+    ) -> None:
         for patch in reversed(self.with_prerequisites(patches)):
             record = self.records.get(patch.name)
             asked = patch in patches
@@ -125,7 +135,9 @@ class Plan:
                 continue
             if status.state.is_present and dependants:
                 names = " ".join(dependant.name for dependant in dependants)
-                raise BadInput(f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`.")
+                raise BadInput(
+                    f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`."
+                )
             if status.state.is_present:
                 self.tree = self._without(patch, status, force)
             self.records.pop(patch.name, None)
@@ -144,7 +156,9 @@ class Plan:
         files = {path: FileChange(self.original.read(path), text) for path, text in self.changes.items()}
         backup = None
         if self._forced:
-            backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
+            backup = (
+                self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
+            )
             for path, change in files.items():
                 if change.before is not None:
                     write_synced(backup / path, encode(change.before))
@@ -176,7 +190,9 @@ class Plan:
         self._refuse_overlap(patch, after)
         variables = renderer.variables(before, values)
         self.notices += [item.text for item in patch.manifest.notices if renderer.holds(item.when, variables)]
-        files = {path: FileChange(before.read(path), text) for path, text in differences(before, after).items()}
+        files = {
+            path: FileChange(before.read(path), text) for path, text in differences(before, after).items()
+        }
         self.records[patch.name] = Record(dict(values), files, implied)
         self.tree = after
         action = "replaced" if status.state.is_present else "applied"
@@ -203,9 +219,13 @@ class Plan:
     def _refuse_overlap(self, patch: Patch, after: Tree) -> None:
         allowed = {other.name for other in self.with_prerequisites([patch])}
         for name, record in self.records.items():
-            for path in record.files.keys() & differences(self.tree, after).keys() if name not in allowed else ():
+            for path in (
+                record.files.keys() & differences(self.tree, after).keys() if name not in allowed else ()
+            ):
                 change = record.files[path]
-                now, then = (diffs.undo(change.before, change.after, t.read(path)) for t in (self.tree, after))
+                now, then = (
+                    diffs.undo(change.before, change.after, t.read(path)) for t in (self.tree, after)
+                )
                 if then.intact < now.intact:
                     raise _overlap(patch.name, name, f"{path}:{then.edited_lines[0]}")
 

@@ -70,11 +70,16 @@ class Renderer:
             text = templates.file(edit.template, variables)
         else:
             text = templates.text(edit.text or "", variables)
+        path, indent = path_of(edit.file, self.layout), self.patch.manifest.indent
+        if edit.count == "all":
+            return Rendered(edit, path, text, None, indent)
         count = templates.value(edit.count, variables) if isinstance(edit.count, str) else edit.count
         if not isinstance(count, int):
-            raise BadInput(f"{self.patch.folder / 'patch.toml'}: `count = {edit.count!r}` must give a number.")
+            raise BadInput(
+                f"{self.patch.folder / 'patch.toml'}: `count = {edit.count!r}` must give a number."
+            )
         # A patch that expects no match at all would silently do nothing.
-        return Rendered(edit, path_of(edit.file, self.layout), text, max(count, 1), self.patch.manifest.indent)
+        return Rendered(edit, path, text, max(count, 1), indent)
 
     def apply(self, tree: Tree, values: Values, *, replacing: Tree | None = None) -> Edited:
         """The tree with the patch in it. A ledger entry keeps the number it has in `replacing`."""
@@ -98,6 +103,8 @@ def make_all(tree: Tree, edits: Iterable[Rendered]) -> Edited:
 
 
 def _numbered_as_in(edit: Rendered, earlier: Tree) -> Rendered:
-    if edit.edit.action == "ledger" and (number := ledger.number_of(earlier.read(edit.path) or "", edit.text)):
+    if edit.edit.action == "ledger" and (
+        number := ledger.number_of(earlier.read(edit.path) or "", edit.text)
+    ):
         return dataclasses.replace(edit, text=f"{number}. {edit.text}")
     return edit

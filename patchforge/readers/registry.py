@@ -15,5 +15,7 @@ TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {"test-backend-ops": backen
 
 def reader_named(name: str, readers: Mapping[str, T]) -> T:
     if name not in readers:
-        raise BadInput(f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}")
+        raise BadInput(
+            f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}"
+        )
     return readers[name]

@@ -14,7 +14,9 @@ MAX_BYTES = 64 << 20
 _COLOUR = re.compile(r"(?:\x1b|←)\[[0-9;]*[A-Za-z]")
 # How UTF-8's plus-minus sign comes out of the Windows consoles' code pages.
 _PLUS_MINUS = re.compile("┬▒|Â±|\ufffd|\\+/-")
-_TROUBLE = re.compile(r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE)
+_TROUBLE = re.compile(
+    r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE
+)
 
 
 class Unreadable(BadInput):
@@ -34,7 +36,9 @@ def naming(path: Path | str) -> Iterator[None]:
 
 def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
     if path.stat().st_size > limit:
-        raise Unreadable(None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file.")
+        raise Unreadable(
+            None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file."
+        )
     with path.open("rb") as stream:
         head = stream.read(1 << 16)
     return path.open(encoding=_encoding(head), errors="replace")

@@ -1,0 +1,27 @@
+import click
+
+from patchforge.building.arms import Choice, prepare
+from patchforge.cli import comparing, options
+from patchforge.kernels.check import run_check
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.project import Project
+from patchforge.results.store import Store
+
+
+@click.command()
+@options.patch_names
+@options.settings
+@click.option(
+    "--backend", type=click.Choice(["emulator", "hip", "cuda"]), help="[default: a GPU if there is one]"
+)
+@options.with_project
+def command(project: Project, names: tuple[str, ...], settings: dict[str, str], backend: str | None) -> int:
+    """Lift the kernels out of the checkout, before and after the patch, and run them against a reference.
+
+    It needs no upstream build. A wrong result, a mutation that survives or a new spill exits 1.
+    """
+    store, compiler = Store().check(), KernelCompiler.for_checking(backend)
+    with prepare(project, Choice(names, settings), None) as arms:
+        return comparing.present(
+            [run_check(arms, patch, compiler, store) for patch in arms.required_patches()]
+        )

@@ -1,0 +1,210 @@
+"""Options and steps that the commands which compare two arms share."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from patchforge.building import toolchains
+from patchforge.building.arms import Choice, prepare
+from patchforge.building.builder import Builder
+from patchforge.cli import options
+from patchforge.cli.options import Command
+from patchforge.cli.output import answer
+from patchforge.hardware import Gpu
+from patchforge.measuring.guard import Guard
+from patchforge.measuring.programs import BuiltArms
+from patchforge.project import Project
+from patchforge.results.model import Result
+from patchforge.results.statistics import comparisons_of
+from patchforge.targets import BackendName
+
+
+class PassingThrough(click.Command):
+    """Hands what follows `--`, or the first option that it does not know, to the upstream's program."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        known = {
+            name: not (option.is_flag or option.count)
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for name in (*option.opts, *option.secondary_opts)
+        }
+        own: list[str] = []
+        passed: list[str] = []
+        words, into = iter(args), own
+        for word in words:
+            name = word.partition("=")[0]
+            if word == "--":
+                passed += words
+            elif name in known:
+                into = own
+                own += [
+                    word,
+                    *([value] if known[name] and name == word and (value := next(words, None)) else []),
+                ]
+            else:
+                # A long option that we do not know is more likely a slip of ours, and needs the `--`.
+                into = passed if word.startswith("-") and not word.startswith("--") else into
+                (own if word.startswith("--") else into).append(word)
+        ctx.meta["passed"] = tuple(passed)
+        return super().parse_args(ctx, own)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGUMENT...]"]
+
+
+def passed_arguments() -> tuple[str, ...]:
+    return tuple(click.get_current_context().meta.get("passed", ()))
+
+
+def gathered(name: str, kind: Any, *decorators: Any) -> Any:
+    """Collects the options named like the fields of a dataclass into one argument."""
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def call(*args: object, **kwargs: object) -> object:
+            own = {key: kwargs.pop(key) for key in kind.__dataclass_fields__ if key in kwargs}
+            return function(*args, **{name: kind(**own)}, **kwargs)
+
+        return options.stack(*decorators)(call)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    backend: BackendName | None = None
+    architecture: str | None = None
+    defines: tuple[str, ...] = field(default=())
+    jobs: int | None = None
+
+    def builder(self, project: Project) -> Builder:
+        configured = project.config.build
+        toolchain = toolchains.select(self.backend or configured.backend, self.architecture)
+        flags = (*configured.flags, *(f"-D{define}" for define in self.defines))
+        return Builder(project.checkout, toolchain, flags, self.jobs or configured.jobs)
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    no_guard: bool = False
+    idle_seconds: float | None = None
+    max_wait_seconds: float | None = None
+
+    def guard(self, project: Project, gpu: Gpu | None) -> Guard:
+        given = {"idle_seconds": self.idle_seconds, "max_wait_seconds": self.max_wait_seconds}
+        settings = replace(
+            project.config.guard, **{key: value for key, value in given.items() if value is not None}
+        )
+        foreign = [target.guard for target in project.targets.values() if target.guard]
+        return Guard(gpu, None if self.no_guard else settings, foreign)
+
+
+_SECONDS = click.FloatRange(min=0)
+
+build_options = gathered(
+    "build",
+    BuildOptions,
+    click.option(
+        "--backend", type=click.Choice(["hip", "cuda", "cpu"]), help="[default: the best that `doctor` finds]"
+    ),
+    click.option(
+        "--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"
+    ),
+    click.option(
+        "-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."
+    ),
+    click.option(
+        "-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"
+    ),
+)
+guard_options = gathered(
+    "guarding",
+    GuardOptions,
+    click.option(
+        "--no-guard", is_flag=True, help="Do not lock or watch the GPU; the result is marked unguarded."
+    ),
+    click.option(
+        "--idle", "idle_seconds", type=_SECONDS, metavar="SECONDS", help="Quiet to wait for.  [default: 10]"
+    ),
+    click.option(
+        "--max-wait",
+        "max_wait_seconds",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="Then exit 75.  [default: 1800]",
+    ),
+)
+measuring_option = click.option(
+    "--measuring",
+    type=click.Choice(["auto", "both", "patched", "off"]),
+    default="auto",
+    help="Which arms get the patch's measuring mode.  [default: both, on the backends that need it]",
+)
+_CHOICE = (
+    options.patch_names,
+    options.settings,
+    click.option("--baseline", metavar="REF", help="Compare with this commit, branch or other checkout."),
+    measuring_option,
+    click.option("--mutation", metavar="NAME", help="Break the patched arm on purpose, to see a failure."),
+)
+choice_options = gathered("choice", Choice, *_CHOICE)
+bench_choice_options = gathered(
+    "choice",
+    Choice,
+    *_CHOICE,
+    options.settings_option(
+        "--baseline-set", "baseline_settings", "Compare with the patch at other parameters."
+    ),
+    click.option(
+        "--on-off", "pairing", flag_value="on-off", help="One build, with its run-time switch on and off."
+    ),
+    click.option(
+        "--a-a", "pairing", flag_value="a-a", help="The baseline against itself, to see this machine's noise."
+    ),
+)
+model_option = click.option(
+    "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model, or synthetic:NAME. Repeatable."
+)
+rounds_option = click.option(
+    "--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3]"
+)
+
+
+@contextmanager
+def built_arms(
+    project: Project, choice: Choice, builder: Builder, targets: Sequence[str] = ()
+) -> Iterator[BuiltArms]:
+    with prepare(project, choice, builder.toolchain.backend) as arms:
+        yield BuiltArms.of(arms, builder, targets)
+
+
+def failed(result: Result) -> bool:
+    regressed = result.run.kind != "tune" and any(item.regression for item in comparisons_of(result))
+    return result.run.passed is False or regressed
+
+
+def print_results(results: Sequence[Result]) -> None:
+    from patchforge.reporting.terminal import print_view
+    from patchforge.reporting.views import view_of
+
+    for result in results:
+        print_view(view_of(result))
+
+
+def present(results: Sequence[Result]) -> int:
+    """Print the results and return the exit code. One result is the JSON document itself."""
+    from patchforge.reporting.exports import document
+
+    documents = [document(result) for result in results]
+    passed = not any(map(failed, results))
+    answer(
+        documents[0] if len(documents) == 1 else {"passed": passed, "results": documents},
+        lambda: print_results(results),
+    )
+    return 0 if passed else 1

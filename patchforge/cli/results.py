@@ -1,0 +1,126 @@
+import sys
+from pathlib import Path
+
+import click
+
+from patchforge.cli import comparing, options
+from patchforge.cli.output import answer, wants_json
+from patchforge.errors import BadInput
+from patchforge.files import encode, write_atomically
+from patchforge.progress import say
+from patchforge.project import Project
+from patchforge.reporting.exports import EXPORTS, arm_label
+from patchforge.reporting.terminal import print_table
+from patchforge.reporting.views import Table, evidence, outcome_of, patches_of
+from patchforge.results.model import BASELINE, PATCHED, Kind
+from patchforge.results.selection import Filter, as_arms, staleness
+from patchforge.results.store import Store
+
+_filter = comparing.gathered(
+    "wanted",
+    Filter,
+    click.option("--kind", type=click.Choice(Kind.__args__)),  # type: ignore[attr-defined]
+    click.option("--patch", metavar="NAME"),
+    click.option("--device", metavar="TEXT", help="Part of a device's name or architecture."),
+    click.option("--model", metavar="TEXT", help="Part of a model's name."),
+    click.option("--commit", metavar="SHA"),
+    click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the latest N."),
+)
+
+
+@click.group(invoke_without_command=True)
+@_filter
+@options.with_project
+def command(project: Project, wanted: Filter) -> None:
+    """List, show, compare and export recorded results. Alone, it lists them."""
+    context = click.get_current_context()
+    context.meta["filter"] = wanted
+    if context.invoked_subcommand is None:
+        _list(project, wanted)
+
+
+def _list(project: Project, wanted: Filter) -> None:
+    runs = wanted.select(Store().runs())
+    stale = dict.fromkeys(run.id for run in runs)
+    if click.get_current_context().meta.get("directory"):
+        from patchforge.building.arms import current_subjects
+
+        subjects = current_subjects(project, runs)
+        stale = {run.id: staleness(run, subjects[run.id]) if run.id in subjects else None for run in runs}
+    rows = [
+        (
+            run.id,
+            run.started[:16].replace("T", " "),
+            run.kind,
+            patches_of(run),
+            outcome_of(run),
+            evidence(run),
+            stale[run.id] or "",
+        )
+        for run in runs
+    ]
+    table = Table(("id", "started (UTC)", "kind", "patch", "outcome", "evidence", "stale"), rows)
+    answer(
+        {"results": runs, "stale": {key: why for key, why in stale.items() if why}},
+        (lambda: print_table(table)) if runs else "No results.",
+    )
+
+
+@command.command("list")
+@_filter
+@options.with_project
+def list_results(project: Project, wanted: Filter) -> None:
+    """List results, oldest first. With -C, those that are not about that checkout's code are marked stale."""
+    _list(project, _either(wanted))
+
+
+def _either(wanted: Filter) -> Filter:
+    """Filters may stand before or after the subcommand."""
+    outer: Filter = click.get_current_context().meta["filter"]
+    return Filter(**{name: value or vars(outer)[name] for name, value in vars(wanted).items()})
+
+
+@command.command()
+@click.argument("result", default="last", metavar="[ID]")
+@options.with_project
+def show(project: Project, result: str) -> None:
+    """Show one result, by the start of its id (default: the last)."""
+    comparing.present([Store().get(result)])
+
+
+@command.command()
+@click.argument("baseline")
+@click.argument("patched")
+@options.with_project
+def compare(project: Project, baseline: str, patched: str) -> int:
+    """Compare two imports as arms. Several ids joined by commas make one arm, each being a round."""
+    store = Store()
+    old, new = ([store.get(name) for name in arm.split(",")] for arm in (baseline, patched))
+    return comparing.present([as_arms(old, new, project.config.bench.margin_percent)])
+
+
+@command.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--format", "form", type=click.Choice(list(EXPORTS)), default="json", show_default=True)
+@click.option("-o", "--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
+@_filter
+@options.with_project
+def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, wanted: Filter) -> None:
+    """Export results (default: all that match). The JSON holds whole records, which `import` reads."""
+    store = Store()
+    results = [store.get(name) for name in ids or [run.id for run in _either(wanted).select(store.runs())]]
+    if not results:
+        raise BadInput("there is no such result to export. `patchforge results` lists them.")
+    text = EXPORTS[form](results)
+    if form == "llama-bench":
+        old, new = (arm_label(results[-1].run, arm) for arm in (BASELINE, PATCHED))
+        say(f"read it with: scripts/compare-llama-bench.py -i {out or 'FILE.jsonl'} -b {old} -c {new}")
+    if out:
+        write_atomically(out, text.encode(errors="replace"))
+        answer(
+            {"format": form, "path": out, "results": len(results)}, f"wrote {len(results)} results to {out}"
+        )
+    elif wants_json() and form != "json":
+        answer({"format": form, "text": text}, "")
+    else:
+        sys.stdout.buffer.write(encode(text))

@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import click
+
+from patchforge import paths
+from patchforge.building import obtain
+from patchforge.building.arms import Choice, prepare
+from patchforge.cli import comparing, options
+from patchforge.cli.changes import describe
+from patchforge.cli.comparing import BuildOptions, GuardOptions
+from patchforge.cli.output import answer, wants_json
+from patchforge.files import locked
+from patchforge.kernels.check import run_check
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.measuring.benchmark import Workload, run_benchmark
+from patchforge.measuring.models import resolve_models
+from patchforge.measuring.testing import DEFAULT_TIMEOUT_S, run_tests
+from patchforge.progress import say
+from patchforge.project import Project
+from patchforge.reporting.exports import document
+from patchforge.results.model import Result
+from patchforge.results.store import Store
+
+
+@click.command(cls=comparing.PassingThrough)
+@comparing.model_option
+@comparing.rounds_option
+@comparing.gathered("choice", Choice, options.patch_names, options.settings, comparing.measuring_option)
+@comparing.build_options
+@comparing.guard_options
+@options.with_project
+def command(
+    project: Project,
+    choice: Choice,
+    build: BuildOptions,
+    guarding: GuardOptions,
+    models: tuple[str, ...],
+    rounds: int | None,
+) -> int:
+    """Apply, check, build, test and bench. It stops at the first stage that fails.
+
+    Without -C it works on the pinned llama.cpp snapshot, which it downloads into its cache.
+    Arguments after -- go to the benchmark program.
+    """
+    if not click.get_current_context().meta.get("directory"):
+        project.directory = pinned_snapshot(project)
+    store, configured, builder = Store().check(), project.config.bench, build.builder(project)
+    builder.toolchain.require_gpu()
+    backend = builder.toolchain.backend
+    resolved = resolve_models(models or configured.models, project.checkout.target, backend)
+    with project.planning() as plan:
+        plan.apply(choice.names, choice.settings, keep_present=not choice.settings)
+        plan.write()
+    for line in (describe(plan), *(f"warning: {notice}" for notice in plan.notices)):
+        say(line)
+    results: list[Result] = []
+
+    def passes(result: Result) -> bool:
+        results.append(result)
+        if not wants_json():
+            comparing.print_results([result])
+        return not comparing.failed(result)
+
+    compiler = KernelCompiler.for_checking("emulator" if backend == "cpu" else backend)
+    with prepare(project, choice, None) as arms:
+        passed = all(passes(run_check(arms, patch, compiler, store)) for patch in arms.patches)
+    if passed:
+        arguments = comparing.passed_arguments() or configured.arguments
+        workload = Workload(resolved, arguments, rounds or configured.rounds, configured.margin_percent)
+        with comparing.built_arms(project, choice, builder) as built:
+            passed = passes(run_tests(built, store, (), None, DEFAULT_TIMEOUT_S)) and passes(
+                run_benchmark(built, store, guarding.guard(project, builder.toolchain.gpu), workload)
+            )
+    root = project.checkout.root
+    answer(
+        {"passed": passed, "root": root, "results": [document(result) for result in results]},
+        f"{'Every stage passed' if passed else 'A stage failed'}. The patched checkout is {root}",
+    )
+    return 0 if passed else 1
+
+
+def pinned_snapshot(project: Project) -> Path:
+    target = next(target for target in project.targets.values() if target.snapshots)
+    assert target.snapshots
+    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{target.snapshots.pinned}"
+    with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
+        if not folder.exists():
+            obtain.snapshot(target, folder, "pinned")
+    return folder

@@ -1,0 +1,115 @@
+"""Compile both arms to AMD assembly with Clang, and compare what the kernels use."""
+
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from patchforge.building import toolchains
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.patching.manifest import Assembly
+from patchforge.results.model import BASELINE, PATCHED
+from patchforge.symbols import short_name
+
+_KERNEL = re.compile(r"^(\w+):\s*; @\1\n(.*?)^\.Lfunc_end\d+:(.*?); Occupancy", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(r"^(?:\.L(BB\d+_\d+)|; %bb\.\d+):", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Usage:
+    vgprs: int
+    sgprs: int
+    spills: int
+    scratch_bytes: int
+    lds_bytes: int
+    # Of the innermost loop that does the most arithmetic.
+    loop_instructions: int
+    loop_branches: int
+    loop_fmas: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    usage: Usage
+    instructions: tuple[str, ...]
+
+
+def amd_compiler(architecture: str) -> KernelCompiler | None:
+    clang = toolchains.find("clang-hip")
+    if clang is None:
+        return None
+    root = toolchains.rocm_path() if (toolchains.rocm_path() / "include/hip").is_dir() else Path("/usr")
+    flags = ["-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", f"--rocm-path={root}"]
+    if not (root / "amdgcn/bitcode").is_dir():
+        flags += ["-nogpulib", "-DPATCHFORGE_NO_DEVICE_LIBRARIES"]
+    return KernelCompiler("assembly", clang, (*flags, "-std=c++17", "-O3", "-S", "-w"))
+
+
+def read_kernels(text: str) -> dict[str, Kernel]:
+    spills: dict[str, int] = defaultdict(int)
+    name = ""
+    for key, value in re.findall(r"^    \.(name|[sv]gpr_spill_count):\s*(\S+)", text, re.MULTILINE):
+        name = value if key == "name" else name
+        spills[name] += 0 if key == "name" else int(value)
+    kernels = {}
+    for symbol, body, summary in _KERNEL.findall(text):
+        stated = {key: int(value) for key, value in re.findall(r"; (?:Total)?(\w+): (\d+)", summary)}
+        loop = _hottest_loop(body)
+        usage = Usage(
+            stated["NumVgprs"],
+            stated["NumSgprs"],
+            spills[symbol],
+            stated["ScratchSize"],
+            stated.get("LDSByteSize", 0),
+            len(loop),
+            sum("branch" in line for line in loop),
+            _fmas(loop),
+        )
+        kernels[short_name(symbol)] = Kernel(usage, _instructions(body))
+    return kernels
+
+
+def _instructions(text: str) -> tuple[str, ...]:
+    lines = (line.partition(";")[0].strip() for line in text.splitlines() if line.startswith("\t"))
+    return tuple(re.sub(r"\.LBB\d+_", ".L", line) for line in lines if line and not line.startswith("."))
+
+
+def _fmas(instructions: tuple[str, ...]) -> int:
+    return len(re.findall(r"\bv_(?:dual_)?fma", " ".join(instructions)))
+
+
+def _hottest_loop(body: str) -> tuple[str, ...]:
+    """LLVM's comments name each block's loop, and say which loops are innermost."""
+    loops: dict[str, str] = {}
+    parts = _BLOCK.split(body)
+    blocks = list(zip(parts[1::2], parts[2::2], strict=True))
+    for label, text in blocks:
+        if "Inner Loop Header" in text:
+            loops[label] = text
+    for _, text in blocks:
+        if (member := re.search(r"in Loop: Header=(\w+)", text)) and member[1] in loops:
+            loops[member[1]] += text
+    return max(map(_instructions, loops.values()), key=lambda loop: (_fmas(loop), len(loop)), default=())
+
+
+def compare(baseline: dict[str, Kernel], patched: dict[str, Kernel], spec: Assembly) -> dict[str, Any]:
+    rows, problems, unchanged = [], [], 0
+    for name, new in patched.items():
+        old = baseline.get(name)
+        if old and old.instructions == new.instructions:
+            unchanged += 1
+            continue
+        rows.append(
+            {"kernel": name, BASELINE: asdict(old.usage) if old else None, PATCHED: asdict(new.usage)}
+        )
+        if not re.search(spec.changed, name):
+            problems.append(f"{name} is outside the patch, but compiles to other code than before")
+        spills, scratch_bytes = (old.usage.spills, old.usage.scratch_bytes) if old else (0, 0)
+        if new.usage.spills > spills or new.usage.scratch_bytes > scratch_bytes:
+            problems.append(
+                f"{name} has new spills: {new.usage.spills} registers, {new.usage.scratch_bytes} bytes of scratch"
+            )
+    if not patched:
+        problems.append("the assembly holds no kernel")
+    return {"architecture": spec.architecture, "kernels": rows, "unchanged": unchanged, "problems": problems}

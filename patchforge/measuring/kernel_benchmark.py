@@ -1,0 +1,62 @@
+"""`bench --kernel`: the lifted kernels alone, timed by the patch's own harness."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from patchforge import process
+from patchforge.building.arms import Arms
+from patchforge.errors import BadInput, Failed
+from patchforge.files import digest
+from patchforge.kernels.check import native_wave, new_run
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.kernels.harness import Rig, records
+from patchforge.measuring import rounds
+from patchforge.measuring.benchmark import Workload
+from patchforge.measuring.guard import Guard
+from patchforge.patching.catalog import Patch
+from patchforge.progress import say
+from patchforge.results.model import Result, Sample
+from patchforge.results.store import Store
+
+
+def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
+    if rig.harness.bench is None:
+        raise BadInput(f"the harness of {rig.patch.name} has no benchmark. Add one, or leave out --kernel.")
+    source = rig.source(rig.harness.bench, wave_size=native_wave(compiler), backend=compiler.backend)
+    return compiler.compile(source, f"the benchmark of {rig.patch.name}")
+
+
+def time_kernels(program: Path, arguments: Sequence[str], timeout: float | None, arm: str) -> list[Sample]:
+    finished = process.run([program, arm, *arguments], timeout=timeout).require()
+    samples = [
+        Sample(
+            record.pop("kernel"),
+            record.pop("shape"),
+            record.pop("us"),
+            "us",
+            raw=tuple(record.pop("raw")),
+            fields=record,
+        )
+        for record in records(finished.stdout)
+    ]
+    if not samples:
+        raise Failed("the harness timed no shape. Check the filter after `--`.")
+    return samples
+
+
+def run_kernel_benchmark(
+    arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store, guard: Guard, workload: Workload
+) -> Result:
+    say(f"compiling the kernels of {patch.name}")
+    program = compile_benchmark(Rig.of(arms, patch), compiler)
+    run = new_run("kernel-bench", arms, compiler)
+    fingerprint = digest(program.name, workload.arguments, run.machine.host, run.machine.device)
+    # The harness launches the patched kernels itself, so no dispatch can pass them by.
+    run = replace(run, fingerprint=fingerprint, margin_percent=workload.margin_percent, executed=True)
+    with guard.holding():
+        result = rounds.resumed(store, run) if workload.resume else Result(run)
+        measure = partial(time_kernels, program, workload.arguments, workload.timeout)
+        return rounds.alternate(store, result, workload.rounds, guard, [measure])

@@ -1,0 +1,84 @@
+"""Results in the forms that other programs read."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from patchforge.errors import BadInput
+from patchforge.reporting import markdown
+from patchforge.reporting.views import view_of
+from patchforge.results.bundle import dump_bundle
+from patchforge.results.model import BASELINE, Result, Run
+from patchforge.results.statistics import comparisons_of
+
+
+def document(result: Result) -> dict[str, Any]:
+    """A command's JSON answer: the run, with its details at the top level, and what was derived from it."""
+    run: dict[str, Any] = msgspec.to_builtins(result.run)
+    details = run.pop("details")
+    return {
+        **details,
+        **run,
+        "comparisons": comparisons_of(result),
+        "samples": result.samples,
+        "cases": result.cases,
+    }
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return (
+        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    )
+
+
+def _csv(results: Sequence[Result]) -> str:
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(
+        ["id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded"]
+        + ["arm", "round", "model", "test", "value", "unit", "contended", "outcome"]
+    )
+    for result in results:
+        run, subject = result.run, result.run.subject
+        names = " ".join(use.name for use in subject.patches)
+        shared = (run.id, run.kind, run.started, subject.commit, names, subject.diff_hash, run.machine.device)
+        shared_too = (run.level, run.executed, run.guarded)
+        rows: list[tuple[object, ...]] = [
+            *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, "") for s in result.samples),
+            *((case.arm, "", "", case.name, "", "", "", case.outcome) for case in result.cases),
+        ]
+        writer.writerows([map(_cell, (*shared, *shared_too, *row)) for row in rows or [("",) * 8]])
+    return stream.getvalue()
+
+
+def arm_label(run: Run, arm: str) -> str:
+    """llama-bench names only the commit, which both arms share. These stand in its `build_commit`."""
+    digits = run.subject.arm_sources.get(arm) or run.id.ljust(16, "0")
+    return ("0" if arm == BASELINE else "1") + digits[:8]
+
+
+def _llama_bench(results: Sequence[Result]) -> str:
+    lines = [
+        json.dumps({**sample.fields, "build_commit": arm_label(result.run, sample.arm)}) + "\n"
+        for result in results
+        for sample in result.samples
+        if not sample.contended and "avg_ns" in sample.fields
+    ]
+    if not lines:
+        raise BadInput(
+            "none of these results holds llama-bench's own records. Choose a `bench` of llama.cpp."
+        )
+    return "".join(lines)
+
+
+EXPORTS: dict[str, Callable[[Sequence[Result]], str]] = {
+    "json": dump_bundle,
+    "csv": _csv,
+    "markdown": lambda results: "\n\n".join(markdown.view(view_of(result)) for result in results) + "\n",
+    "llama-bench": _llama_bench,
+}
