@@ -32,6 +32,8 @@ class Build(Table, frozen=True):
     outputs: tuple[str, ...]
     configure: tuple[str, ...] = ()
     outputs_from: str = "{{ build }}"
+    # For each name, the newest file that matches the pattern.
+    newest_outputs: dict[str, str] = {}
     targets: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     environment: dict[str, str] = {}
@@ -90,6 +92,7 @@ class Layout(Table, frozen=True):
     test: Program | None = None
     bench: Program | None = None
     quality: Quality | None = None
+    profile_environment: dict[str, str] = {}
     pr_templates: tuple[str, ...] = (".github/pull_request_template.md", ".github/PULL_REQUEST_TEMPLATE.md")
 
 

@@ -96,6 +96,7 @@ class Builder:
             "ccache": toolchains.find("ccache") or "",
             "python": os.environ.get("PATCHFORGE_PYTHON", sys.executable),
             "cpus": hardware.cpu_count(),
+            "target_folder": self.checkout.target.folder,
             **(toolchains.hip_folders() if toolchain.backend == "hip" else {}),
             **self.backend.variables,
         }
@@ -119,7 +120,7 @@ class Builder:
         ambient = [os.environ.get(name) for name in _COMPILER_VARIABLES]
         host_compiler = toolchains.version_of(toolchains.require("c++"))
         recipe = msgspec.to_builtins((self.recipe, self.backend))
-        variables = {name: value for name, value in self.variables.items() if name != "cpus"}
+        variables = {name: value for name, value in self.variables.items() if name not in ("cpus", "target_folder")}
         return digest(recipe, variables, self.toolchain.version, host_compiler, ambient, hardware.cpu_name())
 
     def build(self, arm: Arm, extra_targets: Sequence[str] = ()) -> Built:
@@ -191,18 +192,19 @@ class Builder:
         origin = Path(self.templates.text(self.recipe.outputs_from, self._work_variables(work)))
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        outputs = sorted(
-            file for pattern in self.recipe.outputs for file in origin.glob(pattern) if not file.is_dir()
-        )
+        found = (file for pattern in self.recipe.outputs for file in origin.glob(pattern))
+        outputs = {file.relative_to(origin): file for file in sorted(found) if not file.is_dir()}
+        for name, pattern in self.recipe.newest_outputs.items():
+            for file in sorted(origin.glob(pattern), key=lambda path: path.stat().st_mtime)[-1:]:
+                outputs[Path(name)] = file
         if not outputs:
             raise Failed(f"the build left nothing in {origin}. Correct `outputs` in the target file.")
-        for file in outputs:
-            copy = partial / "bin" / file.relative_to(origin)
+        for relative, file in outputs.items():
+            copy = partial / "bin" / relative
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy, follow_symlinks=False)
-        (partial / "content").write_text(
-            digest([file_sha256(file) for file in outputs if not file.is_symlink()])
-        )
+        hashes = [file_sha256(file) for file in outputs.values() if not file.is_symlink()]
+        (partial / "content").write_text(digest(hashes))
         partial.rename(folder)
         finished = (path for path in folder.parent.iterdir() if not path.suffix)
         for stale in sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)[KEPT_BUILDS:]:

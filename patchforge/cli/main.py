@@ -23,6 +23,7 @@ COMMANDS = {
     "build": "Build the baseline and the patched sources.",
     "test": "Run the upstream's own tests on both arms.",
     "bench": "Benchmark both arms in alternated rounds.",
+    "tune": "Search a patch's parameters on this GPU.",
     "results": "List, show, compare and export recorded results.",
 }
 _MODULES = {"list": "list_", "import": "import_"}

@@ -1,6 +1,7 @@
 """The upstream's own benchmark, on both arms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
@@ -99,3 +100,12 @@ def _measure(
     with naming(log_path(run, arm)):
         log = reader_named(program.reader, BENCH_READERS)(finished.stdout)
     return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in log.rows]
+
+
+def patched_timer(built: BuiltArms, run: Run, workload: Workload) -> Callable[[], list[Sample]]:
+    """Times the patched arm alone, once it is known that the patched code runs in it."""
+    program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
+    probed = _probed(built, program, run, dataclasses.replace(workload, models=workload.models[:1]))
+    if built.arms.has_witness and not probed.executed:
+        raise Failed(f"{probed.notes[0]} There is nothing to tune.")
+    return lambda: [sample for model in workload.models for sample in _measure(built, program, run, workload, model, PATCHED)]

@@ -61,7 +61,6 @@ class Guard:
                     self._lock(stack, path, other.held_variable, shared=True)
                 own = gpu_lock.lock_folder() / f"patchforge-{self.gpu.id if self.gpu else 'cpu'}.lock"
                 self._lock(stack, own, _HELD, shared=False)
-            self._needs_quiet = True
             yield self
 
     def attempts(self, action: Callable[[], T]) -> Iterator[tuple[T, list[str]]]:

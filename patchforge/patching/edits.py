@@ -67,7 +67,13 @@ class Rendered:
         return _spliced(current, splices)
 
     def _replacements(self, here: Located) -> list[Splice]:
-        return [(match.marked, self._inline(here.source, match, self.text)) for match in here.matches()]
+        splices = []
+        for match in here.matches():
+            start, end = match.marked
+            if start == end and self.text.endswith(" "):  # It leads up to the next token.
+                start = end = match.whole.end - len(here.source.code[start : match.whole.end].lstrip())
+            splices.append((Span(start, end), self._inline(here.source, match, self.text)))
+        return splices
 
     def _restorations(self, here: Located) -> list[Splice]:
         anchor = parse_anchor(self.edit.find or "")
@@ -157,7 +163,8 @@ class Rendered:
 
     def _lines(self, source: Source, match: Match, span: Span, text: str) -> str:
         if not self.edit.verbatim and text:
-            indentation = source.indentation(match.whole.start) if self.edit.find else ""
+            beside = match.marked if self.edit.action == "insert-before" else match.whole
+            indentation = source.indentation(beside.start) if self.edit.find else ""
             text = "".join(self._indented(line, indentation, source) for line in split_lines(text))
             text += "" if text.endswith("\n") else "\n"
             if span.start and source.text[span.start - 1] != "\n":

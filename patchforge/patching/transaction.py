@@ -8,6 +8,7 @@ import errno
 import json
 import os
 import stat
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from patchforge.progress import say
 from patchforge.trees import safe_path
 
 _RECORDS = ""  # The journal's name for the records file. Its paths are relative, as a checkout may move.
+_WITHIN_PROCESS = threading.Lock()
 
 
 def _journal(checkout: Checkout) -> Path:
@@ -42,7 +44,7 @@ def _read(path: Path) -> str | None:
 @contextmanager
 def holding(checkout: Checkout) -> Iterator[None]:
     """Keep other patchforges out, once any write that one of them left unfinished is rolled back."""
-    with ExitStack() as stack:
+    with _WITHIN_PROCESS, ExitStack() as stack:
         try:
             stack.enter_context(locked(checkout.state_dir / "lock", str(checkout.root)))
         except OSError as error:  # A read-only or full disk can still be inspected.

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from patchforge.errors import BadInput, suggest
-from patchforge.readers import backend_ops, llama_bench
+from patchforge.readers import backend_ops, llama_bench, mlx, suites
 from patchforge.readers.records import BenchLog, SuiteLog
 
 T = TypeVar("T")
 
-BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {"llama-bench": llama_bench.read}
-TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {"test-backend-ops": backend_ops.read}
+BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {"llama-bench": llama_bench.read, "mlx-lm": mlx.read_mlx_lm, "mlxcel-bench": mlx.read_mlxcel}
+TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {"test-backend-ops": backend_ops.read, "unittest": suites.read_unittest, "cargo-test": suites.read_cargo_test}
 
 
 def reader_named(name: str, readers: Mapping[str, T]) -> T:

@@ -253,7 +253,7 @@ def _tune(result: Result, view: View) -> None:
             item["variant"],
             f"{item['screened']:.2f}x",
             f"{item['final']:.2f}x" if item["final"] else "",
-            item["interval"],
+            " to ".join(f"{1 + bound / 100:.2f}x" for bound in item["interval_percent"] or ()),
         )
         for item in details.get("ranking", [])
     ]

@@ -47,6 +47,11 @@ class Comparison:
         return 1 + self.change_percent / 100
 
 
+def speed(value: float, unit: str) -> float:
+    """More is better, whatever the unit."""
+    return 1 / value if unit in _TIMES else value
+
+
 @cache
 def _t_quantile(degrees: int) -> float:
     from scipy.special import stdtrit
@@ -64,7 +69,7 @@ def compare(
     test: str = "",
 ) -> Comparison:
     """A paired t interval on the logarithm of each round's ratio."""
-    ratios = tuple(a / b if unit in _TIMES else b / a for a, b in zip(baseline, patched, strict=True))
+    ratios = tuple(speed(b, unit) / speed(a, unit) for a, b in zip(baseline, patched, strict=True))
     logs = [math.log(ratio) for ratio in ratios]
     rounds, mean = len(logs), statistics.fmean(logs)
     interval, regression = None, False

@@ -1,0 +1,63 @@
+"""The two ways to try a variant: its lifted kernels alone, or the upstream's whole benchmark."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from patchforge.building.arms import Choice, prepare
+from patchforge.building.builder import Builder
+from patchforge.errors import Failed
+from patchforge.kernels.check import examine, native_wave, run_cases
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.kernels.harness import Rig
+from patchforge.measuring.benchmark import Workload, patched_timer
+from patchforge.measuring.kernel_benchmark import compile_benchmark, time_kernels
+from patchforge.measuring.programs import BuiltArms
+from patchforge.measuring.tuning import Timer
+from patchforge.patching.catalog import Patch, Values
+from patchforge.project import Project
+from patchforge.results.model import BASELINE, PATCHED, Run
+
+
+@dataclass
+class KernelVariants:
+    project: Project
+    patch: Patch
+    choice: Choice
+    compiler: KernelCompiler
+    workload: Workload
+    parallel: bool = True
+
+    def prepare(self, values: Values, *, thorough: bool) -> Timer:
+        program = compile_benchmark(self.checked(values, thorough), self.compiler)
+        return partial(time_kernels, program, self.workload.arguments, self.workload.timeout, PATCHED)
+
+    def checked(self, values: Values, thorough: bool) -> Rig:
+        """Every variant passes the quick cases, and a leader the whole check."""
+        with prepare(self.project, replace(self.choice, settings=values), None) as arms:
+            rig = Rig.of(arms, self.patch)
+            if thorough:
+                cases, mutations, _ = examine(rig, self.compiler)
+            else:
+                cases, mutations = run_cases(rig, self.compiler, native_wave(self.compiler), quick=True), []
+        problems = [f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"]
+        problems += [f"the mutation {item['name']} survives" for item in mutations if not item["caught"]]
+        if problems:
+            raise Failed(f"it fails the check: {problems[0]}")
+        return rig
+
+
+@dataclass
+class BuildVariants:
+    kernels: KernelVariants
+    builder: Builder
+    run: Run
+    parallel: bool = False  # They share one build folder.
+
+    def prepare(self, values: Values, *, thorough: bool) -> Timer:
+        kernels = self.kernels
+        if kernels.patch.manifest.harness:
+            kernels.checked(values, thorough)
+        with prepare(kernels.project, replace(kernels.choice, settings=values), self.builder.toolchain.backend) as arms:
+            build = self.builder.build(arms.patched)
+        # Only the patched arm is timed, so the baseline is never built.
+        return patched_timer(BuiltArms(arms, self.builder, {BASELINE: build, PATCHED: build}), self.run, kernels.workload)
