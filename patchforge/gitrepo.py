@@ -45,9 +45,7 @@ def repository(root: Path) -> Iterator["git.Repo"]:
 
 
 def resolve(repo: "git.Repo", ref: str) -> str:
-    sha = repo.git.rev_parse(
-        "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", with_exceptions=False
-    )
+    sha = repo.git.rev_parse("--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", with_exceptions=False)
     if not sha:
         raise BadInput(
             f"{repo.working_dir} has no commit '{ref}'. Check the name, or fetch it first "

@@ -57,9 +57,7 @@ def nvidia_query(kind: str, fields: tuple[str, ...], *more: str) -> list[list[st
     finished = process.run(
         ["nvidia-smi", f"--query-{kind}={','.join(fields)}", "--format=csv,noheader", *more], timeout=20
     )
-    rows = (
-        [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in finished.stdout.splitlines()
-    )
+    rows = ([cell.strip() for cell in line.split(",", len(fields) - 1)] for line in finished.stdout.splitlines())
     return [row for row in rows if len(row) == len(fields)] if finished.ok else None
 
 

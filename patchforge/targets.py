@@ -54,6 +54,8 @@ class Program(Table, frozen=True):
     defaults: tuple[tuple[tuple[str, ...], str], ...] = ()
     # Added for the short, untimed run that shows whether the patched code executes.
     probe: tuple[str, ...] = ()
+    # Arguments that make the benchmark run only its prefill, or only its decode.
+    phases: dict[Literal["prefill", "decode", "all"], tuple[str, ...]] = {}
     probe_environment: dict[str, str] = {}
     targets: tuple[str, ...] = ()
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from patchforge.errors import BadInput
 from patchforge.files import decode
@@ -34,7 +35,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.spend(len(range(*bounds)))
         return range(*bounds)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.spend(1)
         if getattr(function, "__name__", "") in _WIDENING_METHODS:
             function = _bounded(function)
@@ -80,7 +81,7 @@ class Templates:
         )
         self._sandbox.globals = {"range": self._sandbox.counted_range, "dict": dict}
         for name in _WIDENING_FILTERS:
-            self._sandbox.filters[name] = _bounded(self._sandbox.filters[name])  # type: ignore[arg-type]
+            self._sandbox.filters[name] = _bounded(self._sandbox.filters[name])
         self._inline = cache(self._sandbox.from_string)
         self._expression = cache(lambda text: self._sandbox.compile_expression(text, undefined_to_none=False))
 
@@ -129,9 +130,7 @@ class Templates:
             raise
         except Exception as error:  # A template can raise whatever Python's operators can.
             line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-            raise BadInput(
-                f"{self.folder}: cannot render {what}{line}: {error}. Correct the template."
-            ) from error
+            raise BadInput(f"{self.folder}: cannot render {what}{line}: {error}. Correct the template.") from error
 
 
 def _collect(pieces: Iterator[str]) -> str:

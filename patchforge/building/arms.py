@@ -82,11 +82,7 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
                 if patch not in patches and plan.status(patch).state.is_present
             )
             base, changed, values = _without_and_with(plan, patches, _with_switches(patches, choice))
-            old = (
-                _without_and_with(plan, patches, choice.baseline_settings)[1]
-                if choice.baseline_settings
-                else base
-            )
+            old = _without_and_with(plan, patches, choice.baseline_settings)[1] if choice.baseline_settings else base
         old_folder, baseline_name = folder, _describe_pairing(choice)
         if choice.baseline:
             old, old_folder, baseline_name = _other_baseline(project, choice.baseline, prerequisites, stack)
@@ -96,25 +92,15 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         for patch in patches if backend else ():
             renderer, mode = Renderer(patch, checkout.layout), patch.manifest.measuring
             new = _with_edits(renderer, patch.manifest.witness, new, values[patch], "witness")
-            if (
-                mode
-                and choice.measuring != "off"
-                and (backend in mode.backends or choice.measuring != "auto")
-            ):
-                new = _with_edits(
-                    renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode"
-                )
+            if mode and choice.measuring != "off" and (backend in mode.backends or choice.measuring != "auto"):
+                new = _with_edits(renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode")
                 if choice.measuring != "patched":
                     edits = mode.both_arms + (mode.patched_arm if choice.baseline_settings else ())
                     old = _with_edits(renderer, edits, old, values[patch], "measuring mode")
-                stock = (
-                    "; but the baseline is left as upstream has it" if choice.measuring == "patched" else ""
-                )
+                stock = "; but the baseline is left as upstream has it" if choice.measuring == "patched" else ""
                 measuring.append(mode.description + stock)
 
-        baseline, patched = _paired(
-            _arm(BASELINE, old, old_folder), _arm(PATCHED, new, folder), patches, choice
-        )
+        baseline, patched = _paired(_arm(BASELINE, old, old_folder), _arm(PATCHED, new, folder), patches, choice)
         diff = diffs.unified(base, changed)
         subject = Subject(
             target=checkout.target.name,
@@ -175,21 +161,15 @@ def _chosen(plan: Plan, choice: Choice) -> list[Patch]:
         present = [patch for patch in patches if statuses[patch].state.is_present]
         fitting = [patch for patch in patches if statuses[patch].state.fits]
         patches = present or ([] if choice.baseline and not choice.settings else fitting)
-        patches = [
-            patch for patch in patches if all(patch.name not in other.manifest.requires for other in patches)
-        ]
+        patches = [patch for patch in patches if all(patch.name not in other.manifest.requires for other in patches)]
     unfit = [
-        status
-        for patch, status in statuses.items()
-        if not status.state.fits and (patch in patches or not patches)
+        status for patch, status in statuses.items() if not status.state.fits and (patch in patches or not patches)
     ]
     if choice.baseline and all(status.state is State.SUPERSEDED for status in unfit):
         patches = [patch for patch in patches if statuses[patch].state.fits]
     elif (unfit or not patches) and (patches or not (choice.baseline or choice.pairing == "a-a")):
         reasons = "".join(f"{status.name} is {status.state}: {status.reason}\n" for status in unfit)
-        raise DoesNotFit(
-            f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF."
-        )
+        raise DoesNotFit(f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF.")
     check_settings({**choice.settings, **choice.baseline_settings}, patches)
     return patches
 
@@ -199,9 +179,7 @@ def _with_switches(patches: Sequence[Patch], choice: Choice) -> Mapping[str, obj
         return choice.settings
     switches = [patch.manifest.switch for patch in patches]
     if not switches or not all(switches):
-        raise BadInput(
-            "--on-off needs a patch that has a run-time switch. Leave it out to compare two builds."
-        )
+        raise BadInput("--on-off needs a patch that has a run-time switch. Leave it out to compare two builds.")
     return {**choice.settings, **{switch.parameter: True for switch in switches if switch}}
 
 
@@ -255,9 +233,7 @@ def _other_baseline(
 
 def _describe_pairing(choice: Choice) -> str | None:
     if choice.baseline_settings:
-        return "the patch with " + " ".join(
-            f"{name}={value}" for name, value in choice.baseline_settings.items()
-        )
+        return "the patch with " + " ".join(f"{name}={value}" for name, value in choice.baseline_settings.items())
     names = {"on-off": "the same build, switched off", "a-a": "the same build (A/A: any change is noise)"}
     return names[choice.pairing] if choice.pairing else None
 
@@ -267,12 +243,8 @@ def _paired(baseline: Arm, patched: Arm, patches: Sequence[Patch], choice: Choic
         return baseline, Arm(PATCHED, baseline.tree, baseline.sources)
     if choice.pairing == "on-off":
         switches = [patch.manifest.switch for patch in patches if patch.manifest.switch]
-        off, on = (
-            {item.variable: item.on if state else item.off for item in switches} for state in (False, True)
-        )
-        return Arm(BASELINE, patched.tree, patched.sources, off), Arm(
-            PATCHED, patched.tree, patched.sources, on
-        )
+        off, on = ({item.variable: item.on if state else item.off for item in switches} for state in (False, True))
+        return Arm(BASELINE, patched.tree, patched.sources, off), Arm(PATCHED, patched.tree, patched.sources, on)
     return baseline, patched
 
 
@@ -284,9 +256,7 @@ def _with_edits(renderer: Renderer, edits: Sequence[Edit], tree: Tree, values: V
 
 
 def _arm(name: str, tree: Tree, files: Sources) -> Arm:
-    return Arm(
-        name, tree, files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files
-    )
+    return Arm(name, tree, files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files)
 
 
 def _use(patch: Patch, values: Values) -> PatchUse:

@@ -108,10 +108,7 @@ class Builder:
 
     def environment(self, wanted: Mapping[str, str], variables: Mapping[str, object]) -> dict[str, str]:
         """A variable that the user has set wins over the target's."""
-        rendered = {
-            name: os.environ.get(name) or self.templates.text(text, variables)
-            for name, text in wanted.items()
-        }
+        rendered = {name: os.environ.get(name) or self.templates.text(text, variables) for name, text in wanted.items()}
         return {name: value for name, value in rendered.items() if value}
 
     @cached_property
@@ -175,9 +172,7 @@ class Builder:
                 raise Failed(f"the {arm.name} arm failed to build:\n{error}\nThe whole log is {log}")
 
         files = sorted(arm.sources.files.items())
-        inputs = digest(
-            [(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in files]
-        )
+        inputs = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in files])
         stamp = work / "build" / "configured-for"
         if recipe.configure and hardware.read_value(stamp) != inputs:
             stamp.unlink(missing_ok=True)

@@ -43,8 +43,6 @@ def diagnose() -> Diagnosis:
         Proof("rendered", True, "apply, revert and status"),
         Proof("emulated", "c++" in found, "kernels on the CPU emulator, with sanitizers (needs c++)"),
         Proof("compiled", "clang-hip" in found, "gfx1151 assembly, registers and spills (needs clang-hip)"),
-        Proof(
-            "ran", backend != "cpu", "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"
-        ),
+        Proof("ran", backend != "cpu", "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
     ]
     return Diagnosis(backend, hardware.gpus(), tools, evidence, str(paths.data_dir()), str(paths.cache_dir()))

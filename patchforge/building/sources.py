@@ -86,9 +86,7 @@ def _listing(root: Path) -> Iterator[tuple[str, os.stat_result]]:
             status = os.lstat(f"{root}/{path}")
             if stat.S_ISDIR(status.st_mode):  # A submodule.
                 yield from ((f"{path.rstrip('/')}/{inner}", item) for inner, item in _listing(root / path))
-            elif stat.S_ISLNK(status.st_mode) or (
-                stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES
-            ):
+            elif stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES):
                 yield path, status
 
 

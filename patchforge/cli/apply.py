@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from patchforge.cli import options
@@ -9,11 +11,26 @@ from patchforge.project import Project
 @options.patch_names
 @options.settings
 @options.writing
+@click.option(
+    "--profile", type=options.EXISTING_FILE, help="Patch only the kernels that this trace shows, if they matter."
+)
+@click.option("--threshold", type=click.FloatRange(0, 100), metavar="PERCENT", help="For --profile.  [default: 5]")
 @options.with_project
 def command(
-    project: Project, names: tuple[str, ...], settings: dict[str, str], dry_run: bool, force: bool
+    project: Project,
+    names: tuple[str, ...],
+    settings: dict[str, str],
+    dry_run: bool,
+    force: bool,
+    profile: Path | None,
+    threshold: float | None,
 ) -> None:
     """Render patches (default: all that the checkout needs) and write them, together or not at all."""
+    if profile:
+        from patchforge.cli.gate import gated_settings
+
+        patches = project.catalog.select(names, project.checkout.target.name)
+        settings = gated_settings(patches, profile, threshold) | settings
     with project.planning() as plan:
         plan.apply(names, settings, force=force)
         carry_out(plan, dry_run=dry_run)

@@ -12,20 +12,12 @@ from patchforge.results.store import Store
 
 
 @click.command(cls=comparing.PassingThrough)
-@click.option(
-    "--kernel", is_flag=True, help="Time the lifted kernels alone: seconds, with no upstream build."
-)
+@click.option("--kernel", is_flag=True, help="Time the lifted kernels alone: seconds, with no upstream build.")
 @comparing.model_option
 @comparing.rounds_option
-@click.option(
-    "--margin", type=click.FloatRange(0, 50), metavar="PERCENT", help="What counts as parity.  [default: 1]"
-)
-@click.option(
-    "--resume", is_flag=True, help="Add rounds to the latest run of the same comparison, up to --rounds."
-)
-@click.option(
-    "--timeout", type=click.FloatRange(min=0, min_open=True), help="Seconds for one arm on one model."
-)
+@click.option("--margin", type=click.FloatRange(0, 50), metavar="PERCENT", help="What counts as parity.  [default: 1]")
+@click.option("--resume", is_flag=True, help="Add rounds to the latest run of the same comparison, up to --rounds.")
+@click.option("--timeout", type=click.FloatRange(min=0, min_open=True), help="Seconds for one arm on one model.")
 @comparing.bench_choice_options
 @comparing.build_options
 @comparing.guard_options
@@ -63,9 +55,7 @@ def command(
     builder = build.builder(project)
     builder.toolchain.require_gpu()
     resolved = resolve_models(models or configured.models, project.checkout.target, builder.toolchain.backend)
-    workload = Workload(
-        resolved, comparing.passed_arguments() or configured.arguments, rounds, margin, timeout, resume
-    )
+    workload = Workload(resolved, comparing.passed_arguments() or configured.arguments, rounds, margin, timeout, resume)
     with comparing.built_arms(project, choice, builder) as built:
         return comparing.present(
             [run_benchmark(built, store, guarding.guard(project, builder.toolchain.gpu), workload)]

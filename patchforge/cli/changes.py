@@ -9,9 +9,7 @@ from patchforge.progress import say
 
 
 def describe(plan: Plan) -> str:
-    lines = [
-        f"{step.name}: {step.action}" + (f" ({step.detail})" if step.detail else "") for step in plan.steps
-    ]
+    lines = [f"{step.name}: {step.action}" + (f" ({step.detail})" if step.detail else "") for step in plan.steps]
     return "\n".join([*lines, *(f"  {path}" for path in plan.changes)])
 
 

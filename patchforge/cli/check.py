@@ -11,9 +11,7 @@ from patchforge.results.store import Store
 @click.command()
 @options.patch_names
 @options.settings
-@click.option(
-    "--backend", type=click.Choice(["emulator", "hip", "cuda"]), help="[default: a GPU if there is one]"
-)
+@click.option("--backend", type=click.Choice(["emulator", "hip", "cuda"]), help="[default: a GPU if there is one]")
 @options.with_project
 def command(project: Project, names: tuple[str, ...], settings: dict[str, str], backend: str | None) -> int:
     """Lift the kernels out of the checkout, before and after the patch, and run them against a reference.
@@ -22,6 +20,4 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str], 
     """
     store, compiler = Store().check(), KernelCompiler.for_checking(backend)
     with prepare(project, Choice(names, settings), None) as arms:
-        return comparing.present(
-            [run_check(arms, patch, compiler, store) for patch in arms.required_patches()]
-        )
+        return comparing.present([run_check(arms, patch, compiler, store) for patch in arms.required_patches()])

@@ -1,7 +1,7 @@
 """Options and steps that the commands which compare two arms share."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,7 +62,7 @@ def passed_arguments() -> tuple[str, ...]:
     return tuple(click.get_current_context().meta.get("passed", ()))
 
 
-def gathered(name: str, kind: Any, *decorators: Any) -> Any:
+def gathered(name: str, kind: Any, *decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Collects the options named like the fields of a dataclass into one argument."""
 
     def decorate(function: Command) -> Command:
@@ -98,9 +98,7 @@ class GuardOptions:
 
     def guard(self, project: Project, gpu: Gpu | None) -> Guard:
         given = {"idle_seconds": self.idle_seconds, "max_wait_seconds": self.max_wait_seconds}
-        settings = replace(
-            project.config.guard, **{key: value for key, value in given.items() if value is not None}
-        )
+        settings = replace(project.config.guard, **{key: value for key, value in given.items() if value is not None})
         foreign = [target.guard for target in project.targets.values() if target.guard]
         return Guard(gpu, None if self.no_guard else settings, foreign)
 
@@ -113,25 +111,15 @@ build_options = gathered(
     click.option(
         "--backend", type=click.Choice(["hip", "cuda", "cpu"]), help="[default: the best that `doctor` finds]"
     ),
-    click.option(
-        "--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"
-    ),
-    click.option(
-        "-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."
-    ),
-    click.option(
-        "-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"
-    ),
+    click.option("--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"),
+    click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."),
+    click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"),
 )
 guard_options = gathered(
     "guarding",
     GuardOptions,
-    click.option(
-        "--no-guard", is_flag=True, help="Do not lock or watch the GPU; the result is marked unguarded."
-    ),
-    click.option(
-        "--idle", "idle_seconds", type=_SECONDS, metavar="SECONDS", help="Quiet to wait for.  [default: 10]"
-    ),
+    click.option("--no-guard", is_flag=True, help="Do not lock or watch the GPU; the result is marked unguarded."),
+    click.option("--idle", "idle_seconds", type=_SECONDS, metavar="SECONDS", help="Quiet to wait for.  [default: 10]"),
     click.option(
         "--max-wait",
         "max_wait_seconds",
@@ -158,12 +146,8 @@ bench_choice_options = gathered(
     "choice",
     Choice,
     *_CHOICE,
-    options.settings_option(
-        "--baseline-set", "baseline_settings", "Compare with the patch at other parameters."
-    ),
-    click.option(
-        "--on-off", "pairing", flag_value="on-off", help="One build, with its run-time switch on and off."
-    ),
+    options.settings_option("--baseline-set", "baseline_settings", "Compare with the patch at other parameters."),
+    click.option("--on-off", "pairing", flag_value="on-off", help="One build, with its run-time switch on and off."),
     click.option(
         "--a-a", "pairing", flag_value="a-a", help="The baseline against itself, to see this machine's noise."
     ),
@@ -171,15 +155,11 @@ bench_choice_options = gathered(
 model_option = click.option(
     "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model, or synthetic:NAME. Repeatable."
 )
-rounds_option = click.option(
-    "--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3]"
-)
+rounds_option = click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3]")
 
 
 @contextmanager
-def built_arms(
-    project: Project, choice: Choice, builder: Builder, targets: Sequence[str] = ()
-) -> Iterator[BuiltArms]:
+def built_arms(project: Project, choice: Choice, builder: Builder, targets: Sequence[str] = ()) -> Iterator[BuiltArms]:
     with prepare(project, choice, builder.toolchain.backend) as arms:
         yield BuiltArms.of(arms, builder, targets)
 

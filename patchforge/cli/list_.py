@@ -28,8 +28,7 @@ def command(project: Project, ledger: bool) -> None:
             for patch in patches
         ],
         "targets": [
-            {"name": item.name, "description": item.description, "repository": item.repository}
-            for item in targets
+            {"name": item.name, "description": item.description, "repository": item.repository} for item in targets
         ],
     }
     if ledger:

@@ -24,6 +24,10 @@ COMMANDS = {
     "test": "Run the upstream's own tests on both arms.",
     "bench": "Benchmark both arms in alternated rounds.",
     "tune": "Search a patch's parameters on this GPU.",
+    "profile": "Find the share of GPU time in a patch's kernels, and the verdict.",
+    "logits": "Count the decided mismatches between two logit traces.",
+    "guard": "Run any command under the GPU guard.",
+    "import": "Store llama-bench output, test logs or exported results.",
     "results": "List, show, compare and export recorded results.",
 }
 _MODULES = {"list": "list_", "import": "import_"}
@@ -39,9 +43,7 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"there is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
-        command: click.Command = importlib.import_module(
-            f"patchforge.cli.{_MODULES.get(cmd_name, cmd_name)}"
-        ).command
+        command: click.Command = importlib.import_module(f"patchforge.cli.{_MODULES.get(cmd_name, cmd_name)}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -49,9 +51,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="patchforge")
 @click.option("-C", "directory", metavar="DIR", help="The checkout. It may also follow the command.")
 @click.option("--patches", multiple=True, metavar="DIR", help="A folder of your own patches.")
@@ -87,9 +87,7 @@ def _run() -> int:
         return BadInput.exit_code
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        return _fail(
-            f"{error.format_message()} See `{context.command_path if context else 'patchforge'} --help`.", 2
-        )
+        return _fail(f"{error.format_message()} See `{context.command_path if context else 'patchforge'} --help`.", 2)
     except PatchforgeError as error:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):

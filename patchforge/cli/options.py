@@ -11,6 +11,7 @@ from patchforge.errors import PatchforgeError
 from patchforge.project import Project
 
 Command = Callable[..., Any]
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -48,9 +49,7 @@ def with_project(function: Command) -> Command:
     )
     return stack(
         folder("-C", "directory", help="The checkout.  [default: the one around the current folder]"),
-        folder(
-            "--patches", multiple=True, help="A folder of your own patches, with any targets in targets/."
-        ),
+        folder("--patches", multiple=True, help="A folder of your own patches, with any targets in targets/."),
         json_option,
     )(call)
 

@@ -117,9 +117,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
         say(f"read it with: scripts/compare-llama-bench.py -i {out or 'FILE.jsonl'} -b {old} -c {new}")
     if out:
         write_atomically(out, text.encode(errors="replace"))
-        answer(
-            {"format": form, "path": out, "results": len(results)}, f"wrote {len(results)} results to {out}"
-        )
+        answer({"format": form, "path": out, "results": len(results)}, f"wrote {len(results)} results to {out}")
     elif wants_json() and form != "json":
         answer({"format": form, "text": text}, "")
     else:

@@ -15,9 +15,7 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str]) 
     with project.planning() as plan:
         patches = plan.select(names)
         check_settings(settings, patches)
-        statuses = [
-            plan.status(patch, plan.values(patch, settings) if settings else None) for patch in patches
-        ]
+        statuses = [plan.status(patch, plan.values(patch, settings) if settings else None) for patch in patches]
     rows = [
         {
             "name": status.name,

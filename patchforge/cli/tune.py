@@ -54,7 +54,9 @@ def command(
     choice = Choice((name,), {**patch.values(settings), **settings}, measuring=measuring)
     with prepare(project, choice, compiler.backend if by_build else None) as arms:
         run = replace(new_run("tune", arms, compiler), executed=True)
-    resolved = resolve_models(models or configured.models, project.checkout.target, compiler.backend) if by_build else []
+    resolved = (
+        resolve_models(models or configured.models, project.checkout.target, compiler.backend) if by_build else []
+    )
     arguments = comparing.passed_arguments() or (configured.arguments if by_build else ())
     workload = Workload(resolved, arguments, rounds or configured.rounds)
     kernels = KernelVariants(project, patch, choice, compiler, workload)
@@ -65,5 +67,14 @@ def command(
         variants = BuildVariants(kernels, builder, run)
     what = (run.subject.arm_sources, run.compiler, run.flags, run.models, arguments, sorted(settings))
     run = replace(run, fingerprint=digest(what, run.machine.host, run.machine.device))
-    search = Search(patch, settings, variants, store, guarding.guard(project, compiler.gpu), budget, leaders, workload.rounds)
+    search = Search(
+        patch,
+        settings,
+        variants,
+        store,
+        guarding.guard(project, compiler.gpu),
+        budget,
+        leaders,
+        workload.rounds,
+    )
     return comparing.present([search.run(run, restart=restart)])

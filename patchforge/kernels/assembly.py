@@ -100,9 +100,7 @@ def compare(baseline: dict[str, Kernel], patched: dict[str, Kernel], spec: Assem
         if old and old.instructions == new.instructions:
             unchanged += 1
             continue
-        rows.append(
-            {"kernel": name, BASELINE: asdict(old.usage) if old else None, PATCHED: asdict(new.usage)}
-        )
+        rows.append({"kernel": name, BASELINE: asdict(old.usage) if old else None, PATCHED: asdict(new.usage)})
         if not re.search(spec.changed, name):
             problems.append(f"{name} is outside the patch, but compiles to other code than before")
         spills, scratch_bytes = (old.usage.spills, old.usage.scratch_bytes) if old else (0, 0)

@@ -51,24 +51,18 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     if compiler.backend == "emulator" and not compiler.is_sanitized:
         notes.append("The emulator ran without sanitizers, which this compiler lacks.")
     if rig.harness.assembly and compiled is None:
-        notes.append(
-            f"Not compiled for {rig.harness.assembly.architecture}: that needs Clang and the HIP headers."
-        )
+        notes.append(f"Not compiled for {rig.harness.assembly.architecture}: that needs Clang and the HIP headers.")
     if not mutations:
         notes.append("The patch declares no mutation, so nothing shows that this check can fail.")
     passed = all(case.outcome == "passed" for case in cases) and all(item["caught"] for item in mutations)
     # A mutation of the new code can fail a case only if that code runs.
     executed = True if passed and mutations else None
     details = {"patch": patch.name, "mutations": mutations, "assembly": compiled}
-    store.save(
-        replace(run, passed=passed, executed=executed, notes=tuple(notes), details=details), cases=cases
-    )
+    store.save(replace(run, passed=passed, executed=executed, notes=tuple(notes), details=details), cases=cases)
     return store.get(run.id)
 
 
-def examine(
-    rig: Rig, compiler: KernelCompiler
-) -> tuple[list[Case], list[dict[str, Any]], dict[str, Any] | None]:
+def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[str, Any]], dict[str, Any] | None]:
     """The cases, the mutations' fates and the assembly's figures."""
     waves = rig.harness.wave_sizes if compiler.backend == "emulator" else (native_wave(compiler),)
     mutations = [
@@ -86,9 +80,7 @@ def examine(
     compiled = outcomes[len(waves)]
     if compiled:
         problems = "; ".join(compiled["problems"])
-        cases.append(
-            Case(f"{compiled['architecture']} assembly", "failed" if problems else "passed", problems)
-        )
+        cases.append(Case(f"{compiled['architecture']} assembly", "failed" if problems else "passed", problems))
     return cases, outcomes[len(waves) + 1 :], compiled
 
 
@@ -131,10 +123,7 @@ def _inspect_assembly(rig: Rig) -> dict[str, Any] | None:
     if spec is None or compiler is None:
         return None
     sources = (rig.source(spec.template, arm=arm, wave_size=32, backend="hip") for arm in (BASELINE, PATCHED))
-    old, new = (
-        compiler.compile(source, f"{rig.patch.name} for {spec.architecture}").read_text()
-        for source in sources
-    )
+    old, new = (compiler.compile(source, f"{rig.patch.name} for {spec.architecture}").read_text() for source in sources)
     return assembly.compare(assembly.read_kernels(old), assembly.read_kernels(new), spec) | {
         "compiler": compiler.version
     }

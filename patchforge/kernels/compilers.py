@@ -49,13 +49,9 @@ class KernelCompiler:
 
     @staticmethod
     def for_timing(backend: str | None) -> "KernelCompiler":
-        name = next(
-            (name for name in toolchains.GPU_BACKENDS if name == (backend or toolchains.best_backend())), None
-        )
+        name = next((name for name in toolchains.GPU_BACKENDS if name == (backend or toolchains.best_backend())), None)
         if name is None:
-            raise BadInput(
-                "timing kernels needs a GPU with hipcc or nvcc. `patchforge check` proves them without one."
-            )
+            raise BadInput("timing kernels needs a GPU with hipcc or nvcc. `patchforge check` proves them without one.")
         toolchain = toolchains.select(name, "any")
         toolchain.require_gpu()
         assert toolchain.gpu
@@ -65,9 +61,7 @@ class KernelCompiler:
     def for_gpu(backend: str, architecture: str, gpu: Gpu | None = None) -> "KernelCompiler":
         if backend == "hip":
             flags = ("-x", "hip", f"--offload-arch={architecture}")
-            return KernelCompiler(
-                backend, toolchains.require("hipcc"), (*flags, "-std=c++17", "-O3", "-w"), gpu
-            )
+            return KernelCompiler(backend, toolchains.require("hipcc"), (*flags, "-std=c++17", "-O3", "-w"), gpu)
         flags = ("-x", "cu", f"-arch={architecture}")
         return KernelCompiler(backend, toolchains.require("nvcc"), (*flags, "-std=c++17", "-O3", "-w"), gpu)
 
@@ -82,9 +76,7 @@ class KernelCompiler:
     def compile(self, source: str, what: str) -> Path:
         source = for_emulator(source) if self.backend == "emulator" else source
         output = (
-            paths.cache_dir()
-            / "kernels"
-            / digest(source, self.version, self.program, self.flags, _runtime_digest())
+            paths.cache_dir() / "kernels" / digest(source, self.version, self.program, self.flags, _runtime_digest())
         )
         if not output.exists():
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -95,9 +87,7 @@ class KernelCompiler:
                 if not finished.ok:
                     os.replace(file, output.with_suffix(".cpp"))
                     error = first_error(finished.stderr + finished.stdout)
-                    raise Failed(
-                        f"{what} does not compile:\n{error}\nThe source is {output.with_suffix('.cpp')}"
-                    )
+                    raise Failed(f"{what} does not compile:\n{error}\nThe source is {output.with_suffix('.cpp')}")
                 os.replace(built, output)
         return output
 

@@ -32,9 +32,7 @@ class Rig:
     def of(arms: Arms, patch: Patch) -> "Rig":
         harness, layout = patch.manifest.harness, arms.checkout.layout
         if harness is None:
-            raise BadInput(
-                f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`."
-            )
+            raise BadInput(f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`.")
         lifted = {arm.name: lift(arm.tree, layout, harness.lift) for arm in arms}
         return Rig(
             patch,

@@ -16,9 +16,7 @@ from patchforge.trees import Tree
 
 _SCOPE = re.compile(r'(?:inline\s+)?namespace\b[\w:\s]*\{|extern\s*"[^"]*"\s*\{|[};]')
 _STOP = re.compile(r"[;{(\[]")
-_DECORATION = re.compile(
-    r"\b(?:__launch_bounds__|__attribute__|__align__|alignas|decltype|static_assert)\s*\("
-)
+_DECORATION = re.compile(r"\b(?:__launch_bounds__|__attribute__|__align__|alignas|decltype|static_assert)\s*\(")
 _TYPE = re.compile(r"\b(?:struct|class|union|enum(?:\s+class)?)\s+(\w+)[^(=]*$")
 _USED_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
 _FOR_DEVICE = re.compile(r"\b(__device__|__global__|constexpr)\b|^\s*#")
@@ -42,9 +40,7 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
         raise DoesNotFit(f"{path}: expected this file, to lift its kernels, but it does not exist")
     own = _definitions(path, text)
     own_names = {item.name for item in own}
-    headers = (
-        [item for item in with_includes(tree, path, layout) if item[0] != path] if wanted.includes else []
-    )
+    headers = [item for item in with_includes(tree, path, layout) if item[0] != path] if wanted.includes else []
     # Headers also hold host code whose names a kernel's locals happen to share.
     included = [item for header in headers for item in _definitions(*header) if item.for_device]
     ordered = [*(item for item in included if item.name not in own_names), *own]
@@ -80,9 +76,7 @@ def _definitions(path: str, text: str) -> list[Definition]:
         lines = [*opened, *reset, origin, body, *["#endif"] * len(conditions)]
         uses = frozenset(_USED_NAME.findall(" ".join([skeleton, *opened])))
         definitions.append(
-            Definition(
-                name, "\n".join(lines) + "\n", uses, bool(_FOR_DEVICE.search(skeleton.partition("{")[0]))
-            )
+            Definition(name, "\n".join(lines) + "\n", uses, bool(_FOR_DEVICE.search(skeleton.partition("{")[0])))
         )
     return definitions
 

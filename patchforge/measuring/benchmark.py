@@ -1,7 +1,7 @@
 """The upstream's own benchmark, on both arms."""
 
-from collections.abc import Callable, Sequence
 import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -35,9 +35,7 @@ class Workload:
 def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Workload) -> Result:
     program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
     run = built.new_run("bench", built.environment(program.environment, PATCHED))
-    commands = [
-        built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models
-    ]
+    commands = [built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models]
     models = {model.name: model.facts for model in workload.models}
     contents = [build.folder.name for build in built.builds.values()]
     run = replace(
@@ -48,12 +46,8 @@ def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Worklo
         fingerprint=digest(contents, commands, models, run.environment, run.machine.host, run.machine.device),
     )
     with guard.holding():
-        result = (
-            rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
-        )
-        measures = [
-            partial(_measure, built, program, result.run, workload, model) for model in workload.models
-        ]
+        result = rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
+        measures = [partial(_measure, built, program, result.run, workload, model) for model in workload.models]
         return rounds.alternate(store, result, workload.rounds, guard, measures)
 
 
@@ -66,17 +60,11 @@ def _probed(built: BuiltArms, program: Program, run: Run, workload: Workload) ->
         environment = built.environment(program.environment, PATCHED) | program.probe_environment
         for model in workload.models:
             argv = built.command(program, [*workload.arguments, *program.probe], PATCHED, model=model.path)
-            finished = _execute(
-                built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload
-            )
+            finished = _execute(built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload)
             counts[model.name] = witnessed(finished.stderr)
     executed, note = built.execution(next(filter(None, counts.values()), {}))
-    missed = [
-        f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen
-    ]
-    return replace(
-        run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts}
-    )
+    missed = [f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen]
+    return replace(run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts})
 
 
 def _execute(
@@ -92,9 +80,7 @@ def _execute(
     return finished
 
 
-def _measure(
-    built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str
-) -> list[Sample]:
+def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str) -> list[Sample]:
     argv = built.command(program, workload.arguments, arm, model=model.path)
     finished = _execute(built, run, argv, arm, built.environment(program.environment, arm), workload)
     with naming(log_path(run, arm)):
@@ -108,4 +94,6 @@ def patched_timer(built: BuiltArms, run: Run, workload: Workload) -> Callable[[]
     probed = _probed(built, program, run, dataclasses.replace(workload, models=workload.models[:1]))
     if built.arms.has_witness and not probed.executed:
         raise Failed(f"{probed.notes[0]} There is nothing to tune.")
-    return lambda: [sample for model in workload.models for sample in _measure(built, program, run, workload, model, PATCHED)]
+    return lambda: [
+        sample for model in workload.models for sample in _measure(built, program, run, workload, model, PATCHED)
+    ]

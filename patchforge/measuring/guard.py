@@ -29,9 +29,7 @@ T = TypeVar("T")
 class Guard:
     """With no settings it does nothing, and results are marked unguarded."""
 
-    def __init__(
-        self, gpu: Gpu | None, settings: GuardSettings | None, foreign: Sequence[ForeignGuard] = ()
-    ) -> None:
+    def __init__(self, gpu: Gpu | None, settings: GuardSettings | None, foreign: Sequence[ForeignGuard] = ()) -> None:
         self.gpu = gpu
         self._settings = settings
         self._foreign = foreign
@@ -68,7 +66,6 @@ class Guard:
         if self._settings is None:
             yield action(), []
             return
-        culprits: list[str] = []
         for _ in range(max(self._settings.attempts, 1)):
             if self._needs_quiet:
                 self._wait_for_quiet(self._settings)
@@ -79,9 +76,7 @@ class Guard:
             if not culprits:
                 return
             say(f"contended by {', '.join(culprits)}: that attempt is left out")
-        raise GpuBusy(
-            f"every attempt was contended, the last by {', '.join(culprits)}. Stop that and try again."
-        )
+        raise GpuBusy(f"every attempt was contended, the last by {', '.join(culprits)}. Stop that and try again.")
 
     def clean(self, action: Callable[[], T]) -> T:
         return [outcome for outcome, _ in self.attempts(action)][-1]
@@ -96,9 +91,7 @@ class Guard:
         assert self._settings
         left = self._settings.max_wait_seconds - self._waited
         if left <= 0:
-            raise GpuBusy(
-                f"gave up after {self._waited:.0f} s of waiting for {culprit}. Stop it, or raise --max-wait."
-            )
+            raise GpuBusy(f"gave up after {self._waited:.0f} s of waiting for {culprit}. Stop it, or raise --max-wait.")
         message = f"waiting for {culprit}"
         if message != self._announced:
             self._announced = message

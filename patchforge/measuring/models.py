@@ -51,9 +51,7 @@ def _given(path: Path, name: str) -> Model:
     if not head.startswith(b"GGUF"):
         raise BadInput(f"{path} is not a GGUF file. Check that its download finished, or convert it.")
     if "," in str(path.absolute()):
-        raise BadInput(
-            f"{path.absolute()} has a comma in it, which would be read as two models. Link or rename it."
-        )
+        raise BadInput(f"{path.absolute()} has a comma in it, which would be read as two models. Link or rename it.")
     facts = {"path": str(path.absolute()), "bytes": path.stat().st_size}
     return Model(name, path.absolute(), {**facts, "first_mib_sha256": hashlib.sha256(head).hexdigest()})
 

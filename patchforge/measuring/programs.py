@@ -51,9 +51,7 @@ class BuiltArms:
             if not given & set(spellings)
             for word in self.builder.templates.argv([spellings[0], value], variables)
         ]
-        return self.builder.templates.argv(
-            program.command, variables | {"arguments": [*defaults, *arguments]}
-        )
+        return self.builder.templates.argv(program.command, variables | {"arguments": [*defaults, *arguments]})
 
     def words(self, words: Sequence[str], arm: str, **more: object) -> list[str]:
         return self.builder.templates.argv(words, self._variables(arm, **more))
@@ -84,17 +82,12 @@ class BuiltArms:
     def execution(self, witness: Mapping[str, int]) -> tuple[bool | None, str | None]:
         """Whether the patched code ran, and what to tell the reader if that is not a plain yes."""
         subject, toolchain = self.arms.subject, self.builder.toolchain
-        if (
-            not self.arms.patches
-            or self.arms.baseline.sources is self.arms.patched.sources
-            and self.identical
-        ):
+        if not self.arms.patches or (self.arms.baseline.sources is self.arms.patched.sources and self.identical):
             return None, None
         if witness:
             return True, None
         if all(
-            patch.manifest.backends and toolchain.backend not in patch.manifest.backends
-            for patch in self.arms.patches
+            patch.manifest.backends and toolchain.backend not in patch.manifest.backends for patch in self.arms.patches
         ):
             reason = f"the {toolchain.backend} backend does not compile it"
         elif self.arms.has_witness:
@@ -104,11 +97,7 @@ class BuiltArms:
             reason = "both arms built to the same binaries"
         else:
             return None, "The patch has no witness, so its code was built but not seen to execute."
-        if (
-            subject.baseline
-            and self.arms.baseline.sources.digest != subject.base_sources
-            and not self.identical
-        ):
+        if subject.baseline and self.arms.baseline.sources.digest != subject.base_sources and not self.identical:
             return None, f"The patched code did not run: {reason}. Any change comes from the other baseline."
         return False, f"The patched code did not run: {reason}. This result says nothing about the patch."
 

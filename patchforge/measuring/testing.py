@@ -12,13 +12,10 @@ from patchforge.readers.text import Unreadable
 from patchforge.results.model import BASELINE, PATCHED, Result
 from patchforge.results.store import Store
 
-
 DEFAULT_TIMEOUT_S = 3600.0
 
 
-def run_tests(
-    built: BuiltArms, store: Store, arguments: Sequence[str], only: str | None, timeout: float
-) -> Result:
+def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Result:
     program = built.builder.part(built.arms.checkout.layout.test, "tests")
     read = reader_named(program.reader, TEST_READERS)
     run = built.new_run("test", built.environment(program.environment, PATCHED))
@@ -37,24 +34,18 @@ def run_tests(
             argv = built.command(program, arguments, arm, only=only)
             finished = built.execute(argv, arm, environment, log_path(run, arm), timeout)
             try:
-                log = read(
-                    finished.stdout + "\n" + finished.stderr if program.reads_stderr else finished.stdout
-                )
+                log = read(finished.stdout + "\n" + finished.stderr if program.reads_stderr else finished.stdout)
                 problem = log.problem
             except Unreadable as error:
                 log, problem = SuiteLog((), finished=False), f"its output cannot be read ({error})"
             if not finished.ok and (problem or not log.count("failed")):
-                problem = f"it {finished.ending}" + (
-                    f": {last}" if (last := _last_words(finished.stderr)) else ""
-                )
+                problem = f"it {finished.ending}" + (f": {last}" if (last := _last_words(finished.stderr)) else "")
             counts = {outcome: log.count(outcome) for outcome in ("passed", "failed", "unsupported")}
             logs[arm], summaries[arm] = log, {**counts, "problem": problem, "log": str(log_path(run, arm))}
             witness = witnessed(finished.stderr) if arm == PATCHED else witness
         store.save(run, cases=[replace(case, arm=arm) for case in logs[arm].cases])
 
-    old, new = (
-        {case.name for case in logs[arm].cases if case.outcome == "failed"} for arm in (BASELINE, PATCHED)
-    )
+    old, new = ({case.name for case in logs[arm].cases if case.outcome == "failed"} for arm in (BASELINE, PATCHED))
     executed, note = built.execution(witness)
     details = {
         **summaries,

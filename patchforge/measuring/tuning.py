@@ -68,11 +68,17 @@ class Search:
         """The starting point first, and the rest shuffled, so that a short budget still samples it all."""
         start = self.patch.values(self.fixed)
         free = [name for name, item in self.patch.manifest.parameters.items() if item.tune and name not in self.fixed]
-        others = [values for values in self.patch.combinations(free, start) if values != start and not self.patch.refusal(values)]
+        others = [
+            values
+            for values in self.patch.combinations(free, start)
+            if values != start and not self.patch.refusal(values)
+        ]
         random.Random(0).shuffle(others)
         return {DEFAULT: start} | {" ".join(self.patch.settings(values)): values for values in others}
 
-    def _prepared(self, run: Run, space: Mapping[str, Values], names: Sequence[str], *, thorough: bool) -> dict[str, Timer]:
+    def _prepared(
+        self, run: Run, space: Mapping[str, Values], names: Sequence[str], *, thorough: bool
+    ) -> dict[str, Timer]:
         def prepare(name: str) -> Timer | Case:
             try:
                 return self.variants.prepare(space[name], thorough=thorough)
@@ -102,7 +108,10 @@ class Search:
             with self.guard.holding():
                 for name, timer in timers.items():
                     try:
-                        self.store.save(run, [replace(sample, arm=name, round=_FIRST_LOOK) for sample in self.guard.clean(timer)])
+                        self.store.save(
+                            run,
+                            [replace(sample, arm=name, round=_FIRST_LOOK) for sample in self.guard.clean(timer)],
+                        )
                     except Failed as error:
                         if name == DEFAULT:
                             raise
@@ -132,7 +141,9 @@ class Search:
                 order = list(finalists.items())[:: -1 if index % 2 else 1]
                 for samples, culprits in self.guard.attempts(partial(_time_all, order)):
                     number += 1
-                    self.store.save(run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
+                    self.store.save(
+                        run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples]
+                    )
 
     def _conclude(self, run: Run, space: Mapping[str, Values], finalists: list[str], complete: bool) -> Result:
         scores = _scores(self.store.get(run.id))
@@ -154,7 +165,11 @@ class Search:
         words = [word for setting in self.patch.settings(space[best]) for word in ("--set", setting)]
         command = shlex.join(["patchforge", "apply", self.patch.name, "-C", run.subject.checkout, *words])
         details = {"ranking": ranking, "best": dict(space[best]), "apply": command, "variants": len(space)}
-        cut = () if complete else (f"The budget ended after {len(scores)} of {len(space)} variants. Run it again to go on.",)
+        cut = (
+            ()
+            if complete
+            else (f"The budget ended after {len(scores)} of {len(space)} variants. Run it again to go on.",)
+        )
         self.store.save(replace(run, finished=complete, details=details, notes=(*run.notes, *cut)))
         return self.store.get(run.id)
 
@@ -168,8 +183,12 @@ def _scores(result: Result) -> dict[str, dict[int, float]]:
     logs: dict[str, dict[int, list[float]]] = {}
     for sample in result.samples:
         if not sample.contended:
-            logs.setdefault(sample.arm, {}).setdefault(sample.round, []).append(math.log(speed(sample.value, sample.unit)))
-    return {name: {n: math.exp(statistics.fmean(values)) for n, values in rounds.items()} for name, rounds in logs.items()}
+            logs.setdefault(sample.arm, {}).setdefault(sample.round, []).append(
+                math.log(speed(sample.value, sample.unit))
+            )
+    return {
+        name: {n: math.exp(statistics.fmean(values)) for n, values in rounds.items()} for name, rounds in logs.items()
+    }
 
 
 def _shared_rounds(scores: Mapping[str, Mapping[int, float]], names: Sequence[str]) -> list[int]:

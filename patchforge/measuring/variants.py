@@ -60,4 +60,6 @@ class BuildVariants:
         with prepare(kernels.project, replace(kernels.choice, settings=values), self.builder.toolchain.backend) as arms:
             build = self.builder.build(arms.patched)
         # Only the patched arm is timed, so the baseline is never built.
-        return patched_timer(BuiltArms(arms, self.builder, {BASELINE: build, PATCHED: build}), self.run, kernels.workload)
+        return patched_timer(
+            BuiltArms(arms, self.builder, {BASELINE: build, PATCHED: build}), self.run, kernels.workload
+        )

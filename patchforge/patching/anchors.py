@@ -99,7 +99,7 @@ def parse_anchor(text: str) -> Anchor:
 
 @lru_cache(maxsize=1024)
 def _compile(anchor: Anchor) -> list[re.Pattern[str]]:
-    segments, named = [""], set()
+    segments, named = [""], set[str]()
     for token in (*tokens(anchor.before), "$[", *tokens(anchor.marked), "$]", *tokens(anchor.after)):
         if token == _GAP:
             segments.append("")

@@ -27,9 +27,7 @@ def hunks(old: list[str], new: list[str]) -> list[Hunk]:
     middle = old[head : len(old) - tail], new[head : len(new) - tail]
     # Blank lines and braces recur everywhere; indexing them only pays in a small region.
     matcher = difflib.SequenceMatcher(None, *middle, autojunk=len(middle[1]) > 1500)
-    return [
-        Hunk(*(head + bound for bound in bounds)) for tag, *bounds in matcher.get_opcodes() if tag != "equal"
-    ]
+    return [Hunk(*(head + bound for bound in bounds)) for tag, *bounds in matcher.get_opcodes() if tag != "equal"]
 
 
 def unified(before: Tree, after: Tree, executable: Collection[str] = ()) -> str:

@@ -121,9 +121,7 @@ class Plan:
                     implied = self.records[patch.name].implied if patch.name in self.records else True
                     self._apply_one(patch, status, self.values(patch, settings or {}), False, implied)
 
-    def revert(
-        self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False
-    ) -> None:
+    def revert(self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False) -> None:
         for patch in reversed(self.with_prerequisites(patches)):
             record = self.records.get(patch.name)
             asked = patch in patches
@@ -135,9 +133,7 @@ class Plan:
                 continue
             if status.state.is_present and dependants:
                 names = " ".join(dependant.name for dependant in dependants)
-                raise BadInput(
-                    f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`."
-                )
+                raise BadInput(f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`.")
             if status.state.is_present:
                 self.tree = self._without(patch, status, force)
             self.records.pop(patch.name, None)
@@ -156,9 +152,7 @@ class Plan:
         files = {path: FileChange(self.original.read(path), text) for path, text in self.changes.items()}
         backup = None
         if self._forced:
-            backup = (
-                self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
-            )
+            backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
             for path, change in files.items():
                 if change.before is not None:
                     write_synced(backup / path, encode(change.before))
@@ -190,9 +184,7 @@ class Plan:
         self._refuse_overlap(patch, after)
         variables = renderer.variables(before, values)
         self.notices += [item.text for item in patch.manifest.notices if renderer.holds(item.when, variables)]
-        files = {
-            path: FileChange(before.read(path), text) for path, text in differences(before, after).items()
-        }
+        files = {path: FileChange(before.read(path), text) for path, text in differences(before, after).items()}
         self.records[patch.name] = Record(dict(values), files, implied)
         self.tree = after
         action = "replaced" if status.state.is_present else "applied"
@@ -219,13 +211,9 @@ class Plan:
     def _refuse_overlap(self, patch: Patch, after: Tree) -> None:
         allowed = {other.name for other in self.with_prerequisites([patch])}
         for name, record in self.records.items():
-            for path in (
-                record.files.keys() & differences(self.tree, after).keys() if name not in allowed else ()
-            ):
+            for path in record.files.keys() & differences(self.tree, after).keys() if name not in allowed else ():
                 change = record.files[path]
-                now, then = (
-                    diffs.undo(change.before, change.after, t.read(path)) for t in (self.tree, after)
-                )
+                now, then = (diffs.undo(change.before, change.after, t.read(path)) for t in (self.tree, after))
                 if then.intact < now.intact:
                     raise _overlap(patch.name, name, f"{path}:{then.edited_lines[0]}")
 

@@ -30,9 +30,7 @@ class Renderer:
         path = path_of(fact.file, self.layout)
         text = tree.read(path)
         files = with_includes(tree, path, self.layout) if fact.includes else [(path, text)]
-        matches = [
-            match for name, body in files if body is not None for match in locate(fact, name, body).matches()
-        ]
+        matches = [match for name, body in files if body is not None for match in locate(fact, name, body).matches()]
         if fact.find and parse_anchor(fact.find).captures:
             return next(iter(matches[0].captures.values()), "") if matches else ""
         return len(matches)
@@ -75,9 +73,7 @@ class Renderer:
             return Rendered(edit, path, text, None, indent)
         count = templates.value(edit.count, variables) if isinstance(edit.count, str) else edit.count
         if not isinstance(count, int):
-            raise BadInput(
-                f"{self.patch.folder / 'patch.toml'}: `count = {edit.count!r}` must give a number."
-            )
+            raise BadInput(f"{self.patch.folder / 'patch.toml'}: `count = {edit.count!r}` must give a number.")
         # A patch that expects no match at all would silently do nothing.
         return Rendered(edit, path, text, max(count, 1), indent)
 
@@ -103,8 +99,6 @@ def make_all(tree: Tree, edits: Iterable[Rendered]) -> Edited:
 
 
 def _numbered_as_in(edit: Rendered, earlier: Tree) -> Rendered:
-    if edit.edit.action == "ledger" and (
-        number := ledger.number_of(earlier.read(edit.path) or "", edit.text)
-    ):
+    if edit.edit.action == "ledger" and (number := ledger.number_of(earlier.read(edit.path) or "", edit.text)):
         return dataclasses.replace(edit, text=f"{number}. {edit.text}")
     return edit

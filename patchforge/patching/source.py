@@ -18,12 +18,8 @@ _LEXEME = re.compile(
     re.DOTALL,
 )
 _DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
-_BRACKET = {
-    pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")
-}
-_BEFORE_BODY = re.compile(
-    r"\s*(?:(?:const|noexcept|override|final)\b\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{"
-)
+_BRACKET = {pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")}
+_BEFORE_BODY = re.compile(r"\s*(?:(?:const|noexcept|override|final)\b\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{")
 
 
 class Span(NamedTuple):

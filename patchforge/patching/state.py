@@ -40,9 +40,7 @@ class Status:
     found: Recognised | None = None
 
 
-def inspect(
-    renderer: Renderer, tree: Tree, record: Record | None = None, wanted: Values | None = None
-) -> Status:
+def inspect(renderer: Renderer, tree: Tree, record: Record | None = None, wanted: Values | None = None) -> Status:
     """`wanted` are parameters that the user asked for; without them, any rendering counts as applied."""
     patch = renderer.patch
     recorded, edited = _follow_record(tree, record) if record else (None, None)
@@ -62,13 +60,11 @@ def inspect(
 
     values = wanted or patch.defaults
     for condition in renderer.conditions(renderer.variables(tree, values)):
-        if condition.state != State.DRIFTED:
+        if condition.state != "drifted":
             return Status(patch.name, State(condition.state), condition.reason)
     if marks or (recogniser and recogniser.has_part()):
         where = path_of(marks[0].file, renderer.layout) if marks else "the checkout"
-        return Status(
-            patch.name, State.MODIFIED, f"{where} holds part of the change, or an edited form of it"
-        )
+        return Status(patch.name, State.MODIFIED, f"{where} holds part of the change, or an edited form of it")
     try:
         renderer.apply(tree, values)
     except DoesNotFit as misfit:
@@ -90,17 +86,13 @@ def _applied(renderer: Renderer, found: Recognised, wanted: Values | None) -> St
     patch = renderer.patch
     settings = " ".join(patch.settings(found.values)) or "the default parameters"
     if wanted is not None and dict(wanted) != {**patch.defaults, **found.values}:
-        return Status(
-            patch.name, State.OUTDATED, f"it was applied with {settings}; `apply` replaces it", found
-        )
+        return Status(patch.name, State.OUTDATED, f"it was applied with {settings}; `apply` replaces it", found)
     return Status(patch.name, State.APPLIED, f"the checkout holds it, with {settings}", found)
 
 
 def _follow_record(tree: Tree, record: Record) -> tuple[Recognised | None, str | None]:
     """The tree without the recorded change and the first edited line; nothing if the change is gone."""
-    undone = {
-        path: undo(change.before, change.after, tree.read(path)) for path, change in record.files.items()
-    }
+    undone = {path: undo(change.before, change.after, tree.read(path)) for path, change in record.files.items()}
     gone = [
         path
         for path, change in record.files.items()

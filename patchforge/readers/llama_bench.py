@@ -28,9 +28,7 @@ def read(text: str) -> BenchLog:
             raise Unreadable(
                 trouble[0], f"llama-bench wrote no result, after: {trouble[1]}. Fix that and run it again."
             )
-        raise Unreadable(
-            1, "there is no llama-bench result in it. Expected its Markdown, CSV, JSON, JSONL or SQL."
-        )
+        raise Unreadable(1, "there is no llama-bench result in it. Expected its Markdown, CSV, JSON, JSONL or SQL.")
     facts = {}
     for name, pattern in (("build", r"^build: (\w+)"), ("architecture", r"Device \d+: .*?\b(gfx\w+)")):
         if found := re.search(pattern, "\n".join(lines), re.MULTILINE):
@@ -56,17 +54,13 @@ def _json_rows(lines: list[str]) -> Iterator[BenchRow]:
         except (ValueError, RecursionError) as error:
             at = getattr(error, "lineno", line)
             is_last = not opening.search(text, start + 1)
-            raise Unreadable(
-                at, _CUT_SHORT if is_last else "this JSON is damaged. Copy the file again."
-            ) from error
+            raise Unreadable(at, _CUT_SHORT if is_last else "this JSON is damaged. Copy the file again.") from error
         fields = {tables.key_of(name): value for name, value in fields.items()}
         if "avg_ts" in fields:
             yield _row(fields, line)
         line, position = line + text.count("\n", start, end), end
     if position and re.search(r"^\s*\[\s*\{", text, re.MULTILINE) and "]" not in text[position:]:
-        raise Unreadable(
-            line, "the JSON array is never closed, so the file is cut short. Add `]` to keep its rows."
-        )
+        raise Unreadable(line, "the JSON array is never closed, so the file is cut short. Add `]` to keep its rows.")
 
 
 def _is_header(names: list[str]) -> bool:
@@ -105,9 +99,7 @@ def _cells(header: tables.Header, line: str, number: int) -> dict[str, str] | No
             raise Unreadable(number, _CUT_SHORT)
         return None
     if any(cells[len(header.names) :]):
-        raise Unreadable(
-            number, "this row has more cells than the header. Quote values that hold the separator."
-        )
+        raise Unreadable(number, "this row has more cells than the header. Quote values that hold the separator.")
     return {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
 
 
@@ -116,9 +108,7 @@ def _row(fields: Mapping[str, Any], line: int) -> BenchRow:
         mean, _, stddev = str(fields["t/s"]).partition("±")
         test = re.sub(r"(?<=pp|tg) ", "", " ".join(str(fields["test"]).lower().split()))
         if not _TEST_NAME.fullmatch(test):
-            raise Unreadable(
-                line, f"'{test[:40]}' is not a llama-bench test such as pp512. Correct that cell."
-            )
+            raise Unreadable(line, f"'{test[:40]}' is not a llama-bench test such as pp512. Correct that cell.")
     else:
         mean, stddev, test = fields["avg_ts"], fields.get("stddev_ts", 0), _test_name(fields, line)
     speed = tables.number(mean, line, "the speed")
@@ -126,23 +116,18 @@ def _row(fields: Mapping[str, Any], line: int) -> BenchRow:
         raise Unreadable(line, f"the speed is {speed}, so this test did not run. Delete the row.")
     samples = fields.get("samples_ts")
     return BenchRow(
-        model=str(
-            fields.get("model_type") or fields.get("model") or fields.get("model_filename") or "unnamed"
-        ),
+        model=str(fields.get("model_type") or fields.get("model") or fields.get("model_filename") or "unnamed"),
         test=test,
         mean=speed,
         stddev=tables.number(stddev or 0, line, "the deviation"),
-        samples=tuple(tables.number(item, line, "a sample") for item in samples)
-        if isinstance(samples, list)
-        else (),
+        samples=tuple(tables.number(item, line, "a sample") for item in samples) if isinstance(samples, list) else (),
         fields={name: value for name, value in fields.items() if name not in ("t/s", "test")},
     )
 
 
 def _test_name(fields: Mapping[str, Any], line: int) -> str:
     prompt, generated, depth = (
-        int(tables.number(fields.get(name) or 0, line, name, whole=True))
-        for name in ("n_prompt", "n_gen", "n_depth")
+        int(tables.number(fields.get(name) or 0, line, name, whole=True)) for name in ("n_prompt", "n_gen", "n_depth")
     )
     if not prompt and not generated:
         raise Unreadable(line, "the row has neither n_prompt nor n_gen, so it names no test. Delete it.")

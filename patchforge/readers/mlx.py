@@ -29,6 +29,9 @@ def read_mlxcel(text: str) -> BenchLog:
         size = re.search(rf"{count} tokens: +(\d+)", plain)
         speed = re.search(rf"{phase}: +[\d.]+ ms \(([\d.]+) tok/s\)", plain)
         if not size or not speed:
-            raise Unreadable(None, f"expected mlxcel's `{phase}:` line under [Profile Results]. Check that it ran to its end.")
+            raise Unreadable(
+                None,
+                f"expected mlxcel's `{phase}:` line under [Profile Results]. Check that it ran to its end.",
+            )
         rows.append(_row(prefix + size[1], [speed[1]]))
     return BenchLog(tuple(rows))

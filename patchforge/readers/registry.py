@@ -9,13 +9,19 @@ from patchforge.readers.records import BenchLog, SuiteLog
 
 T = TypeVar("T")
 
-BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {"llama-bench": llama_bench.read, "mlx-lm": mlx.read_mlx_lm, "mlxcel-bench": mlx.read_mlxcel}
-TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {"test-backend-ops": backend_ops.read, "unittest": suites.read_unittest, "cargo-test": suites.read_cargo_test}
+BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {
+    "llama-bench": llama_bench.read,
+    "mlx-lm": mlx.read_mlx_lm,
+    "mlxcel-bench": mlx.read_mlxcel,
+}
+TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {
+    "test-backend-ops": backend_ops.read,
+    "unittest": suites.read_unittest,
+    "cargo-test": suites.read_cargo_test,
+}
 
 
 def reader_named(name: str, readers: Mapping[str, T]) -> T:
     if name not in readers:
-        raise BadInput(
-            f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}"
-        )
+        raise BadInput(f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}")
     return readers[name]

@@ -14,9 +14,7 @@ MAX_BYTES = 64 << 20
 _COLOUR = re.compile(r"(?:\x1b|←)\[[0-9;]*[A-Za-z]")
 # How UTF-8's plus-minus sign comes out of the Windows consoles' code pages.
 _PLUS_MINUS = re.compile("┬▒|Â±|\ufffd|\\+/-")
-_TROUBLE = re.compile(
-    r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE
-)
+_TROUBLE = re.compile(r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE)
 
 
 class Unreadable(BadInput):

@@ -31,18 +31,14 @@ def document(result: Result) -> dict[str, Any]:
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def _csv(results: Sequence[Result]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(
-        ["id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded"]
-        + ["arm", "round", "model", "test", "value", "unit", "contended", "outcome"]
-    )
+    of_run = ("id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded")
+    writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome"))
     for result in results:
         run, subject = result.run, result.run.subject
         names = " ".join(use.name for use in subject.patches)
@@ -70,9 +66,7 @@ def _llama_bench(results: Sequence[Result]) -> str:
         if not sample.contended and "avg_ns" in sample.fields
     ]
     if not lines:
-        raise BadInput(
-            "none of these results holds llama-bench's own records. Choose a `bench` of llama.cpp."
-        )
+        raise BadInput("none of these results holds llama-bench's own records. Choose a `bench` of llama.cpp.")
     return "".join(lines)
 
 

@@ -32,9 +32,7 @@ def evidence(run: Run) -> str:
 
 def device_of(run: Run) -> str:
     machine = run.machine
-    return (machine.device or "an unnamed device") + (
-        f" ({machine.architecture})" if machine.architecture else ""
-    )
+    return (machine.device or "an unnamed device") + (f" ({machine.architecture})" if machine.architecture else "")
 
 
 def patches_of(run: Run) -> str:
@@ -61,9 +59,7 @@ def change_of(item: Comparison, *, as_ratio: bool = False) -> tuple[str, str]:
 
 def verdict_of(item: Comparison, margin_percent: float) -> str:
     if item.verdict == "inconclusive":
-        return (
-            f"inconclusive ({f'about {item.more_rounds}' if item.more_rounds else 'over 1000'} more rounds)"
-        )
+        return f"inconclusive ({f'about {item.more_rounds}' if item.more_rounds else 'over 1000'} more rounds)"
     if item.verdict == "parity":
         return f"parity within {margin_percent:g}%"
     return item.verdict or "not exercised"
@@ -120,9 +116,7 @@ def _bench(result: Result, view: View) -> None:
     counted = {name: counts for name, counts in result.run.details.get("witness", {}).items() if counts}
     if counted:
         columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))
-        rows = [
-            (name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()
-        ]
+        rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
         headers = ("model", *(column.replace("_", " ") for column in columns))
         view.tables.append(Table(headers, rows, "Counted by the patch's witness in one untimed pass."))
     if not result.run.alternated:
@@ -167,9 +161,7 @@ def _kernel_bench(result: Result, view: View) -> None:
         caption = f"Medians of {items[0].rounds} rounds. Geometric means: {', '.join(means)}."
         view.tables.append(Table(headers, rows, caption))
     counted = {
-        (s.model, s.test): s.fields["counts"]
-        for s in result.samples
-        if s.arm == PATCHED and "counts" in s.fields
+        (s.model, s.test): s.fields["counts"] for s in result.samples if s.arm == PATCHED and "counts" in s.fields
     }
     if counted:
         columns = list(next(iter(counted.values())))
@@ -183,9 +175,7 @@ def _test(result: Result, view: View) -> None:
     arms = {arm: details[arm] for arm in (BASELINE, PATCHED) if arm in details}
     rows = [(arm, *(str(summary[column]) for column in columns)) for arm, summary in arms.items()]
     view.tables.append(Table(("arm", *columns), rows))
-    view.notes.extend(
-        f"The {arm} arm failed: {item['problem']}." for arm, item in arms.items() if item["problem"]
-    )
+    view.notes.extend(f"The {arm} arm failed: {item['problem']}." for arm, item in arms.items() if item["problem"])
     for key, label in (
         ("new_failures", "Fails only with the patch"),
         ("shared_failures", "Fails in the baseline too"),
@@ -213,19 +203,14 @@ def _check(result: Result, view: View) -> None:
     _cases(result, view)
     details = result.run.details
     if mutations := details.get("mutations"):
-        rows = [
-            (item["name"], "caught" if item["caught"] else "NOT CAUGHT", item["by"]) for item in mutations
-        ]
+        rows = [(item["name"], "caught" if item["caught"] else "NOT CAUGHT", item["by"]) for item in mutations]
         view.tables.append(Table(("mutation", "result", "by"), rows))
     if assembly := details.get("assembly"):
         columns = ("vgprs", "sgprs", "spills", "lds_bytes", "loop_instructions", "loop_branches", "loop_fmas")
         compiled = [
             (
                 item["kernel"],
-                *(
-                    " > ".join(str((item[arm] or {}).get(key, "-")) for arm in (BASELINE, PATCHED))
-                    for key in columns
-                ),
+                *(" > ".join(str((item[arm] or {}).get(key, "-")) for arm in (BASELINE, PATCHED)) for key in columns),
             )
             for item in assembly["kernels"]
         ]
@@ -288,10 +273,7 @@ def _profile(result: Result, view: View) -> None:
 
 
 def _quality(result: Result, view: View) -> None:
-    rows = [
-        (name.replace("_", " "), f"{value:g}")
-        for name, value in result.run.details.get("figures", {}).items()
-    ]
+    rows = [(name.replace("_", " "), f"{value:g}") for name, value in result.run.details.get("figures", {}).items()]
     view.tables.append(Table(("measure", "value"), rows))
 
 

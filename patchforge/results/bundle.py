@@ -33,7 +33,5 @@ def load_bundle(text: str, origin: str) -> list[Result]:
         ) from error
     for result in results:
         if not re.fullmatch(r"\w+", result.run.id):  # Ids become parts of file names.
-            raise BadInput(
-                f"{origin}: '{result.run.id}' is not the id of a result. Export the results again."
-            )
+            raise BadInput(f"{origin}: '{result.run.id}' is not the id of a result. Export the results again.")
     return results

@@ -49,17 +49,13 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
         seen: Counter[tuple[str, str]] = Counter()
         for result in {result.run.id: result for result in results}.values():
             if result.run.kind != "import" or not result.samples:
-                raise BadInput(
-                    f"{result.run.id} is not an imported benchmark. `patchforge results` lists those."
-                )
+                raise BadInput(f"{result.run.id} is not an imported benchmark. `patchforge results` lists those.")
             for sample in result.samples:
                 seen[sample.model, sample.test] += 1
                 samples.append(replace(sample, arm=arm, round=seen[sample.model, sample.test]))
     old, new = baseline[0].run, patched[0].run
     devices = {result.run.machine.device for result in (*baseline, *patched)} - {""}
-    notes = (
-        (f"The arms come from different devices: {', '.join(sorted(devices))}.",) if len(devices) > 1 else ()
-    )
+    notes = (f"The arms come from different devices: {', '.join(sorted(devices))}.",) if len(devices) > 1 else ()
     run = Run(
         id=f"{old.id}_{new.id}",
         kind="bench",
@@ -72,7 +68,5 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
     )
     result = Result(run, tuple(samples))
     if not comparisons_of(result):
-        raise BadInput(
-            "the two arms have no model and test in common. Compare runs of the same model and sizes."
-        )
+        raise BadInput("the two arms have no model and test in common. Compare runs of the same model and sizes.")
     return result

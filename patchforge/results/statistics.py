@@ -88,9 +88,7 @@ def compare(
         more = next(settling, None) if verdict == "inconclusive" else 0
     old, new = (Spread(statistics.median(arm), min(arm), max(arm)) for arm in (baseline, patched))
     change = 100 * math.expm1(mean)
-    return Comparison(
-        model, test, unit, rounds, old, new, ratios, change, interval, verdict, more, regression
-    )
+    return Comparison(model, test, unit, rounds, old, new, ratios, change, interval, verdict, more, regression)
 
 
 def _interval(mean: float, deviation: float, rounds: int) -> tuple[float, float]:
@@ -118,9 +116,7 @@ def compare_samples(samples: Iterable[Sample], margin_percent: float, arm: str =
         pairs = [(arms[BASELINE], arms[arm]) for arms in by_round.values() if {BASELINE, arm} <= arms.keys()]
         if pairs:
             old, new = zip(*pairs, strict=True)
-            comparisons.append(
-                compare(old, new, margin_percent=margin_percent, unit=unit, model=model, test=test)
-            )
+            comparisons.append(compare(old, new, margin_percent=margin_percent, unit=unit, model=model, test=test))
     return comparisons
 
 

@@ -84,9 +84,7 @@ class Store:
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with closing(
-                sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
-            ) as database:
+            with closing(sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)) as database:
                 outdated = self._format(database) < len(MIGRATIONS)
                 database.execute("BEGIN IMMEDIATE" if write or outdated else "BEGIN")
                 for number in range(self._format(database), len(MIGRATIONS)):

@@ -4,6 +4,7 @@ Tokens go in one at a time, as in decode, since a wider batch would bypass the q
 """
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import mlx.core as mx
@@ -20,7 +21,7 @@ def main(model_folder: str, text_file: str) -> None:
     cache = make_prompt_cache(model)
     print(f"# model\t{model_folder}")
     print("# columns\tchunk\tpos\ttarget\tnll\ttop_ids\ttop_logits")
-    for position, (token, target) in enumerate(zip(tokens[:POSITIONS], tokens[1:], strict=False)):
+    for position, (token, target) in enumerate(pairwise(tokens[: POSITIONS + 1])):
         logits = model(mx.array([[token]]), cache=cache)[0, -1].astype(mx.float32)
         best = mx.argsort(-logits)[:TOP]
         loss = (mx.logsumexp(logits) - logits[target]).item()

@@ -36,7 +36,9 @@ def write_mlx(folder, *, overlay=False, helper=None, chunk=2048):
     helper = helper or ("above" if overlay else "none")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     template = environment.from_string((HERE / "qmm.hip.j2").read_text())
-    qmm, header = (template.render(part=part, overlay=overlay, helper=helper, chunk=chunk) for part in ("file", "header"))
+    qmm, header = (
+        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk) for part in ("file", "header")
+    )
     root = OVERLAY if overlay else ""
     files = {
         "STAND_IN.md": "Not MLX: a stand-in with the same structure.\n",

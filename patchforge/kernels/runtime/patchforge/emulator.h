@@ -72,6 +72,14 @@ inline float __uint_as_float(uint32_t bits) { return same_bits<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return same_bits<uint32_t>(value); }
 inline uint32_t __umulhi(uint32_t a, uint32_t b) { return uint32_t(uint64_t(a) * b >> 32); }
 
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+    uint32_t result = 0;
+    for (int byte = 0; byte < 4; ++byte) {
+        result |= uint32_t((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * byte & 7) & 0xff) << 8 * byte;
+    }
+    return result;
+}
+
 template <typename A, typename B>
 std::common_type_t<A, B> min(A a, B b) { return a < b ? a : b; }
 

@@ -1,0 +1,70 @@
+"""Show on a real model and text that the patch leaves the outputs alone."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from patchforge import paths
+from patchforge.errors import Failed
+from patchforge.measuring.logits import compare_traces
+from patchforge.measuring.models import Model
+from patchforge.measuring.programs import WITNESS_VARIABLE, BuiltArms, log_path, witnessed
+from patchforge.progress import say
+from patchforge.readers import perplexity
+from patchforge.readers.text import naming
+from patchforge.results.model import BASELINE, PATCHED, Result
+from patchforge.results.store import Store
+
+# A change of launch geometry or summation order stays far below these; a wrong tile does not.
+MAX_KL_DIVERGENCE = 1e-3
+MIN_SAME_TOP_PERCENT = 98.0
+
+
+def compare_outputs(built: BuiltArms, store: Store, model: Model, text: Path, timeout: float) -> Result:
+    quality = built.builder.part(built.arms.checkout.layout.quality, "a comparison of outputs")
+    run = replace(built.new_run("quality", {}), models={model.name: model.facts})
+    outputs, commands = {}, []
+    with tempfile.TemporaryDirectory(dir=paths.cache_dir()) as scratch:  # The base logits take gigabytes.
+        for arm, words in ((BASELINE, quality.baseline), (PATCHED, quality.patched)):
+            say(f"recording the outputs of the {arm} arm")
+            argv = built.words(words, arm, model=model.path, text=text.absolute(), reference=Path(scratch, "base"))
+            environment = built.environment({}, arm) | {WITNESS_VARIABLE: "launch"}
+            outputs[arm] = finished = built.execute(argv, arm, environment, log_path(run, arm), timeout)
+            commands.append(tuple(word.replace(scratch + "/", "") for word in built.portable(argv)))
+            if not finished.ok:
+                raise Failed(
+                    f"the {arm} arm {finished.ending}: {finished.tail(3)}\nThe whole log is {log_path(run, arm)}"
+                )
+    executed, note = built.execution(witnessed(outputs[PATCHED].stderr))
+    notes = [note] if note else []
+    if quality.kind == "logit-trace":
+        traces = [log_path(run, arm).with_suffix(".tsv") for arm in (BASELINE, PATCHED)]
+        for path, finished in zip(traces, outputs.values(), strict=True):
+            path.write_text(finished.stdout)
+        figures = asdict(compare_traces(traces[0], traces[1]))
+        del figures["decided_mismatches_at"]
+        passed = not figures["decided_mismatches"]
+        if not figures["decided_positions"]:
+            notes.append("No position was decided, so this text could not have shown a decided mismatch.")
+    else:
+        with naming(log_path(run, PATCHED)):
+            figures = perplexity.read(outputs[PATCHED].stdout + outputs[PATCHED].stderr)
+        passed = (
+            figures["mean_kl_divergence"] <= MAX_KL_DIVERGENCE
+            and figures["same_top_token_percent"] >= MIN_SAME_TOP_PERCENT
+        )
+    details = {"figures": figures, "text": str(text)}
+    store.save(
+        replace(
+            run,
+            finished=True,
+            passed=passed,
+            executed=executed,
+            commands=tuple(commands),
+            notes=tuple(notes),
+            details=details,
+        )
+    )
+    return store.get(run.id)

@@ -1,0 +1,88 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from tests.helpers import MMQ_FILES, TOY, commit_all, pf
+from tests.standins import write_mlx
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# Downloads outlive a run; set PATCHFORGE_TEST_CACHE to move them.
+CACHE = Path(os.environ.get("PATCHFORGE_TEST_CACHE", Path.home() / ".cache/patchforge-tests"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """A home of its own, awkward git settings, and a guard that ignores the compilers of other tests."""
+    folder = tmp_path_factory.mktemp("environment")
+    (folder / "gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.org\n[color]\nui = always\n[diff]\nexternal = false\n"
+        'noprefix = true\n[init]\ndefaultBranch = main\n[protocol "file"]\nallow = always\n'
+    )
+    (folder / "patchforge.toml").write_text('[guard]\nidle_seconds = 0\ncompilers = "no-such-compiler"\n')
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(folder / "gitconfig"))
+    monkeypatch.setenv("PATCHFORGE_HOME", str(folder / "home"))
+    monkeypatch.setenv("PATCHFORGE_LOCK_DIR", str(folder))
+    monkeypatch.setenv("ROCM_GPU_GUARD_LOCK", str(folder / "mlxcel.lock"))
+    monkeypatch.setenv("PATCHFORGE_KFD_DIR", str(folder / "kfd"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def snapshot():
+    """A real llama.cpp checkout, shared between tests, which must not change it."""
+
+    def get(version):
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with FileLock(CACHE / f"{version}.lock"):
+            if not (CACHE / version).exists():
+                pf("checkout", "llama.cpp", CACHE / version, "--snapshot", version, env={"PATCHFORGE_HOME": str(CACHE)})
+        return CACHE / version
+
+    return get
+
+
+@pytest.fixture
+def mmq_repo(snapshot, tmp_path):
+    """A small repository with a snapshot's real MMQ files."""
+
+    def make(version="0.3.34", name="llama"):
+        for path in MMQ_FILES:
+            (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(snapshot(version) / path, tmp_path / name / path)
+        return commit_all(tmp_path / name)
+
+    return make
+
+
+@pytest.fixture
+def llama(mmq_repo):
+    return mmq_repo()
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return commit_all(write_mlx(tmp_path / "fork"))
+
+
+@pytest.fixture
+def mlxcel(tmp_path):
+    return commit_all(write_mlx(tmp_path / "mlxcel", overlay=True))
+
+
+@pytest.fixture
+def toy(tmp_path, isolated):
+    """A tiny CMake upstream with a target and a patch of its own, found through patchforge.toml."""
+    shutil.copytree(TOY / "patches", isolated / "patches")
+    config = isolated / "patchforge.toml"
+    config.write_text(
+        'patches = ["patches"]\n[build]\nbackend = "cpu"\n[bench]\nmodels = ["m.gguf"]\n' + config.read_text()
+    )
+    (isolated / "m.gguf").write_bytes(b"GGUF")
+    return commit_all(shutil.copytree(TOY / "upstream", tmp_path / "toy"))

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+TOY = ROOT / "tests/toy"
+SAMPLES = ROOT.parent / "shared/samples"
+MMQ_CUH, MMQ_CU = "ggml/src/ggml-cuda/mmq.cuh", "ggml/src/ggml-cuda/mmq.cu"
+MMQ_FILES = (MMQ_CUH, MMQ_CU, "ggml/src/ggml-cuda/common.cuh")
+PATCHFORGE = [sys.executable, "-m", "patchforge"]
+
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
+
+
+def pf(*arguments, code=0, env=None):
+    """Run the real command line, and insist on its exit code and on no traceback."""
+    finished = subprocess.run(
+        [*PATCHFORGE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | (env or {}),
+    )
+    assert "Traceback" not in finished.stderr, finished.stderr
+    assert finished.returncode == code, finished.stdout + finished.stderr
+    return finished
+
+
+def pf_json(*arguments, **options):
+    return json.loads(pf("--json", *arguments, **options).stdout)
+
+
+def start(*arguments, env=None):
+    command = [*PATCHFORGE, *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
+    )
+
+
+def status(folder, name=None, *more):
+    patches = pf_json("status", "-C", folder, *more)["patches"]
+    return next(item for item in patches if name in (None, item["name"]))
+
+
+def state(folder, name=None, *more):
+    return status(folder, name, *more)["state"]
+
+
+def git(folder, *arguments, **options):
+    command = ["git", "-c", "color.ui=never", "-C", folder, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, **options).stdout.decode().strip()
+
+
+def commit_all(folder, message="work"):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "--allow-empty", "-m", message)
+    return folder
+
+
+def cloned(folder):
+    """What a colleague gets: the commits, and no apply record."""
+    commit_all(folder)
+    copy = folder.with_name(f"{folder.name}-{time.time_ns()}")
+    git(folder, "clone", "-q", ".", copy)
+    return copy
+
+
+def contents(folder):
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in files
+        if ".git" not in path.relative_to(folder).parts
+    }
+
+
+def edit(path, old, new):
+    text = path.read_bytes().decode()
+    assert old in text
+    path.write_bytes(text.replace(old, new, 1).encode())
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)

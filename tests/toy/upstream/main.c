@@ -1,0 +1,26 @@
+// Prints what test-backend-ops and llama-bench print. TOY_HOOK is a shell command to run first.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int speed(void);
+int add(int a, int b);
+
+int main(int argc, char ** argv) {
+    if (getenv("TOY_HOOK") && system(getenv("TOY_HOOK")) != 0) {
+        abort();
+    }
+    if (strcmp(argv[1], "bench") == 0) {
+        printf("{\"model_type\": \"toy\", \"n_prompt\": %s, \"n_gen\": 0, \"avg_ns\": 1, \"avg_ts\": %d}\n", argv[argc - 1], speed());
+        return 0;
+    }
+    const int cases = strcmp(argv[argc - 1], "none") == 0 ? 0 : 3;
+    int passed = 0;
+    for (int n = 0; n < cases; ++n) {
+        const int ok = add(n, 1) == n + 1;
+        passed += ok;
+        printf("  ADD(n=%d): %s\n", n, ok ? "OK" : "FAIL");
+    }
+    printf("  %d/%d tests passed\n%d/1 backends passed\n", passed, cases, passed == cases);
+    return passed != cases;
+}
