@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patchforge.errors import BadInput
-from patchforge.readers import backend_ops, llama_bench, logit_trace, suites
+from patchforge.readers import backend_ops, llama_bench, logit_trace, perplexity, suites
 from patchforge.readers.text import MAX_BYTES
 from tests.helpers import SAMPLES, needs_samples, pf, pf_json
 
@@ -21,7 +21,7 @@ rows = st.lists(
             "avg_ts": st.integers(1, 10**7).map(lambda hundredths: hundredths / 100),
             "stddev_ts": st.just(0.25),
         }
-    ),
+    ).map(lambda row: dict(sorted(row.items()))),
     min_size=1,
     max_size=4,
 )
@@ -206,3 +206,10 @@ class TestSamples:
     def test_logits(self):
         found = pf_json("logits", SAMPLES / "logits/reference.tsv", SAMPLES / "logits/candidate.tsv", code=1)
         assert (found["decided_positions"], found["decided_mismatches"]) == (2, 1)
+
+
+def test_perplexity_without_its_summary_says_how_much_it_covers():
+    row = "   2     521.9959 ±    1.5463      -0.00000 ±    0.00002       0.00300 ±    0.00000     0.000 ±  0.000 %     97.500 ±  0.000 %"
+    figures = perplexity.read(row)
+    assert (figures["mean_kl_divergence"], figures["same_top_token_percent"]) == (0.003, 97.5)
+    assert figures["over_the_first_chunks"] == 2

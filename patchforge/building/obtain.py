@@ -121,7 +121,7 @@ def _unpack(archive: Path, folder: str, tree: Path) -> None:
             name = member.name.partition("/")[2]
             for prefix, destination in places.items():
                 inner = name.removeprefix(prefix)
-                if inner != name and inner != ".git" and not inner.startswith("hooks/"):
+                if inner != name and Path(inner).name != ".git" and not inner.startswith(("hooks/", "modules/")):
                     members.extract(member.replace(name=destination + inner), tree, filter="data")
     if not tree.is_dir():
         raise BadInput(f"{archive.name} holds no {folder}. Choose another version.")

@@ -59,7 +59,8 @@ def command(
         results.append(result)
         if not wants_json():
             comparing.print_results([result])
-        return not comparing.failed(result)
+        # The measuring mode runs code where it does not ship, so being slower there fails no stage.
+        return result.run.passed is not False if result.run.subject.measuring else not comparing.failed(result)
 
     compiler = KernelCompiler.for_checking("emulator" if backend == "cpu" else backend)
     with prepare(project, choice, None) as arms:

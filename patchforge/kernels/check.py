@@ -72,7 +72,7 @@ def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[s
     ]
     jobs: list[Callable[[], Any]] = [
         *(partial(run_cases, rig, compiler, wave) for wave in waves),
-        partial(_inspect_assembly, rig),
+        partial(inspect_assembly, rig),
         *(partial(_try_mutation, rig, compiler, waves[0], item) for item in mutations),
     ]
     outcomes = in_parallel(lambda job: job(), jobs)
@@ -117,7 +117,7 @@ def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, mutation: Mutat
     return {"name": mutation.name, "caught": failure is not None, "by": failure or "every case passed"}
 
 
-def _inspect_assembly(rig: Rig) -> dict[str, Any] | None:
+def inspect_assembly(rig: Rig) -> dict[str, Any] | None:
     spec = rig.harness.assembly
     compiler = assembly.amd_compiler(spec.architecture) if spec else None
     if spec is None or compiler is None:

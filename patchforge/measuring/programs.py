@@ -92,7 +92,8 @@ class BuiltArms:
             reason = f"the {toolchain.backend} backend does not compile it"
         elif self.arms.has_witness:
             gate = ", ".join(pattern for use in subject.patches for pattern in use.gate) or "any GPU"
-            reason = f"nothing reached it on {toolchain.architecture} (its gate: {gate})"
+            reason = f"this workload never reached it on {toolchain.architecture}"
+            reason += "" if subject.measuring else f" (its gate: {gate})"
         elif self.identical:
             reason = "both arms built to the same binaries"
         else:

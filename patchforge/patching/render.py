@@ -94,7 +94,11 @@ def make_all(tree: Tree, edits: Iterable[Rendered]) -> Edited:
     """Each edit sees the text as the ones before it left it."""
     result = Edited(tree, {})
     for edit in edits:
-        result = Edited(result, {edit.path: edit.make(result.read(edit.path))})
+        try:
+            result = Edited(result, {edit.path: edit.make(result.read(edit.path))})
+        except DoesNotFit:
+            edit.make(tree.read(edit.path))  # If it fails there too, that error has the user's line numbers.
+            raise
     return result
 
 

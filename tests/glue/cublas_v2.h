@@ -3,7 +3,7 @@
 
 typedef struct Blas * cublasHandle_t;
 enum cublasStatus_t { CUBLAS_STATUS_SUCCESS };
-enum { CUBLAS_TF32_TENSOR_OP_MATH };
+enum cublasMath_t { CUBLAS_TF32_TENSOR_OP_MATH };
 const char * cublasGetStatusString(cublasStatus_t);
 template <typename... Any> cublasStatus_t cublasCreate(Any...);
 template <typename... Any> cublasStatus_t cublasSetMathMode(Any...);
