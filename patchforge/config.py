@@ -1,5 +1,6 @@
 """`patchforge.toml`: the user's own patches, models, flags and defaults."""
 
+import os
 import re
 from pathlib import Path
 
@@ -65,6 +66,8 @@ class Config(Table, frozen=True):
 
 def load_config(*starts: Path) -> Config:
     """The nearest file at or above the first start that has one. Its paths are relative to it."""
+    if named := os.environ.get("PATCHFORGE_CONFIG"):
+        return _anchored(tomlfile.load(Path(named), Config), Path(named).absolute().parent)
     for start in starts:
         for folder in (start.resolve(), *start.resolve().parents):
             if (folder / FILE_NAME).is_file():

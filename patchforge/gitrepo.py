@@ -75,13 +75,13 @@ class Commit:
     def __init__(self, repo: "git.Repo", sha: str) -> None:
         self._repo = repo
         self.sha = sha
-        self.paths_read: dict[str, str | None] = {}
+        self._texts: dict[str, str | None] = {}
 
     def read(self, path: str) -> str | None:
-        if path not in self.paths_read:
+        if path not in self._texts:
             try:
                 _, kind, _, data = self._repo.git.get_object_data(f"{self.sha}:{path}")
-                self.paths_read[path] = decode(data) if kind in ("blob", b"blob") else None
+                self._texts[path] = decode(data) if kind in ("blob", b"blob") else None
             except ValueError:
-                self.paths_read[path] = None
-        return self.paths_read[path]
+                self._texts[path] = None
+        return self._texts[path]

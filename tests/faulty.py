@@ -23,10 +23,8 @@ def step(needs_space):
 
 def audit(event, arguments):
     is_write = event == "open" and arguments[2] & os.O_WRONLY
-    if (
-        (is_write or event in ("os.rename", "os.remove", "os.chmod"))
-        and "patchforge-new" in str(arguments)
-        or (event == "os.remove" and "journal" in str(arguments))
+    if ((is_write or event in ("os.rename", "os.remove", "os.chmod")) and "patchforge-new" in str(arguments)) or (
+        event == "os.remove" and "journal" in str(arguments)
     ):
         step(needs_space=is_write or event == "os.rename")
 

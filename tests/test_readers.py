@@ -209,7 +209,8 @@ class TestSamples:
 
 
 def test_perplexity_without_its_summary_says_how_much_it_covers():
-    row = "   2     521.9959 ±    1.5463      -0.00000 ±    0.00002       0.00300 ±    0.00000     0.000 ±  0.000 %     97.500 ±  0.000 %"
+    row = "   2     521.9959 ±    1.5463      -0.00000 ±    0.00002"
+    row += "       0.00300 ±    0.00000     0.000 ±  0.000 %     97.500 ±  0.000 %"
     figures = perplexity.read(row)
     assert (figures["mean_kl_divergence"], figures["same_top_token_percent"]) == (0.003, 97.5)
     assert figures["over_the_first_chunks"] == 2

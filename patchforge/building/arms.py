@@ -1,5 +1,6 @@
 """The two arms of a comparison: the same sources but for the patch, worked out in memory."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from patchforge.building.sources import Sources
 from patchforge.checkouts import Checkout, find_checkout
 from patchforge.errors import BadInput, DoesNotFit, suggest
 from patchforge.files import digest
+from patchforge.hardware import read_value
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values, check_settings
 from patchforge.patching.manifest import Edit
@@ -138,7 +140,8 @@ def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject
 
 def head_commit(checkout: Checkout) -> str | None:
     found = gitrepo.query(checkout.root, "rev-parse", "HEAD") if checkout.git_dir else None
-    return found.strip() if found else None
+    # A copy that was sent to another machine has its commit beside it.
+    return (found or read_value(f"{checkout.root}.commit")).strip() or None
 
 
 def mutated(tree: Tree, values: Mapping[Patch, Values], checkout: Checkout, name: str) -> Tree:
@@ -205,25 +208,28 @@ def _without_and_with(
     return stripped.tree, changed.tree, values
 
 
+def other_sources(checkout: Checkout, ref: str, stack: ExitStack) -> tuple[Tree, Sources, str | None]:
+    """The tree, files and commit of a commit of this checkout, or else of another checkout's folder."""
+    verify = ("rev-parse", "-q", "--verify", "--end-of-options", ref)
+    if not (checkout.git_dir and gitrepo.query(checkout.root, *verify)) and Path(ref).is_dir():
+        other = find_checkout(Path(ref), [checkout.target])
+        return Folder(other.root), sources.of_folder(other.root), head_commit(other)
+    repo = stack.enter_context(gitrepo.repository(checkout.root))
+    commit = gitrepo.resolve(repo, ref)
+    listed, one_pipe = gitrepo.list_files(repo, commit), threading.Lock()
+
+    def read(path: str) -> bytes:
+        with one_pipe:
+            return gitrepo.read_blob(repo, listed[path].sha)
+
+    return gitrepo.Commit(repo, commit), Sources(listed, read), commit
+
+
 def _other_baseline(
     project: Project, ref: str, prerequisites: Sequence[str], stack: ExitStack
 ) -> tuple[Tree, Sources, str]:
     checkout = project.checkout
-    tree: Tree
-    is_commit = checkout.git_dir and gitrepo.query(
-        checkout.root, "rev-parse", "-q", "--verify", "--end-of-options", ref
-    )
-    if not is_commit and Path(ref).is_dir():
-        other = find_checkout(Path(ref), [checkout.target])
-        tree, files, commit = Folder(other.root), sources.of_folder(other.root), head_commit(other)
-    else:
-        repo = stack.enter_context(gitrepo.repository(checkout.root))
-        commit = gitrepo.resolve(repo, ref)
-        listed = gitrepo.list_files(repo, commit)
-        tree, files = (
-            gitrepo.Commit(repo, commit),
-            Sources(listed, lambda path: gitrepo.read_blob(repo, listed[path].sha)),
-        )
+    tree, files, commit = other_sources(checkout, ref, stack)
     plan = Plan(checkout, project.catalog, tree, {})
     for patch in plan.select(prerequisites) if prerequisites else ():
         if plan.status(patch).state is State.APPLICABLE:

@@ -11,7 +11,7 @@ import tempfile
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,6 +69,16 @@ def snapshot(target: Target, folder: Path, version: str) -> str:
         say(f"unpacking {source.package} {version}")
         _unpack(archive, source.folder, tree)
     return version
+
+
+def pinned_snapshot(targets: Iterable[Target]) -> Path:
+    target = next(target for target in targets if target.snapshots)
+    assert target.snapshots
+    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{target.snapshots.pinned}"
+    with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
+        if not folder.exists():
+            snapshot(target, folder, "pinned")
+    return folder
 
 
 def _index() -> str:

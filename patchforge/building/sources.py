@@ -46,7 +46,7 @@ def blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
-def of_folder(root: Path) -> Sources:
+def of_folder(root: Path, *, any_size: bool = False) -> Sources:
     """The work tree as it is: tracked files and untracked ones that git does not ignore."""
 
     def read(path: str) -> bytes:
@@ -59,6 +59,8 @@ def of_folder(root: Path) -> Sources:
         known = json.loads(cache_file.read_bytes())
     files, settled, now = {}, {}, time.time_ns()
     for path, status in _listing(root):
+        if status.st_size > MAX_FILE_BYTES and not any_size:
+            continue
         signature = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
         sha = known[path][1] if path in known and known[path][0] == signature else blob_id(read(path))
         is_link = stat.S_ISLNK(status.st_mode)
@@ -86,7 +88,7 @@ def _listing(root: Path) -> Iterator[tuple[str, os.stat_result]]:
             status = os.lstat(f"{root}/{path}")
             if stat.S_ISDIR(status.st_mode):  # A submodule.
                 yield from ((f"{path.rstrip('/')}/{inner}", item) for inner, item in _listing(root / path))
-            elif stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES):
+            elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
                 yield path, status
 
 
@@ -99,7 +101,8 @@ def _walk(root: Path) -> Iterator[str]:
             continue
         subfolders[:] = sorted(set(subfolders) - {".git", "__pycache__", "node_modules"})
         links = (name for name in subfolders if os.path.islink(f"{folder}/{name}"))
-        yield from (os.path.relpath(f"{folder}/{name}", root) for name in (*names, *links) if name != ".git")
+        prefix = f"{folder}/"[len(str(root)) + 1 :]
+        yield from (prefix + name for name in (*names, *links) if name != ".git")
 
 
 def mirror(sources: Sources, folder: Path) -> set[str]:

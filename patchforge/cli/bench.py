@@ -3,6 +3,7 @@ import click
 from patchforge.building.arms import Choice, prepare
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions, GuardOptions
+from patchforge.cli.remote import elsewhere
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.measuring.benchmark import Workload, run_benchmark
 from patchforge.measuring.kernel_benchmark import run_kernel_benchmark
@@ -22,6 +23,7 @@ from patchforge.results.store import Store
 @comparing.build_options
 @comparing.guard_options
 @options.with_project
+@elsewhere
 def command(
     project: Project,
     choice: Choice,

@@ -4,6 +4,7 @@ from patchforge.building.arms import Choice
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions
 from patchforge.cli.output import answer
+from patchforge.cli.remote import elsewhere
 from patchforge.project import Project
 
 
@@ -11,6 +12,7 @@ from patchforge.project import Project
 @comparing.choice_options
 @comparing.build_options
 @options.with_project
+@elsewhere
 def command(project: Project, choice: Choice, build: BuildOptions) -> None:
     """Build the baseline and the patched sources, outside the checkout.
 
@@ -35,7 +37,8 @@ def command(project: Project, choice: Choice, build: BuildOptions) -> None:
         for item in builds
     ]
     lines = [
-        f"{item.arm}: {'unchanged' if item.cached else f'{item.compiled} files in {item.seconds:.0f} s'}, {item.binaries}"
+        f"{item.arm}: {'unchanged' if item.cached else f'{item.compiled} files in {item.seconds:.0f} s'}, "
+        f"{item.binaries}"
         for item in builds
     ]
     answer({"backend": builder.toolchain.backend, "arms": arms, "notes": notes}, "\n".join(lines + notes))

@@ -2,6 +2,7 @@ import click
 
 from patchforge.building.arms import Choice, prepare
 from patchforge.cli import comparing, options
+from patchforge.cli.remote import elsewhere
 from patchforge.kernels.check import run_check
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.project import Project
@@ -13,6 +14,7 @@ from patchforge.results.store import Store
 @options.settings
 @click.option("--backend", type=click.Choice(["emulator", "hip", "cuda"]), help="[default: a GPU if there is one]")
 @options.with_project
+@elsewhere
 def command(project: Project, names: tuple[str, ...], settings: dict[str, str], backend: str | None) -> int:
     """Lift the kernels out of the checkout, before and after the patch, and run them against a reference.
 

@@ -29,6 +29,10 @@ COMMANDS = {
     "guard": "Run any command under the GPU guard.",
     "import": "Store llama-bench output, test logs or exported results.",
     "results": "List, show, compare and export recorded results.",
+    "report": "Write results as one HTML page, with charts.",
+    "pr": "Prepare a pull request's diff, tables and readiness list.",
+    "drift": "Find the upstream commit at which a patch stopped fitting.",
+    "new": "Turn an edit into a patch folder.",
 }
 _MODULES = {"list": "list_", "import": "import_"}
 INTERRUPTED = 130

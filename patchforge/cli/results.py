@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from patchforge.building.arms import current_subjects
 from patchforge.cli import comparing, options
 from patchforge.cli.output import answer, wants_json
 from patchforge.errors import BadInput
@@ -12,11 +13,11 @@ from patchforge.project import Project
 from patchforge.reporting.exports import EXPORTS, arm_label
 from patchforge.reporting.terminal import print_table
 from patchforge.reporting.views import Table, evidence, outcome_of, patches_of
-from patchforge.results.model import BASELINE, PATCHED, Kind
+from patchforge.results.model import BASELINE, PATCHED, Kind, Run
 from patchforge.results.selection import Filter, as_arms, staleness
 from patchforge.results.store import Store
 
-_filter = comparing.gathered(
+filter_options = comparing.gathered(
     "wanted",
     Filter,
     click.option("--kind", type=click.Choice(Kind.__args__)),  # type: ignore[attr-defined]
@@ -29,7 +30,7 @@ _filter = comparing.gathered(
 
 
 @click.group(invoke_without_command=True)
-@_filter
+@filter_options
 @options.with_project
 def command(project: Project, wanted: Filter) -> None:
     """List, show, compare and export recorded results. Alone, it lists them."""
@@ -39,14 +40,15 @@ def command(project: Project, wanted: Filter) -> None:
         _list(project, wanted)
 
 
+def stale_among(project: Project, runs: list[Run]) -> dict[str, str]:
+    """Why each is stale, when -C names a checkout to compare with."""
+    subjects = current_subjects(project, runs) if click.get_current_context().meta.get("directory") else {}
+    return {run.id: why for run in runs if run.id in subjects and (why := staleness(run, subjects[run.id]))}
+
+
 def _list(project: Project, wanted: Filter) -> None:
     runs = wanted.select(Store().runs())
-    stale = dict.fromkeys(run.id for run in runs)
-    if click.get_current_context().meta.get("directory"):
-        from patchforge.building.arms import current_subjects
-
-        subjects = current_subjects(project, runs)
-        stale = {run.id: staleness(run, subjects[run.id]) if run.id in subjects else None for run in runs}
+    stale = stale_among(project, runs)
     rows = [
         (
             run.id,
@@ -55,19 +57,19 @@ def _list(project: Project, wanted: Filter) -> None:
             patches_of(run),
             outcome_of(run),
             evidence(run),
-            stale[run.id] or "",
+            stale.get(run.id, ""),
         )
         for run in runs
     ]
     table = Table(("id", "started (UTC)", "kind", "patch", "outcome", "evidence", "stale"), rows)
     answer(
-        {"results": runs, "stale": {key: why for key, why in stale.items() if why}},
+        {"results": runs, "stale": stale},
         (lambda: print_table(table)) if runs else "No results.",
     )
 
 
 @command.command("list")
-@_filter
+@filter_options
 @options.with_project
 def list_results(project: Project, wanted: Filter) -> None:
     """List results, oldest first. With -C, those that are not about that checkout's code are marked stale."""
@@ -103,7 +105,7 @@ def compare(project: Project, baseline: str, patched: str) -> int:
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--format", "form", type=click.Choice(list(EXPORTS)), default="json", show_default=True)
 @click.option("-o", "--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
-@_filter
+@filter_options
 @options.with_project
 def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, wanted: Filter) -> None:
     """Export results (default: all that match). The JSON holds whole records, which `import` reads."""

@@ -1,15 +1,12 @@
-from pathlib import Path
-
 import click
 
-from patchforge import paths
 from patchforge.building import obtain
 from patchforge.building.arms import Choice, prepare
 from patchforge.cli import comparing, options
 from patchforge.cli.changes import describe
 from patchforge.cli.comparing import BuildOptions, GuardOptions
 from patchforge.cli.output import answer, wants_json
-from patchforge.files import locked
+from patchforge.cli.remote import elsewhere
 from patchforge.kernels.check import run_check
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.measuring.benchmark import Workload, run_benchmark
@@ -29,6 +26,7 @@ from patchforge.results.store import Store
 @comparing.build_options
 @comparing.guard_options
 @options.with_project
+@elsewhere
 def command(
     project: Project,
     choice: Choice,
@@ -43,7 +41,7 @@ def command(
     Arguments after -- go to the benchmark program.
     """
     if not click.get_current_context().meta.get("directory"):
-        project.directory = pinned_snapshot(project)
+        project.directory = obtain.pinned_snapshot(project.targets.values())
     store, configured, builder = Store().check(), project.config.bench, build.builder(project)
     builder.toolchain.require_gpu()
     backend = builder.toolchain.backend
@@ -78,13 +76,3 @@ def command(
         f"{'Every stage passed' if passed else 'A stage failed'}. The patched checkout is {root}",
     )
     return 0 if passed else 1
-
-
-def pinned_snapshot(project: Project) -> Path:
-    target = next(target for target in project.targets.values() if target.snapshots)
-    assert target.snapshots
-    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{target.snapshots.pinned}"
-    with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
-        if not folder.exists():
-            obtain.snapshot(target, folder, "pinned")
-    return folder

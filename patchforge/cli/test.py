@@ -5,6 +5,7 @@ import click
 from patchforge.building.arms import Choice
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions
+from patchforge.cli.remote import elsewhere
 from patchforge.measuring.models import resolve_models
 from patchforge.measuring.quality import compare_outputs
 from patchforge.measuring.testing import DEFAULT_TIMEOUT_S, run_tests
@@ -26,6 +27,7 @@ from patchforge.results.store import Store
 @comparing.choice_options
 @comparing.build_options
 @options.with_project
+@elsewhere
 def command(
     project: Project,
     choice: Choice,

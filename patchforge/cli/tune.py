@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from patchforge.building.arms import Choice, MeasuringMode, prepare
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions, GuardOptions
+from patchforge.cli.remote import elsewhere
 from patchforge.errors import BadInput
 from patchforge.files import digest
 from patchforge.kernels.check import new_run
@@ -28,6 +29,7 @@ from patchforge.results.store import Store
 @comparing.build_options
 @comparing.guard_options
 @options.with_project
+@elsewhere
 def command(
     project: Project,
     name: str,

@@ -40,7 +40,7 @@ def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
 def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) -> Result:
     run = replace(new_run("check", arms, compiler), finished=True)
     if patch.manifest.harness is None:
-        note = f"Nothing ran: {patch.name} has no harness. It was only rendered; `patchforge test` runs the upstream's tests."
+        note = f"Nothing ran: {patch.name} has no harness, so it was only rendered."
         store.save(replace(run, level="rendered", executed=False, notes=(note,)))
         return store.get(run.id)
 

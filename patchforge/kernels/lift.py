@@ -62,7 +62,7 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
 @lru_cache(maxsize=256)
 def _definitions(path: str, text: str) -> list[Definition]:
     source = parse(text)
-    named = [*_declarations(source)]
+    named = [*declarations(source)]
     for span in source.directives:
         if macro := re.match(r"\s*#\s*define\s+(\w+)", source.skeleton[span.start : span.end]):
             named.append((span, macro[1]))
@@ -101,7 +101,7 @@ def _with_conditions(
         yield item, list(stack)
 
 
-def _declarations(source: Source) -> Iterator[tuple[Span, str]]:
+def declarations(source: Source) -> Iterator[tuple[Span, str]]:
     """What stands at namespace level. The namespaces themselves are dropped."""
     text, position = source.statements, 0
     while first := re.compile(r"\S").search(text, position):

@@ -115,7 +115,8 @@ def judge(patch: Patch, phases: Phases, threshold_percent: float) -> tuple[dict[
     notes = []
     if window == "whole process":
         notes.append(
-            f"The share is of the whole process, loading and warm-up included. That of {profile.phase} alone can be much larger."
+            f"The share is of the whole process, loading and warm-up included. "
+            f"That of {profile.phase} alone can be much larger."
         )
     bare = [
         name
@@ -124,7 +125,8 @@ def judge(patch: Patch, phases: Phases, threshold_percent: float) -> tuple[dict[
     ]
     if bare:
         raise BadInput(
-            f"the trace names {bare[0][:60]} without its template arguments, which tell the modes apart. Record it with whole names."
+            f"the trace names {bare[0][:60]} without its template arguments, which tell the modes apart. "
+            "Record it with whole names."
         )
     stayed_out = True
     if profile.prefill_only and phases.prefill is not None and phases.decode is not None:
@@ -140,7 +142,8 @@ def judge(patch: Patch, phases: Phases, threshold_percent: float) -> tuple[dict[
         notes.append(f"Decode made {sum(usage.calls for usage in phases.decode.values())} dispatches in all.")
     elif profile.prefill_only:
         notes.append(
-            f"This trace does not tell prefill from decode. Pass --decode-from too, to show that decode never runs {profile.prefill_only[0]}."
+            "This trace does not tell prefill from decode. "
+            f"Pass --decode-from too, to show that decode never runs {profile.prefill_only[0]}."
         )
     return details, notes, stayed_out
 

@@ -64,10 +64,7 @@ class Renderer:
 
     def render_one(self, edit: Edit, variables: Variables) -> Rendered:
         templates = self.patch.templates
-        if edit.template:
-            text = templates.file(edit.template, variables)
-        else:
-            text = templates.text(edit.text or "", variables)
+        text = templates.file(edit.template, variables) if edit.template else templates.text(edit.text or "", variables)
         path, indent = path_of(edit.file, self.layout), self.patch.manifest.indent
         if edit.count == "all":
             return Rendered(edit, path, text, None, indent)

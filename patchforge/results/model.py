@@ -106,3 +106,8 @@ class Result(msgspec.Struct, frozen=True):
     run: Run
     samples: tuple[Sample, ...] = ()
     cases: tuple[Case, ...] = ()
+
+    @property
+    def progress(self) -> tuple[int, bool]:
+        """Of two copies of one result, the later has the greater."""
+        return len(self.samples) + len(self.cases), self.run.finished

@@ -56,7 +56,7 @@ class Store:
         with self._transaction(write=True) as database:
             for result in results:
                 known = _read(database, result.run.id)
-                if known and _progress(known) >= _progress(result):
+                if known and known.progress >= result.progress:
                     continue
                 database.execute("DELETE FROM samples WHERE run_id = ?", (result.run.id,))
                 database.execute("DELETE FROM cases WHERE run_id = ?", (result.run.id,))
@@ -69,6 +69,13 @@ class Store:
         with self._transaction(write=False) as database:
             rows = database.execute("SELECT document FROM runs ORDER BY started, rowid")
             return [_load(document, Run) for (document,) in rows]
+
+    def progress(self) -> dict[str, tuple[int, bool]]:
+        """Each result's `progress`, without loading it."""
+        counts = " + ".join(f"(SELECT COUNT(*) FROM {table} WHERE run_id = id)" for table in ("samples", "cases"))
+        with self._transaction(write=False) as database:
+            rows = database.execute(f"SELECT id, {counts}, json_extract(document, '$.finished') FROM runs")
+            return {name: (count, bool(finished)) for name, count, finished in rows}
 
     def get(self, prefix: str) -> Result:
         """By any unambiguous start of its id, or `last`."""
@@ -107,10 +114,6 @@ class Store:
                 "It was left untouched. Upgrade patchforge."
             )
         return number
-
-
-def _progress(result: Result) -> tuple[int, bool]:
-    return len(result.samples) + len(result.cases), result.run.finished
 
 
 def _write(database: sqlite3.Connection, run: Run, samples: Iterable[Sample], cases: Iterable[Case]) -> None:

@@ -1,0 +1,77 @@
+"""patchforge's own speed: python benchmarks/overheads.py LLAMA_CPP_CHECKOUT
+
+The checkout is cloned, not changed. The trace takes 2 GB of temporary space.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MMQ = "ggml/src/ggml-cuda/mmq.cuh"
+NAME = "void mlx::core::rocm::kernel_{}<hip_bfloat16, unsigned char, 4, 32, false, 16>(" + "float const*, " * 9 + "int)"
+
+
+def timed(*arguments: object) -> tuple[float, int]:
+    """Seconds, and peak memory in MB."""
+    started = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-m", "patchforge", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - started, usage.ru_maxrss >> 10
+
+
+def write_history(clone: Path, commits: int, touching_every: int) -> None:
+    text, stream = (clone / MMQ).read_bytes(), b""
+    for number in range(commits):
+        path, data = (MMQ, text + b"// %d\n" % number) if number % touching_every == 0 else ("notes", b"%d" % number)
+        stream += b"commit refs/heads/history\ncommitter A <a@example.org> 0 +0000\ndata 1\nx\n"
+        stream += b"from HEAD^0\n" * (number == 0) + b"M 644 inline %s\ndata %d\n%s\n" % (
+            path.encode(),
+            len(data),
+            data,
+        )
+    subprocess.run(["git", "-C", clone, "fast-import", "--quiet", "--force"], input=stream, check=True)
+
+
+def write_trace(path: Path, dispatches: int) -> None:
+    names = [NAME.format(index) for index in range(50)]
+    with path.open("w") as stream:
+        stream.write("Kind,Agent_Id,Queue_Id,Thread_Id,Dispatch_Id,Kernel_Id,Kernel_Name,Correlation_Id,")
+        stream.write("Start_Timestamp,End_Timestamp,Private,Group,WX,WY,WZ,GX,GY,GZ\n")
+        for n in range(dispatches):
+            start = 8819330200067564 + 5000 * n
+            stream.write(
+                f'"KERNEL_DISPATCH",1,1,69,{n},16,"{names[n % 50]}",{n},{start},{start + 4000},0,0,64,1,1,1024,1024,1\n'
+            )
+
+
+def main(checkout: str, scratch: Path) -> None:
+    os.environ["PATCHFORGE_HOME"] = str(scratch)
+    clone = scratch / "llama.cpp"
+    subprocess.run(["git", "-c", "advice.detachedHead=false", "clone", "-q", checkout, clone], check=True)
+    steps = {"--help": ["--help"]} | {
+        name: [name.split()[0], "-C", clone] for name in ("status", "apply", "status applied", "revert")
+    }
+    rounds = [{name: timed(*arguments)[0] for name, arguments in steps.items()} for _ in range(7)]
+    for name in steps:
+        print(f"{name}: {statistics.median(times[name] for times in rounds):.2f} s")
+    for every in (10, 1):
+        write_history(clone, 1000, every)
+        seconds, _ = timed("drift", "moe-compact-grid", "-C", clone, "HEAD..history")
+        print(f"drift over 1,000 commits, {1000 // every} of which touch mmq.cuh: {seconds:.1f} s")
+    write_trace(scratch / "trace.csv", 6_000_000)
+    print(
+        "profile of 6 million dispatches: {:.1f} s, {} MB".format(
+            *timed("profile", "mxfp4-word-path", "--from", scratch / "trace.csv")
+        )
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(sys.argv[1], Path(folder))

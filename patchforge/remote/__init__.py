@@ -1,0 +1,1 @@
+"""Run a command on other machines, through OpenSSH or Slurm, and bring its results home."""
