@@ -29,7 +29,7 @@ SLACK_LINES = 3
 def mapped(base: Path, later: Path, first: int, last: int) -> range:
     """The lines of `later` between the unchanged lines that surround first to last of `base`."""
     listing = subprocess.run(
-        ["git", "diff", "--no-index", "--histogram", "-U0", base, later], capture_output=True, text=True
+        ["git", "diff", "--no-index", "--histogram", "-w", "-U0", base, later], capture_output=True, text=True
     )
     low, high = first, last
     for numbers in re.findall(r"(?m)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))?", listing.stdout):

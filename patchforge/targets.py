@@ -57,7 +57,6 @@ class Program(Table, frozen=True):
     # Arguments that make the benchmark run only its prefill, or only its decode.
     phases: dict[Literal["prefill", "decode", "all"], tuple[str, ...]] = {}
     probe_environment: dict[str, str] = {}
-    targets: tuple[str, ...] = ()
 
 
 class Quality(Table, frozen=True):

@@ -37,7 +37,7 @@ def derive(change: Change) -> list[Edit]:
         following = [*lines[: here.old_start], *wanted[here.new_start : here.new_end], *lines[here.old_end :]]
         edit = _anchored(path, lines, following, here)
         if edit is None:  # Mixed line ends, or nothing unique nearby.
-            return [Edit(file=path, action="create", text=after, remove=before)]
+            return [Edit(file=path, action="delete", text=before), Edit(file=path, action="create", text=after)]
         edits.append(edit)
         lines = following
     return edits

@@ -30,9 +30,9 @@ class Rendered:
     def make(self, current: str | None) -> str | None:
         action = self.edit.action
         if action == "create":
-            if _same_file(current, self.edit.remove or None):
+            if current is None:
                 return self.text
-            raise DoesNotFit(f"{self.path}: expected {'other content' if self.edit.remove else 'no file'}")
+            raise DoesNotFit(f"{self.path}: expected no such file, since the patch creates it")
         if current is None:
             raise DoesNotFit(f"{self.path}: expected this file, but it does not exist")
         if action == "delete":
@@ -51,7 +51,7 @@ class Rendered:
         """Raises NotThere unless the text holds this edit. `loosely` accepts edited lines too."""
         action = self.edit.action
         if action == "create" and (loosely or _same_file(current, self.text)):
-            return self.edit.remove or None
+            return None
         if action == "delete" and current is None:
             return self.text
         if current is None or action in ("create", "delete"):
@@ -186,10 +186,8 @@ class NotThere(Exception):
     """The text does not hold the edit."""
 
 
-def _same_file(current: str | None, expected: str | None) -> bool:
-    if current is None or expected is None:
-        return current is expected
-    return current == expected or current.replace("\r\n", "\n") == expected
+def _same_file(current: str | None, expected: str) -> bool:
+    return current is not None and expected in (current, current.replace("\r\n", "\n"))
 
 
 def _spliced(text: str, splices: list[Splice]) -> str:

@@ -87,7 +87,7 @@ class Recogniser:
         """The varying names that an edit can depend on. Rendering is repeated only when these differ."""
         templates = self._renderer.patch.templates
         source = templates.source(edit.template) if edit.template else edit.text or ""
-        for included in re.findall(r"""(?:import|include|from) ["']([^"']+)["']""", source):
+        for included in re.findall(r"""\{%-?\s*(?:import|include|from) ["']([^"']+)["']""", source):
             source += templates.source(included)
         words = set(re.findall(r"\w+", f"{source} {edit.when} {edit.count}"))
         return [name for name in (*self._manifest.parameters, *self._unknown) if name in words]

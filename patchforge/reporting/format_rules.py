@@ -10,7 +10,7 @@ from patchforge.patching.source import CXX_ENDINGS, split_lines
 from patchforge.trees import Tree, differences
 
 # A limit that more of a file's lines break than this is not in force for that file.
-_IGNORED_LIMIT_SHARE = 0.02
+_IGNORED_LIMIT_SHARE = 0.002
 
 
 @dataclass(frozen=True)
