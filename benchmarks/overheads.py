@@ -60,16 +60,15 @@ def main(checkout: str, scratch: Path) -> None:
     rounds = [{name: timed(*arguments)[0] for name, arguments in steps.items()} for _ in range(7)]
     for name in steps:
         print(f"{name}: {statistics.median(times[name] for times in rounds):.2f} s")
-    for every in (10, 1):
-        write_history(clone, 1000, every)
-        seconds, _ = timed("drift", "moe-compact-grid", "-C", clone, "HEAD..history")
-        print(f"drift over 1,000 commits, {1000 // every} of which touch mmq.cuh: {seconds:.1f} s")
     write_trace(scratch / "trace.csv", 6_000_000)
     print(
         "profile of 6 million dispatches: {:.1f} s, {} MB".format(
             *timed("profile", "mxfp4-word-path", "--from", scratch / "trace.csv")
         )
     )
+    write_history(clone, 1000, 10)
+    seconds, _ = timed("drift", "moe-compact-grid", "-C", clone, "HEAD..history")
+    print(f"drift over 1,000 commits, 100 of which touch mmq.cuh: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

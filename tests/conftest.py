@@ -86,3 +86,16 @@ def toy(tmp_path, isolated):
     )
     (isolated / "m.gguf").write_bytes(b"GGUF")
     return commit_all(shutil.copytree(TOY / "upstream", tmp_path / "toy"))
+
+
+@pytest.fixture
+def pretend_gfx1151(isolated, monkeypatch):
+    """The driver's listing of a GPU and a hipcc that does nothing, for what must run before any kernel does."""
+    node = isolated / "kfd/topology/nodes/1"
+    node.mkdir(parents=True)
+    (node / "properties").write_text("simd_count 80\ngfx_target_version 110501\n")
+    (isolated / "kfd/proc").mkdir()
+    (isolated / "bin").mkdir()
+    (isolated / "bin/hipcc").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("ROCM_PATH", str(isolated))
+    return isolated / "kfd"

@@ -10,12 +10,8 @@ from tests.helpers import PATCHFORGE, edit, pf, pf_json, start, wait_until
 
 
 @pytest.fixture
-def gpu_processes(isolated):
-    node = isolated / "kfd/topology/nodes/1"
-    node.mkdir(parents=True)
-    (node / "properties").write_text("simd_count 80\ngfx_target_version 110501\n")
-    (isolated / "kfd/proc").mkdir()
-    return isolated / "kfd/proc"
+def gpu_processes(pretend_gfx1151):
+    return pretend_gfx1151 / "proc"
 
 
 @pytest.fixture

@@ -46,25 +46,17 @@ def test_the_fork_is_tested_traced_and_timed_with_real_mlx_lm(fork, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
-def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, isolated):
+def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151):
     (mlxcel / "Cargo.toml").write_text(
         '[package]\nname = "mlxcel"\nedition = "2024"\n[features]\nrocm = []\n'
         '[lib]\nname = "mlxcel_core"\npath = "core.rs"\n[[bin]]\nname = "mlxcel-bench-decode"\npath = "bench.rs"\n'
     )
     shutil.copy(HERE / "mlxcel_core.rs", mlxcel / "core.rs")
     shutil.copy(HERE / "bench_decode.rs", mlxcel / "bench.rs")
-    node = isolated / "kfd/topology/nodes/1"
-    node.mkdir(parents=True)
-    (node / "properties").write_text("gfx_target_version 110501\n")
-    if not shutil.which("hipcc"):
-        (tmp_path / "bin").mkdir()
-        (tmp_path / "bin/hipcc").symlink_to(shutil.which("true"))
-    rocm = {"ROCM_PATH": str(tmp_path)}
-
-    tests = pf_json("test", "-C", mlxcel, env=rocm)
+    tests = pf_json("test", "-C", mlxcel)
     assert (tests["backend"], tests["machine"]["architecture"], tests["patched"]["passed"]) == ("hip", "gfx1151", 1)
     assert tests["executed"] is None
-    bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path, env=rocm)
+    bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path)
     assert [(item["test"], item["patched"]["median"]) for item in bench["comparisons"]] == [
         ("pp512", 512),
         ("tg128", 63.62),

@@ -1,5 +1,7 @@
 """The search's own logic. Timings are scripted, since noise and failures cannot be had on demand."""
 
+import shlex
+
 import pytest
 
 from patchforge.errors import Failed
@@ -8,7 +10,7 @@ from patchforge.measuring.tuning import Search
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
 from patchforge.results.store import Store
-from tests.helpers import pf
+from tests.helpers import pf, pf_json
 
 
 class Scripted:
@@ -66,3 +68,10 @@ def test_the_budget_ends_the_search_and_says_so():
 
 def test_timing_without_a_gpu_is_refused(fork):
     assert "needs a GPU" in pf("bench", "--kernel", "--backend", "cpu", "-C", fork, code=2).stderr
+
+
+def test_tuning_by_whole_builds_prints_a_command_that_applies_the_best(toy, pretend_gfx1151):
+    result = pf_json("tune", "faster", "-C", toy, "--backend", "hip")
+    assert [item["variant"] for item in result["ranking"]] == ["speed=150", "defaults", "speed=101", "speed=50"]
+    pf(*shlex.split(result["apply"])[1:])
+    assert "return 150;" in (toy / "kernel.c").read_text()

@@ -13,11 +13,13 @@ from typing import NamedTuple
 CXX_ENDINGS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".metal", ".mm")
 
 _LEXEME = re.compile(
-    r"""//(?:[^\r\n\\]+|\\\r?\n|\\)*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){1,8}'"""
+    r"""//(?:[^\r\n\\]+|\\\r?\n|\\)*|/\*.*?\*/"""
+    r"""|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){1,8}'"""
     r"""|\\(?=\r?\n)|\ufeff""",
     re.DOTALL,
 )
-_DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
+_HASH = re.compile("#")
+_INDENT_SAMPLE_CHARS = 40_000
 _BRACKET = {pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")}
 _BEFORE_BODY = re.compile(r"\s*(?:(?:const|noexcept|override|final)\b\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{")
 
@@ -51,12 +53,13 @@ class Source:
     @cached_property
     def directives(self) -> list[Span]:
         spans: list[Span] = []
-        for match in _DIRECTIVE.finditer(self.skeleton):
-            if not spans or match.start() >= spans[-1].end:
-                end = self.line_end(match.start())
-                while end < len(self.text) and self.text[:end].endswith(("\\\n", "\\\r\n")):
+        for match in _HASH.finditer(self.skeleton):
+            start = self.line_start(match.start())
+            if (not spans or start >= spans[-1].end) and not self.skeleton[start : match.start()].strip():
+                end = self.line_end(start)
+                while end < len(self.text) and self.text.endswith(("\\\n", "\\\r\n"), 0, end):
                     end = self.line_end(end)
-                spans.append(Span(match.start(), end))
+                spans.append(Span(start, end))
         return spans
 
     @cached_property
@@ -70,7 +73,8 @@ class Source:
 
     @cached_property
     def indent_unit(self) -> str | None:
-        pairs = re.findall(r"^([ \t]*)\S.*\{ *\r?\n\1([ \t]+)\S", self.skeleton, re.MULTILINE)
+        sample = self.skeleton[:_INDENT_SAMPLE_CHARS]
+        pairs = re.findall(r"^([ \t]*)\S.*\{ *\r?\n\1([ \t]+)\S", sample, re.MULTILINE)
         return Counter(step for _, step in pairs).most_common(1)[0][0] if pairs else None
 
     def line_start(self, offset: int) -> int:
@@ -128,9 +132,18 @@ class Source:
         return (span for span in self.directives if definition.match(self.skeleton, span.start))
 
     def _declaration_start(self, inside: int) -> int:
-        previous = max(self.statements.rfind(mark, 0, inside) for mark in ";{}") + 1
-        head = self.statements[previous:inside]
-        return inside - len(head.lstrip())
+        """Goes back to the previous statement's end, over any preprocessor lines."""
+        start = end = inside
+        while end > 0:
+            begin = self.line_start(end - 1)
+            line = self.skeleton[begin:end]
+            if not line.lstrip().startswith("#") and not self.text.endswith(("\\\n", "\\\r\n"), 0, begin):
+                head = line[max(map(line.rfind, ";{}")) + 1 :]
+                start = end - len(head.lstrip()) if head.strip() else start
+                if head != line:
+                    break
+            end = begin
+        return start
 
 
 def starts_token(text: str, offset: int) -> bool:

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 from patchforge.readers import tables
 from patchforge.readers.tables import Header
 from patchforge.readers.text import Unreadable, open_text
 
 MAX_BYTES = 16 << 30
+_CHUNK_CHARS = 1 << 18
 
 _NAMES = ("kernel_name", "kernelname", "name", "kernel")
 _STARTS, _ENDS = ("start_timestamp", "beginns"), ("end_timestamp", "endns")
@@ -114,43 +116,46 @@ def _cells(header: Header, line: str, number: int) -> list[str] | None:
     return cells
 
 
-def _read_dispatches(header: Header, lines: Iterator[str], windows: Sequence[Window]) -> Trace:
-    name_at, start_at, end_at = (header.column(*names) or 0 for names in (_NAMES, _STARTS, _ENDS))
-    separator, after_name = header.separator, len(header.names) - 1 - name_at
-    start_in_tail, end_in_tail = start_at - name_at, end_at - name_at
-    splits_quickly = min(start_in_tail, end_in_tail) > 0
-    # For each name: calls and time in all, then in each window. `known` holds the same lists by raw cell.
+def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) -> Trace:
+    # For each name: calls and time in all, then in each window.
     totals: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + 2 * len(windows)))
-    known: dict[str, list[int]] = {}
     slots = [(low, high, 2 + 2 * index) for index, (low, high) in enumerate(windows)]
-    for number, line in enumerate(lines, header.line + 1):
-        # Only the name can hold the separator, so splitting from both ends spares the CSV parser.
-        tail = line.rsplit(separator, after_name)
-        raw = tail[0].split(separator, name_at)[-1]
-        try:
-            entry, start, end = known[raw], int(tail[start_in_tail]), int(tail[end_in_tail])
-        except (KeyError, ValueError, IndexError):
-            if not (cells := _cells(header, line, number)):
-                continue
-            entry, start, end = (
-                totals[cells[name_at].strip()],
-                *(_stamp(cells[at], number) for at in (start_at, end_at)),
-            )
-            if splits_quickly and raw.strip('"') == cells[name_at]:
-                known[raw] = entry
-        if end < start:
-            raise Unreadable(number, "a kernel ends before it starts, so this row is damaged. Record the trace again.")
-        entry[0] += 1
-        entry[1] += end - start
-        for low, high, slot in slots:
-            if low <= start <= high:
-                entry[slot] += 1
-                entry[slot + 1] += end - start
+    for rows in _dispatches(header, stream):
+        for name, start, end in rows:
+            entry, began = totals[name], int(start)
+            took = int(end) - began
+            if took < 0:
+                raise Unreadable(None, f"the dispatch at {began} ends before it starts. Record the trace again.")
+            entry[0] += 1
+            entry[1] += took
+            for low, high, slot in slots:
+                if low <= began <= high:
+                    entry[slot] += 1
+                    entry[slot + 1] += took
     whole, *cut = (
         {name: Usage(*entry[slot : slot + 2]) for name, entry in totals.items() if entry[slot]}
         for slot in range(0, 2 + 2 * len(windows), 2)
     )
     return Trace(whole, cut)
+
+
+def _dispatches(header: Header, stream: TextIO) -> Iterator[list[tuple[str, str | int, str | int]]]:
+    """Name, start and end. One pattern reads a chunk that is as a profiler wrote it; any other goes by row."""
+    name_at, start_at, end_at = (header.column(*names) or 0 for names in (_NAMES, _STARTS, _ENDS))
+    skipped = "[^,]*+,"
+    plain = re.compile(
+        rf'(?m)^{skipped * name_at}"([^"]*+)",{skipped * (start_at - name_at - 1)}(\d++),(\d++)(?:,.*+)?\n'
+    )
+    is_plain = header.separator == "," and name_at < start_at == end_at - 1
+    first = header.line + 1
+    while chunk := stream.read(_CHUNK_CHARS) + stream.readline():
+        lines = chunk.count("\n")
+        rows = plain.findall(chunk) if is_plain else []
+        if len(rows) != lines or not chunk.endswith("\n"):
+            parsed = ((n, _cells(header, line, n)) for n, line in enumerate(chunk.splitlines(keepends=True), first))
+            rows = [(c[name_at].strip(), _stamp(c[start_at], n), _stamp(c[end_at], n)) for n, c in parsed if c]
+        yield rows
+        first += lines
 
 
 def _stamp(cell: str, line: int) -> int:
