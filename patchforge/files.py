@@ -1,5 +1,6 @@
 """Atomic writes, locks and content hashes."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -50,16 +51,11 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
     """Hold a lock that the kernel frees when its holder dies."""
-    from filelock import FileLock, Timeout
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        say(f"waiting for another patchforge that is using {what}")
-        lock.acquire()
-    try:
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"waiting for another patchforge that is using {what}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-    finally:
-        lock.release()

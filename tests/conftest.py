@@ -3,9 +3,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from hypothesis import settings
 
+from patchforge.files import locked
 from tests.helpers import MMQ_FILES, TOY, commit_all, pf
 from tests.standins import write_mlx
 
@@ -40,7 +40,7 @@ def snapshot():
 
     def get(version):
         CACHE.mkdir(parents=True, exist_ok=True)
-        with FileLock(CACHE / f"{version}.lock"):
+        with locked(CACHE / f"{version}.lock", version):
             if not (CACHE / version).exists():
                 pf("checkout", "llama.cpp", CACHE / version, "--snapshot", version, env={"PATCHFORGE_HOME": str(CACHE)})
         return CACHE / version

@@ -23,7 +23,7 @@ def test_builds_are_cached_by_sources_and_flags_and_leave_the_checkout_alone(toy
     pf("apply", "-C", toy)
     assert builds(toy) == [(True, 0), (True, 0)]
     assert builds(toy, "--set", "speed=150") == [(True, 0), (False, 1)]
-    assert builds(toy, "-D", "CMAKE_C_FLAGS=-O1") == [(False, 2), (False, 1)]
+    assert builds(toy, "-DCMAKE_C_FLAGS=-O1") == [(False, 2), (False, 1)]
     edit(toy / "main.c", "abort();", "abort( );")
     assert [cached for cached, _ in builds(toy)] == [False, False]
 
@@ -72,7 +72,18 @@ def test_a_run_that_proves_nothing_fails(toy, arguments, hook, cause):
 
 
 def test_bench_alternates_passes_arguments_and_records_provenance(toy):
-    result = pf_json("bench", "-C", toy, "--rounds", "4", "-p", "64", env={"GGML_X": "1", "LLAMA_API_KEY": "private"})
+    result = pf_json(
+        "bench",
+        "-C",
+        toy,
+        "--rounds",
+        "4",
+        "-DUNUSED=1",
+        "-j1",
+        "-p",
+        "64",
+        env={"GGML_X": "1", "LLAMA_API_KEY": "private"},
+    )
     assert [sample["arm"][0] for sample in result["samples"]] == list("bppbbppb")
     (comparison,) = result["comparisons"]
     assert (comparison["test"], comparison["verdict"]) == ("pp64", "faster")

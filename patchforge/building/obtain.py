@@ -132,7 +132,7 @@ def _unpack(archive: Path, folder: str, tree: Path) -> None:
             for prefix, destination in places.items():
                 inner = name.removeprefix(prefix)
                 if inner != name and Path(inner).name != ".git" and not inner.startswith(("hooks/", "modules/")):
-                    members.extract(member.replace(name=destination + inner), tree, filter="data")
+                    _extract(members, member, tree, destination + inner)
     if not tree.is_dir():
         raise BadInput(f"{archive.name} holds no {folder}. Choose another version.")
     config = tree / ".git/config"
@@ -146,3 +146,17 @@ def _unpack(archive: Path, folder: str, tree: Path) -> None:
         if url := packaged.get('remote "origin"', "url", fallback=None):
             gitrepo.query(tree, "remote", "add", "origin", url)
         gitrepo.query(tree, "update-index", "-q", "--refresh")
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, tree: Path, name: str) -> None:
+    """By hand, because Debian 12's Python predates tarfile's own safe filter."""
+    file = tree / name
+    reaches = (file.resolve(), (file.parent / member.linkname).resolve())
+    if name and not all(path.is_relative_to(tree) for path in reaches):
+        raise BadInput(f"the package's entry {member.name} leads outside its folder. Choose another version.")
+    (file if member.isdir() else file.parent).mkdir(parents=True, exist_ok=True)
+    if member.issym():
+        file.symlink_to(member.linkname)
+    elif member.isfile() and (content := archive.extractfile(member)):
+        file.write_bytes(content.read())
+        file.chmod(0o755 if member.mode & 0o100 else 0o644)

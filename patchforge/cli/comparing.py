@@ -23,6 +23,8 @@ from patchforge.results.model import Result
 from patchforge.results.statistics import comparisons_of
 from patchforge.targets import BackendName
 
+_WITH_ATTACHED_VALUE = ("-C", "-D", "-j")
+
 
 class PassingThrough(click.Command):
     """Hands what follows `--`, or the first option that it does not know, to the upstream's program."""
@@ -41,6 +43,9 @@ class PassingThrough(click.Command):
             name = word.partition("=")[0]
             if word == "--":
                 passed += words
+            elif word[:2] in _WITH_ATTACHED_VALUE and len(word) > 2:
+                into = own
+                own.append(word)
             elif name in known:
                 into = own
                 own += [

@@ -5,9 +5,11 @@ import click
 
 from patchforge.cli import comparing, options
 from patchforge.cli.output import answer
+from patchforge.errors import BadInput
 from patchforge.measuring.importing import read_results
 from patchforge.progress import say
 from patchforge.project import Project
+from patchforge.reporting.views import view_of
 from patchforge.results.store import Store
 
 
@@ -27,6 +29,11 @@ def command(project: Project, files: tuple[Path, ...]) -> int:
     """
     loaded = [read_results(path) for path in files]
     results = [result for found, _ in loaded for result in found]
+    for result in results:
+        try:
+            view_of(result)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise BadInput(f"the result {result.run.id} is incomplete ({error!r}). Have it exported again.") from error
     added = Store().merge(results)
     say(f"stored {added} new of {len(results)} results")
     summaries: list[dict[str, Any]] = [

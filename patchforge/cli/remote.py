@@ -36,7 +36,7 @@ def _forwarded() -> Iterator[str]:
             yield from (word, *words)
         elif word in _LOCAL:
             next(words, None)
-        elif word.partition("=")[0] not in _LOCAL:
+        elif word.partition("=")[0] not in _LOCAL and not word.startswith("-C"):
             yield word
 
 

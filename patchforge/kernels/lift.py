@@ -27,7 +27,9 @@ class Definition:
     name: str
     text: str
     uses: frozenset[str]
+    calls: frozenset[str]
     for_device: bool
+    is_function: bool
 
 
 def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> str:
@@ -41,7 +43,7 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
     own = _definitions(path, text)
     own_names = {item.name for item in own}
     headers = [item for item in with_includes(tree, path, layout) if item[0] != path] if wanted.includes else []
-    # Headers also hold host code whose names a kernel's locals happen to share.
+    # Headers also hold host code, and functions such as `exp`, whose names a kernel's locals happen to share.
     included = [item for header in headers for item in _definitions(*header) if item.for_device]
     ordered = [*(item for item in included if item.name not in own_names), *own]
     by_name = defaultdict(list)
@@ -51,11 +53,14 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
     for name in wanted.names:
         if name not in by_name:
             raise DoesNotFit(f"{path}: expected a definition of {name}, to lift it, but found none")
+    only_if_called = {item.name for item in included if item.is_function} - own_names
     needed: set[str] = set()
     pending = {*wanted.names, *wanted.optional}
     while pending := (pending & by_name.keys()) - needed:
         needed |= pending
-        pending = {name for key in pending for item in by_name[key] for name in item.uses}
+        pending = {
+            name for key in pending for item in by_name[key] for name in item.uses - (only_if_called - item.calls)
+        }
     return "\n".join(item.text for item in ordered if item.name in needed)
 
 
@@ -75,9 +80,11 @@ def _definitions(path: str, text: str) -> list[Definition]:
         opened = [line for chain in conditions for line in chain]
         lines = [*opened, *reset, origin, body, *["#endif"] * len(conditions)]
         uses = frozenset(_USED_NAME.findall(" ".join([skeleton, *opened])))
-        definitions.append(
-            Definition(name, "\n".join(lines) + "\n", uses, bool(_FOR_DEVICE.search(skeleton.partition("{")[0])))
-        )
+        calls = frozenset(re.findall(r"(\w+)\s*[(<]", skeleton))
+        head = skeleton.partition("{")[0]
+        is_function = not reset and bool(re.search(rf"\b{name}\s*\(", head))
+        wrapped = "\n".join(lines) + "\n"
+        definitions.append(Definition(name, wrapped, uses, calls, bool(_FOR_DEVICE.search(head)), is_function))
     return definitions
 
 
