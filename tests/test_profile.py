@@ -35,6 +35,8 @@ def test_one_kernel_in_every_spelling(name):
     "text",
     [
         trace([(DENSE, 0, 1000), (OTHER, 0, 9000), (DENSE, 5, 1000), (OTHER, 7, 9000)]),
+        f'Kernel_Name,pid,Start_Timestamp,End_Timestamp\n"{DENSE}","4,159,385","1,000","2,000"\n'
+        f'" {OTHER}","4,159,385","1,000","10,000"\n',
         f'Index,KernelName,gpu-id,BeginNs,EndNs\n0,"{MANGLED}",0,10,20\n1,"{OTHER}",0,10,100\n',
         "Generating...\n\nTime (%),Total Time (ns),Instances,Avg (ns),Name\n"
         f'90.0,9000,2,1.0,"{OTHER}"\n10.0,1000,2,1.0,"{NSIGHT}"\n',
@@ -42,9 +44,10 @@ def test_one_kernel_in_every_spelling(name):
         f"  90.0  9,000  2  4,500.0  {OTHER}\n  10.0  1,000  2  500.0  {NSIGHT}\n",
         '==PROF== Connected\n"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n'
         f'"0","{NSIGHT}","gpu__time_duration.sum","ns","1,000"\n"1","{OTHER}","gpu__time_duration.sum","us","9.0"\n',
-        f"\ufeffName;Calls;TotalDurationNs;Percentage\r\n{DENSE};2;1.000;10,0\r\n;;;\r\n{OTHER};2;9.000;90,0\r\n",
+        f"\ufeffName;Calls;TotalDurationNs;Percentage\r\n{DENSE};2;1.000;10,0\r\n;;;\r\n{OTHER};2;9.000;90,0\r\n"
+        "Total;4;10.000;100\r\n",
     ],
-    ids=["rocprofv3", "rocprof", "nsys-csv", "nsys-text", "ncu", "spreadsheet"],
+    ids=["rocprofv3", "thousands", "rocprof", "nsys-csv", "nsys-text", "ncu", "spreadsheet"],
 )
 def test_each_format_gives_the_same_share(tmp_path, text):
     result = profile(tmp_path, text)

@@ -56,7 +56,7 @@ WRITERS = [
     as_markdown,
     lambda items: json.dumps(items, indent=2),
     lambda items: "".join(json.dumps(item) + "\n" for item in items),
-    lambda items: "sep=;\n" + as_csv(items, ";", ",") + ";;;;\n",
+    lambda items: "sep=;\n" + as_csv(items, ";", ",") + ";;;;\nTotal;1;512;128;1\n",
     lambda items: as_csv(items, "\t").replace("avg_ts", "AVG_TS"),
 ]
 

@@ -43,7 +43,7 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
     own = _definitions(path, text)
     own_names = {item.name for item in own}
     headers = [item for item in with_includes(tree, path, layout) if item[0] != path] if wanted.includes else []
-    # Headers also hold host code, and functions such as `exp`, whose names a kernel's locals happen to share.
+    # Headers also hold host code, and functions such as `exp`, whose names a kernel's locals may share.
     included = [item for header in headers for item in _definitions(*header) if item.for_device]
     ordered = [*(item for item in included if item.name not in own_names), *own]
     by_name = defaultdict(list)

@@ -11,7 +11,7 @@ from typing import TextIO
 
 from patchforge.readers import tables
 from patchforge.readers.tables import Header
-from patchforge.readers.text import Unreadable, open_text
+from patchforge.readers.text import Unreadable, clean_lines, open_text
 
 MAX_BYTES = 16 << 30
 _CHUNK_CHARS = 1 << 18
@@ -78,9 +78,21 @@ def read(path: Path, windows: Sequence[Window] = ()) -> Trace:
     if not start.strip():
         raise Unreadable(1, "the file is empty. Check that the profiler ran to its end.")
     trace = _read_database(path, windows) if start.startswith(b"SQLite format 3\0") else _read_table(path, windows)
+    trace = Trace(_tidied(trace.kernels), list(map(_tidied, trace.windows)), trace.is_decode_only)
     if not sum(usage.total_ns for usage in trace.kernels.values()):
         raise Unreadable(None, "it holds no kernel time. Check that the program ran on the GPU.")
     return trace
+
+
+def _tidied(kernels: Kernels) -> Kernels:
+    """One spelling for each name, and without a spreadsheet's row of sums."""
+    tidy: Kernels = defaultdict(Usage)
+    for raw, usage in kernels.items():
+        name = " ".join(" ".join(clean_lines(raw)).split())
+        if name and not tables.is_total(name):
+            tidy[name].calls += usage.calls
+            tidy[name].total_ns += usage.total_ns
+    return dict(tidy)
 
 
 def _is_header(names: list[str]) -> bool:
@@ -104,7 +116,11 @@ def _read_table(path: Path, windows: Sequence[Window]) -> Trace:
 def _cells(header: Header, line: str, number: int) -> list[str] | None:
     """None for a blank row, a repeated header or a log line."""
     cells = tables.split(line, header.separator)
-    if not any(map(str.strip, cells)) or [tables.key_of(cell) for cell in cells] == header.names:
+    if (
+        not any(map(str.strip, cells))
+        or tables.is_total(cells[0])
+        or [tables.key_of(cell) for cell in cells] == header.names
+    ):
         return None
     needed = max(index for index, name in enumerate(header.names) if name) + 1
     if (len(cells) == 1 and line.endswith("\n") and not line.startswith('"')) or line.startswith("=="):
@@ -142,10 +158,8 @@ def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) 
 def _dispatches(header: Header, stream: TextIO) -> Iterator[list[tuple[str, str | int, str | int]]]:
     """Name, start and end. One pattern reads a chunk that is as a profiler wrote it; any other goes by row."""
     name_at, start_at, end_at = (header.column(*names) or 0 for names in (_NAMES, _STARTS, _ENDS))
-    skipped = "[^,]*+,"
-    plain = re.compile(
-        rf'(?m)^{skipped * name_at}"([^"]*+)",{skipped * (start_at - name_at - 1)}(\d++),(\d++)(?:,.*+)?\n'
-    )
+    before, between = '(?:"[^",]*+"|[^",]*+),' * name_at, '[^",]*+,' * (start_at - name_at - 1)
+    plain = re.compile(rf'(?m)^{before}"([^"]*+)",{between}(\d++),(\d++)(?:,.*+)?\n')
     is_plain = header.separator == "," and name_at < start_at == end_at - 1
     first = header.line + 1
     while chunk := stream.read(_CHUNK_CHARS) + stream.readline():
@@ -190,7 +204,7 @@ def _read_summary(header: Header, lines: Iterator[str]) -> Trace:
             )
         if time_ns < 0 or calls < 0:
             raise Unreadable(number, "a negative time or count. Record the profile again.")
-        if name := cells[name_at or 0].strip():  # A spreadsheet's row of sums has none.
+        if name := cells[name_at or 0].strip():
             trace.kernels[name].calls += int(calls)
             trace.kernels[name].total_ns += time_ns
             share = re.match(r"\s*(\d+)[.,]?(\d*)", cells[share_at]) if share_at is not None else None

@@ -91,7 +91,7 @@ def _cells(header: tables.Header, line: str, number: int) -> dict[str, str] | No
     is_markdown = header.separator == "|" and header.names[0] == ""
     cells = line.strip().split("|") if is_markdown else tables.split(line, header.separator)
     cells = [cell.strip() for cell in cells]
-    if not re.search(r"[^\s|:,;\"-]", line) or (is_markdown and cells[0]):
+    if not re.search(r"[^\s|:,;\"-]", line) or (is_markdown and cells[0]) or any(map(tables.is_total, cells[:2])):
         return None
     needed = len(header.names) if is_markdown else max(i for i, name in enumerate(header.names) if name) + 1
     if len(cells) < needed or (not is_markdown and line.count('"') % 2):

@@ -30,6 +30,11 @@ def key_of(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip(" \t\"'\ufeff").lower())
 
 
+def is_total(label: str) -> bool:
+    """The label of a row that someone added below the data in a spreadsheet."""
+    return key_of(label).rstrip(":") in ("total", "totals", "grand_total", "sum", "average", "mean")
+
+
 def as_header(line: str, number: int, accepts: Callable[[list[str]], bool]) -> Header | None:
     for separator in _SEPARATORS:
         if separator in line and len(line) < 10_000:
