@@ -18,6 +18,7 @@ _LEXEME = re.compile(
     r"""|\\(?=\r?\n)|\ufeff""",
     re.DOTALL,
 )
+_BETWEEN_DEFINITIONS = "\n}"
 _HASH = re.compile("#")
 _INDENT_SAMPLE_CHARS = 40_000
 _BRACKET = {pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")}
@@ -40,15 +41,13 @@ class Source:
         self.text = text
         self.code = self.skeleton = text  # `code` has no comments; `skeleton` has no literals either.
         if is_cxx:
-            code, skeleton, done = [], [], 0
-            for match in _LEXEME.finditer(text):
-                lexeme, between = match[0], text[done : match.start()]
-                is_literal = lexeme[0] in "\"'R"
-                code += [between, lexeme if is_literal else " " * len(lexeme)]
-                skeleton += [between, f'{lexeme[0]:<{len(lexeme) - 1}}"' if is_literal else code[-1]]
-                done = match.end()
-            self.code = "".join(code) + text[done:]
-            self.skeleton = "".join(skeleton) + text[done:]
+            # An edit changes one definition, so the others' masks are reused.
+            pieces = [_masked(piece) for piece in text.split(_BETWEEN_DEFINITIONS)]
+            if any(is_open for _, _, is_open in pieces):
+                pieces = [_masked(text)]
+            self.code, self.skeleton = (
+                _BETWEEN_DEFINITIONS.join(texts) for texts in list(zip(*pieces, strict=True))[:2]
+            )
 
     @cached_property
     def directives(self) -> list[Span]:
@@ -144,6 +143,20 @@ class Source:
                     break
             end = begin
         return start
+
+
+@lru_cache(maxsize=4096)
+def _masked(text: str) -> tuple[str, str, bool]:
+    """The code, the skeleton, and whether a comment, raw string or continued line may run past the end."""
+    code, skeleton, done, is_open = [], [], 0, text.rstrip("\r").endswith("\\")
+    for match in _LEXEME.finditer(text):
+        lexeme, between = match[0], text[done : match.start()]
+        is_literal = lexeme[0] in "\"'R"
+        code += [between, lexeme if is_literal else " " * len(lexeme)]
+        skeleton += [between, f'{lexeme[0]:<{len(lexeme) - 1}}"' if is_literal else code[-1]]
+        done = match.end()
+    bare = "".join(skeleton) + text[done:]
+    return "".join(code) + text[done:], bare, is_open or "/*" in bare or 'R"' in text
 
 
 def starts_token(text: str, offset: int) -> bool:
