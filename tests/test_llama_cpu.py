@@ -50,7 +50,7 @@ def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypat
 
     exported = tmp_path / "arms.jsonl"
     labels = pf("results", "export", bench["id"], "--format", "llama-bench", "-o", exported).stderr.split()[-4:]
-    script = [sys.executable, tree / "scripts/compare-llama-bench.py", "-i", exported, *labels]
+    script = [sys.executable, tree / "scripts/compare-llama-bench.py", "-t", "llama-bench", "-i", exported, *labels]
     compared = subprocess.run(script, capture_output=True, text=True, cwd=tree)
     assert "pp64" in compared.stdout and "Speedup" in compared.stdout, compared.stderr
 

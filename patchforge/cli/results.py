@@ -116,7 +116,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
     text = EXPORTS[form](results)
     if form == "llama-bench":
         old, new = (arm_label(results[-1].run, arm) for arm in (BASELINE, PATCHED))
-        say(f"read it with: scripts/compare-llama-bench.py -i {out or 'FILE.jsonl'} -b {old} -c {new}")
+        say(f"read it with: scripts/compare-llama-bench.py -t llama-bench -i {out or 'FILE.jsonl'} -b {old} -c {new}")
     if out:
         write_atomically(out, text.encode(errors="replace"))
         answer({"format": form, "path": out, "results": len(results)}, f"wrote {len(results)} results to {out}")
