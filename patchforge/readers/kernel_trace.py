@@ -158,14 +158,17 @@ def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) 
 def _dispatches(header: Header, stream: TextIO) -> Iterator[list[tuple[str, str | int, str | int]]]:
     """Name, start and end. One pattern reads a chunk that is as a profiler wrote it; any other goes by row."""
     name_at, start_at, end_at = (header.column(*names) or 0 for names in (_NAMES, _STARTS, _ENDS))
-    before, between = '(?:"[^",]*+"|[^",]*+),' * name_at, '[^",]*+,' * (start_at - name_at - 1)
-    plain = re.compile(rf'(?m)^{before}"([^"]*+)",{between}(\d++),(\d++)(?:,.*+)?\n')
+    between = '[^",]*+,' * (start_at - name_at - 1)
+    plain = re.compile(rf',"([^"]*+)",{between}([0-9]++),([0-9]++)(?:,[^\n]*+)?\n')
     is_plain = header.separator == "," and name_at < start_at == end_at - 1
     first = header.line + 1
     while chunk := stream.read(_CHUNK_CHARS) + stream.readline():
         lines = chunk.count("\n")
         rows = plain.findall(chunk) if is_plain else []
-        if len(rows) != lines or not chunk.endswith("\n"):
+        # The pattern does not count the columns before the name, so the first row shows that it read the right ones.
+        cells = tables.split(chunk[: chunk.find("\n")], header.separator)
+        is_aligned = rows and cells[name_at : name_at + 1] + cells[start_at : end_at + 1] == list(rows[0])
+        if not is_aligned or len(rows) != lines or not chunk.endswith("\n"):
             parsed = ((n, _cells(header, line, n)) for n, line in enumerate(chunk.splitlines(keepends=True), first))
             rows = [(c[name_at].strip(), _stamp(c[start_at], n), _stamp(c[end_at], n)) for n, c in parsed if c]
         yield rows
