@@ -61,6 +61,7 @@ def main(checkout: str, scratch: Path) -> None:
     for name in steps:
         print(f"{name}: {statistics.median(times[name] for times in rounds):.2f} s")
     write_trace(scratch / "trace.csv", 6_000_000)
+    os.sync()  # Or the flushing would be timed too.
     print(
         "profile of 6 million dispatches: {:.1f} s, {} MB".format(
             *timed("profile", "mxfp4-word-path", "--from", scratch / "trace.csv")

@@ -14,7 +14,8 @@ from patchforge.readers.tables import Header
 from patchforge.readers.text import Unreadable, clean_lines, open_text
 
 MAX_BYTES = 16 << 30
-_CHUNK_CHARS = 1 << 18
+# Larger chunks would each be mapped afresh from the system.
+_CHUNK_CHARS = 1 << 16
 
 _NAMES = ("kernel_name", "kernelname", "name", "kernel")
 _STARTS, _ENDS = ("start_timestamp", "beginns"), ("end_timestamp", "endns")
