@@ -146,3 +146,22 @@ def test_the_walkthrough_runs_as_written(llama, isolated):
     assert "OPEN  bench evidence: missing" in finished.stdout, finished.stderr
     assert "+    GGML_ASSERT(" in (isolated / "pr/change.diff").read_text()
     assert json.loads(pf("status", "-C", "llama.cpp", "--json").stdout)["patches"][-1]["state"] == "applied"
+
+
+def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
+    """The download and the hand edit are the toy's. Like a GPU edit on a CPU, this one reaches no binary."""
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL))
+    script = re.sub(r"(?m)^patchforge checkout .*\n.*\n.*", f"git clone -q {toy} llama.cpp", script)
+    script = re.sub(r"(?m)^sed .*", "sed -i '1i #include <limits.h>' llama.cpp/kernel.c", script)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    finished = subprocess.run(
+        ["bash", "-e"],
+        input=script,
+        text=True,
+        capture_output=True,
+        env=os.environ | {"PATH": path},
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert re.search(r"m.gguf +pp512 .* not exercised", finished.stdout)
+    assert "OPEN  test evidence: from" in finished.stdout and (isolated / "pr/PR.md").exists()
+    assert "+#include <limits.h>" in git(isolated / "llama.cpp", "show", "grid-limit")
