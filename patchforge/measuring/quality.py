@@ -56,15 +56,6 @@ def compare_outputs(built: BuiltArms, store: Store, model: Model, text: Path, ti
             and figures["same_top_token_percent"] >= MIN_SAME_TOP_PERCENT
         )
     details = {"figures": figures, "text": str(text)}
-    store.save(
-        replace(
-            run,
-            finished=True,
-            passed=passed,
-            executed=executed,
-            commands=tuple(commands),
-            notes=tuple(notes),
-            details=details,
-        )
+    return store.finish(
+        replace(run, passed=passed, executed=executed, commands=tuple(commands), notes=tuple(notes), details=details)
     )
-    return store.get(run.id)

@@ -42,8 +42,7 @@ def alternate(store: Store, result: Result, rounds: int, guard: Guard, measures:
         for samples, culprits in guard.attempts(partial(_one_round, order, measures, guard)):
             number += 1
             store.save(run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
-    store.save(replace(run, finished=True))
-    return store.get(run.id)
+    return store.finish(run)
 
 
 def _one_round(order: Sequence[str], measures: Sequence[Measure], guard: Guard) -> list[Sample]:

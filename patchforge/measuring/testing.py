@@ -54,17 +54,7 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
         "witness": witness,
     }
     passed = not summaries[PATCHED]["problem"] and not new - old and logs[PATCHED].count("passed") > 0
-    store.save(
-        replace(
-            run,
-            finished=True,
-            passed=passed,
-            executed=executed,
-            notes=(note,) if note else (),
-            details=details,
-        )
-    )
-    return store.get(run.id)
+    return store.finish(replace(run, passed=passed, executed=executed, notes=(note,) if note else (), details=details))
 
 
 def _last_words(stderr: str) -> str:

@@ -50,6 +50,11 @@ class Store:
         with self._transaction(write=True) as database:
             _write(database, run, samples, cases)
 
+    def finish(self, run: Run) -> Result:
+        """Mark the run as finished, and return it with all that was appended to it."""
+        self.save(msgspec.structs.replace(run, finished=True))
+        return self.get(run.id)
+
     def merge(self, results: Iterable[Result]) -> int:
         """Take in records from elsewhere, once only. Returns how many were new or had grown."""
         merged = 0
