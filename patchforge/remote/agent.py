@@ -90,7 +90,7 @@ def main() -> None:
             "PATCHFORGE_CONFIG": f"{root}/patchforge.toml",
         }
         # Not PYTHONPATH, which would also reach the upstream's own Python programs.
-        python = [sys.executable, "-I", f"{root}/app/patchforge/remote/launch.py"]
+        python = [sys.executable, "-I", f"{root}/app/patchforge/cli/sent_copy.py"]
         status, output = 0, ""
         if order["arguments"]:
             argv = [*order["launcher"], *python, *order["arguments"]]
