@@ -56,7 +56,7 @@ class RemoteSettings(Table, frozen=True):
 
 class Config(Table, frozen=True):
     patches: tuple[str, ...] = ()
-    parameters: dict[str, dict[str, bool | int | str | tuple[str, ...]]] = {}
+    parameters: dict[str, dict[str, bool | int | float | str | tuple[str, ...]]] = {}
     build: BuildSettings = BuildSettings()
     bench: BenchSettings = BenchSettings()
     guard: GuardSettings = GuardSettings()

@@ -37,7 +37,10 @@ class Gpu:
     architecture: str
     driver: str
     memory: str
+    uuid: str
     sysfs: Path | None = None
+    # The number by which the AMD driver's list of processes names it.
+    kfd_id: str = ""
 
 
 def read_value(path: Path | str) -> str:
@@ -64,28 +67,47 @@ def nvidia_query(kind: str, fields: tuple[str, ...], *more: str) -> list[list[st
 @cache
 def gpus() -> list[Gpu]:
     """Those that a program started now would see, in its order."""
-    amd = _visible(_visible(_amd_gpus(), "ROCR_VISIBLE_DEVICES"), "HIP_VISIBLE_DEVICES")
+    # HIP chooses among those that ROCr leaves, and takes an empty variable for an unset one.
+    for_hip = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
+    amd = _visible(_visible(_amd_gpus(), os.environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
     rows = nvidia_query("gpu", ("uuid", "compute_cap", "driver_version", "memory.total", "name")) or []
     nvidia = [
-        Gpu("cuda", uuid, name, f"sm_{capability.replace('.', '')}", driver, memory)
+        Gpu("cuda", uuid, name, f"sm_{capability.replace('.', '')}", driver, memory, uuid)
         for uuid, capability, driver, memory, name in rows
     ]
-    return amd + _visible(nvidia, "CUDA_VISIBLE_DEVICES")
+    return amd + _visible(nvidia, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def gpu_for(backend: str) -> Gpu | None:
     return next((gpu for gpu in gpus() if gpu.backend == backend), None)
 
 
-def _visible(found: list[Gpu], variable: str) -> list[Gpu]:
-    if variable not in os.environ:
+def processes_on(gpu: Gpu) -> set[int] | None:
+    """None when the driver does not list them."""
+    if gpu.backend == "cuda":
+        rows = nvidia_query("compute-apps", ("pid",), f"--id={gpu.id}")
+        return None if rows is None else {int(pid) for (pid,) in rows if pid.isdigit()}
+    with suppress(OSError):
+        listed = (folder for folder in (kfd_root() / "proc").iterdir() if folder.name.isdigit())
+        return {int(folder.name) for folder in listed if not _is_elsewhere(folder, gpu)}
+    return None
+
+
+def _is_elsewhere(process_folder: Path, gpu: Gpu) -> bool:
+    """AMD has one list for all GPUs. An APU may show no VRAM in use, so only memory on another GPU clears a process."""
+    used = {file.name for file in process_folder.glob("vram_*") if read_value(file) not in ("", "0")}
+    return bool(used) and f"vram_{gpu.kfd_id}" not in used
+
+
+def _visible(found: list[Gpu], selection: str | None) -> list[Gpu]:
+    if selection is None:
         return found
-    wanted = [word.strip() for word in os.environ[variable].split(",") if word.strip()]
+    wanted = [word.strip().lower() for word in selection.split(",") if word.strip()]
     return [
         gpu
         for word in wanted
         for index, gpu in enumerate(found)
-        if word == str(index) or (word.startswith("GPU-") and gpu.id.startswith(word))
+        if word == str(index) or (word.startswith("gpu-") and gpu.uuid.lower().startswith(word))
     ]
 
 
@@ -95,14 +117,27 @@ def _amd_gpus() -> list[Gpu]:
     for node in nodes:
         properties = dict(re.findall(r"(\w+) (\d+)", read_value(node / "properties")))
         if version := int(properties.get("gfx_target_version", 0)):
-            architecture = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+            real = _gfx_name(version // 10000, version // 100 % 100, version % 100)
+            architecture = _overridden_architecture(node.name) or real
             sysfs = Path(f"/sys/class/drm/renderD{properties.get('drm_render_minor')}/device")
             sizes = ((kind, read_value(sysfs / f"mem_info_{kind}_total")) for kind in ("vram", "gtt"))
             memory = ", ".join(f"{int(size) >> 20} MiB {kind.upper()}" for kind, size in sizes if size)
-            name = read_value(sysfs / "product_name") or f"AMD {architecture}"
+            name = read_value(sysfs / "product_name") or f"AMD {real}"
             driver = read_value("/sys/module/amdgpu/version") or f"amdgpu of Linux {platform.release()}"
-            found.append(Gpu("hip", f"kfd-{node.name}", name, architecture, driver, memory, sysfs))
+            uuid, kfd_id = f"GPU-{int(properties.get('unique_id', 0)):016x}", read_value(node / "gpu_id")
+            found.append(Gpu("hip", f"kfd-{node.name}", name, architecture, driver, memory, uuid, sysfs, kfd_id))
     return found
+
+
+def _gfx_name(major: int, minor: int, stepping: int) -> str:
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
+def _overridden_architecture(node: str) -> str | None:
+    """The runtime then loads only code for that architecture, and upstreams' gates see it too."""
+    text = os.environ.get(f"HSA_OVERRIDE_GFX_VERSION_{node}") or os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")
+    found = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", text)
+    return _gfx_name(*map(int, found.groups())) if found else None
 
 
 def cpu_name() -> str:

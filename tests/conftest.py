@@ -30,6 +30,8 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATCHFORGE_LOCK_DIR", str(folder))
     monkeypatch.setenv("ROCM_GPU_GUARD_LOCK", str(folder / "mlxcel.lock"))
     monkeypatch.setenv("PATCHFORGE_KFD_DIR", str(folder / "kfd"))
+    for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(folder)
     return folder
 
@@ -99,3 +101,14 @@ def pretend_gfx1151(isolated, monkeypatch):
     (isolated / "bin/hipcc").symlink_to(shutil.which("true"))
     monkeypatch.setenv("ROCM_PATH", str(isolated))
     return isolated / "kfd"
+
+
+@pytest.fixture
+def pretend_two_gpus(pretend_gfx1151):
+    """A gfx1201 after the gfx1151. Their numbers in the list of processes are 111 and 222."""
+    first, second = (pretend_gfx1151 / f"topology/nodes/{number}" for number in (1, 2))
+    second.mkdir()
+    (second / "properties").write_text(f"gfx_target_version 120001\nunique_id {0xABCDEF0123456789}\n")
+    (first / "gpu_id").write_text("111\n")
+    (second / "gpu_id").write_text("222\n")
+    return pretend_gfx1151

@@ -38,6 +38,15 @@ def test_a_foreign_gpu_process_is_named_and_ends_in_75(gpu_processes, stranger, 
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(("on_ours", "on_the_other", "code"), [(0, 4096, 0), (4096, 4096, 75), (0, 0, 75)])
+def test_a_process_on_another_amd_gpu_is_not_foreign(pretend_two_gpus, stranger, on_ours, on_the_other, code):
+    entry = pretend_two_gpus / "proc" / str(stranger("trainer").pid)
+    entry.mkdir()
+    (entry / "vram_111").write_text(f"{on_ours}\n")
+    (entry / "vram_222").write_text(f"{on_the_other}\n")
+    pf("guard", "--max-wait", "0", "--", "true", code=code)
+
+
 def test_descendants_and_dead_processes_are_not_foreign(gpu_processes):
     (gpu_processes / "4194303").mkdir()
     assert pf_json("guard", "--", "sh", "-c", f"mkdir {gpu_processes}/$$; sleep 1.2")["attempts"] == 1

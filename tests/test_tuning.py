@@ -36,7 +36,7 @@ def search(variants, budget=1000):
     return found.run(Run(kind="tune", level="ran", fingerprint="same"), restart=False)
 
 
-TIMES = {"batch": (10, 10), 1: (2, 11), 2: (7, 7), 3: (None, None), 4: (1, None)}
+TIMES = {"batch": (10, 10), 1: (2, 11), "1.5": (12, 12), 2: (7, 7), 3: (None, None), 4: (1, None)}
 
 
 def test_a_lucky_first_look_does_not_win_and_failing_variants_are_dropped():
@@ -55,7 +55,7 @@ def test_an_interrupted_search_resumes_without_repeating():
     with pytest.raises(KeyboardInterrupt):
         search(first)
     assert search(second).run.finished
-    assert sorted(map(str, first.prepared + second.prepared[:2])) == sorted(map(str, TIMES))
+    assert sorted(map(str, first.prepared + second.prepared[:3])) == sorted(map(str, TIMES))
     assert len(Store().runs()) == 1
 
 

@@ -45,7 +45,14 @@ class Guard:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (f"Unguarded: {self.blind}.",) if self.blind else ()
+        notes = [f"Unguarded: {self.blind}."] if self.blind else []
+        if self.gpu and (visible := sum(other.backend == self.gpu.backend for other in hardware.gpus())) > 1:
+            variable = "ROCR_VISIBLE_DEVICES" if self.gpu.backend == "hip" else "CUDA_VISIBLE_DEVICES"
+            notes.append(
+                f"{visible} GPUs were visible, and a benchmark may spread over them, but only the first is guarded "
+                f"and recorded. Choose one with {variable}."
+            )
+        return tuple(notes)
 
     @contextmanager
     def holding(self) -> Iterator["Guard"]:
@@ -150,14 +157,7 @@ class Guard:
         return found
 
     def _gpu_pids(self) -> set[int] | None:
-        if self.gpu is None:
-            return set()
-        if self.gpu.backend == "cuda":
-            rows = hardware.nvidia_query("compute-apps", ("pid",), f"--id={self.gpu.id}")
-            return None if rows is None else {int(pid) for (pid,) in rows if pid.isdigit()}
-        with suppress(OSError):
-            return {int(name) for name in os.listdir(hardware.kfd_root() / "proc") if name.isdigit()}
-        return None
+        return hardware.processes_on(self.gpu) if self.gpu else set()
 
     def _why_blind(self) -> str | None:
         if self._settings is None:
