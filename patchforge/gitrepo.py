@@ -77,6 +77,11 @@ class Commit:
         self.sha = sha
         self._texts: dict[str, str | None] = {}
 
+    @property
+    def paths_read(self) -> set[str]:
+        """Also those that were asked for and do not exist."""
+        return set(self._texts)
+
     def read(self, path: str) -> str | None:
         if path not in self._texts:
             try:

@@ -97,8 +97,10 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
     pf("apply", "-C", mlxcel, "--set", "kernels=shared")
     assert sorted(re.findall(r"(?m)^(\d+)\. ", ledger.read_text())) == list("123456789")
     assert "batched_kernel" not in ledger.read_text()
-    pf("revert", "-C", mlxcel)
+    assert "lacks the number 8" in pf("revert", "-C", mlxcel).stderr
     assert ledger.read_text() == LEDGER + "9. **Later.** Text.\n"
+    pf("apply", "-C", mlxcel)
+    assert "lacks" not in pf("revert", "-C", mlxcel).stderr
 
 
 @pytest.mark.slow

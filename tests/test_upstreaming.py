@@ -40,6 +40,19 @@ def test_drift_names_each_commit_at_which_the_state_changed(mmq_repo, snapshot):
     pf("drift", "moe-compact-grid", "-C", repo, "nope..HEAD", code=2)
 
 
+def test_drift_sees_a_state_that_changes_in_an_included_header(toy, isolated):
+    with (isolated / "patches/faster/patch.toml").open("a") as manifest:
+        manifest.write(
+            '[facts]\nsolved = { file = "kernel.c", includes = true, find = "ALREADY_FAST" }\n'
+            '[[conditions]]\nstate = "superseded"\nwhen = "solved"\nreason = "upstream is fast"\n'
+        )
+    (toy / "kernel.c").write_text('#include "tuning.h"\n' + (toy / "kernel.c").read_text())
+    commit_all(toy)
+    (toy / "tuning.h").write_text("#define ALREADY_FAST\n")
+    solved = git(commit_all(toy), "rev-parse", "HEAD")
+    assert pf_json("drift", "faster", "-C", toy, "HEAD", code=3)["stopped"]["first"] == solved
+
+
 def open_items(toy, tmp_path, *more):
     items = pf_json("pr", "faster", "-C", toy, "--out", tmp_path / "pr", *more, code=1)["readiness"]
     assert all("patchforge" in item["command"] for item in items)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from patchforge import gitrepo
 from patchforge.errors import BadInput
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.places import path_of
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import State
 from patchforge.progress import Ticker
@@ -30,24 +29,28 @@ def follow(project: Project, patch: Patch, values: Values | None, revisions: str
     start, dots, end = revisions.partition("..")
     if end.startswith("."):
         raise BadInput(f"'{revisions}' is not a line of history. Use OLD..NEW, or one commit for all up to it.")
-    patches = project.catalog.with_prerequisites([patch.name], checkout.target.name)
-    places = [place for item in patches for place in (*item.manifest.edits, *item.manifest.facts.values())]
-    paths = sorted({f":(literal){path_of(place.file, checkout.layout)}" for place in places})
     stretches: list[Stretch] = []
+    watched: set[str] = set()
+    visited = 0
     ticker = Ticker()
     with gitrepo.repository(checkout.root) as repo:
         tip = gitrepo.resolve(repo, (end or "HEAD") if dots else start)
         base = [gitrepo.resolve(repo, start or "HEAD")] if dots else []
         walk = ["--reverse", "--first-parent", tip, *(f"^{sha}" for sha in base)]
         commits = [*base, *repo.git.rev_list(*walk, "--").split()]
-        touching = {commits[0], *repo.git.rev_list(*walk, "--", *paths).split()}
+        touching = {commits[0]}
         for index, sha in enumerate(commits):
             if sha in touching:
                 ticker.show(f"commit {index + 1} of {len(commits)}")
-                status = Plan(checkout, project.catalog, gitrepo.Commit(repo, sha), {}).status(patch, values)
+                tree, visited = gitrepo.Commit(repo, sha), visited + 1
+                status = Plan(checkout, project.catalog, tree, {}).status(patch, values)
+                # The state can change only with a file that it was read from, included headers too.
+                if not tree.paths_read <= watched:
+                    watched |= tree.paths_read
+                    touching = set(repo.git.rev_list(*walk, "--", *(f":(literal){path}" for path in watched)).split())
                 if not stretches or stretches[-1].state is not status.state:
                     stretches.append(Stretch(status.state, status.reason, sha, str(repo.commit(sha).summary), sha))
             stretches[-1].last = sha
             stretches[-1].commits += 1
     ticker.clear()
-    return stretches, len(touching)
+    return stretches, visited

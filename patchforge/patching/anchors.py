@@ -44,20 +44,9 @@ class Anchor:
     def __str__(self) -> str:
         return " ".join(f"{self.before} {self.marked} {self.after}".split())
 
-    def find(self, source: Source, scope: Span) -> list[Match]:
+    def find(self, source: Source, scope: Span) -> tuple[Match, ...]:
         """All matches that do not overlap."""
-        segments = _compile(self)
-        matches, position = [], scope.start
-        while first := segments[0].search(source.code, position, scope.end):
-            start = first.start()
-            in_literal = source.skeleton[start] == " " and source.code[start] != " "
-            parts = None
-            if not in_literal and starts_token(source.code, start):
-                parts = _continue(source, segments, first, scope.end)
-            if parts:
-                matches.append(_to_match(source, parts))
-            position = max(parts[-1].end() if parts else 0, start + 1)
-        return matches
+        return _find(self, source, scope)
 
     def nearest_line(self, source: Source, scope: Span) -> tuple[int, str]:
         wanted = [token for token in tokens(str(self)) if token[0] != "$"]
@@ -95,6 +84,22 @@ def parse_anchor(text: str) -> Anchor:
     if not words or _GAP in (words[0], words[-1]):
         raise ValueError("an anchor must begin and end with a token of the code")
     return anchor
+
+
+@lru_cache(maxsize=128)
+def _find(anchor: Anchor, source: Source, scope: Span) -> tuple[Match, ...]:
+    segments = _compile(anchor)
+    matches, position = [], scope.start
+    while first := segments[0].search(source.code, position, scope.end):
+        start = first.start()
+        in_literal = source.skeleton[start] == " " and source.code[start] != " "
+        parts = None
+        if not in_literal and starts_token(source.code, start):
+            parts = _continue(source, segments, first, scope.end)
+        if parts:
+            matches.append(_to_match(source, parts))
+        position = max(parts[-1].end() if parts else 0, start + 1)
+    return tuple(matches)
 
 
 @lru_cache(maxsize=1024)

@@ -19,6 +19,12 @@ def number_of(ledger: str, entry: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def gaps(ledger: str) -> set[int]:
+    """The numbers that come right after an entry and are missing, though higher ones exist."""
+    numbers = {int(number) for number in re.findall(r"^(\d+)\. ", ledger, re.MULTILINE)}
+    return {number + 1 for number in numbers} - numbers - {max(numbers, default=0) + 1}
+
+
 def add_entry(path: str, ledger: str, section: str | None, entry: str) -> str:
     """Append to the section whose heading holds the word `section`. An entry may bring its number."""
     lines = split_lines(ledger)

@@ -11,7 +11,7 @@ import msgspec
 from patchforge.checkouts import Checkout
 from patchforge.errors import BadInput, DoesNotFit
 from patchforge.files import encode, write_synced
-from patchforge.patching import diffs, transaction
+from patchforge.patching import diffs, ledger, transaction
 from patchforge.patching.catalog import Catalog, Patch, Values, check_settings
 from patchforge.patching.places import path_of
 from patchforge.patching.records import FileChange, Record, dump_records, load_records
@@ -139,6 +139,7 @@ class Plan:
             self.records.pop(patch.name, None)
             done = ("reverted", "") if status.state.is_present else ("unchanged", "it is not applied")
             self.steps.append(Step(patch.name, *done))
+        self._notice_ledger_gaps(self.with_prerequisites(patches))
 
     @property
     def changes(self) -> dict[str, str | None]:
@@ -159,6 +160,16 @@ class Plan:
         if files or self.records != self._original_records:
             transaction.commit(self.checkout, files, dump_records(self.records), self._executable())
         return backup
+
+    def _notice_ledger_gaps(self, patches: Sequence[Patch]) -> None:
+        """Later entries are not renumbered, since other texts cite them by number."""
+        files = {edit.file for patch in patches for edit in patch.manifest.edits if edit.action == "ledger"}
+        for path in sorted(path_of(file, self.checkout.layout) for file in files):
+            before, after = (ledger.gaps(tree.read(path) or "") for tree in (self.original, self.tree))
+            for number in sorted(after - before):
+                self.notices.append(
+                    f"{path} now lacks the number {number}. Renumber the later entries to close the gap"
+                )
 
     def _executable(self) -> set[str]:
         edits = (edit for step in self.steps for edit in self.catalog.named(step.name).manifest.edits)

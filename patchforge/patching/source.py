@@ -39,6 +39,7 @@ class Function(NamedTuple):
 class Source:
     def __init__(self, text: str, *, is_cxx: bool = True) -> None:
         self.text = text
+        self._functions: dict[str, list[Function]] = {}
         self.code = self.skeleton = text  # `code` has no comments; `skeleton` has no literals either.
         if is_cxx:
             # An edit changes one definition, so the others' masks are reused.
@@ -72,9 +73,7 @@ class Source:
 
     @cached_property
     def indent_unit(self) -> str | None:
-        sample = self.skeleton[:_INDENT_SAMPLE_CHARS]
-        pairs = re.findall(r"^([ \t]*)\S.*\{ *\r?\n\1([ \t]+)\S", sample, re.MULTILINE)
-        return Counter(step for _, step in pairs).most_common(1)[0][0] if pairs else None
+        return _indent_unit(self.skeleton[:_INDENT_SAMPLE_CHARS])
 
     def line_start(self, offset: int) -> int:
         """Lines are those of the code: a comment over several lines does not break one."""
@@ -113,6 +112,11 @@ class Source:
 
     def functions(self, name: str) -> list[Function]:
         """Every definition of that name, overloads included."""
+        if name not in self._functions:
+            self._functions[name] = self._find_functions(name)
+        return self._functions[name]
+
+    def _find_functions(self, name: str) -> list[Function]:
         spelled = r"\s*::\s*".join(map(re.escape, name.split("::")))
         found = []
         for match in re.finditer(rf"{spelled}\s*\(", self.skeleton):
@@ -143,6 +147,12 @@ class Source:
                     break
             end = begin
         return start
+
+
+@lru_cache(maxsize=8)
+def _indent_unit(sample: str) -> str | None:
+    pairs = re.findall(r"^([ \t]*)\S.*\{ *\r?\n\1([ \t]+)\S", sample, re.MULTILINE)
+    return Counter(step for _, step in pairs).most_common(1)[0][0] if pairs else None
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -9,13 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+from numpy.typing import NDArray
+
 from patchforge.readers import tables
 from patchforge.readers.tables import Header
 from patchforge.readers.text import Unreadable, clean_lines, open_text
 
 MAX_BYTES = 16 << 30
-# Larger chunks would each be mapped afresh from the system.
-_CHUNK_CHARS = 1 << 16
+_CHUNK_CHARS = 1 << 20
+_LAST_NS = (1 << 63) - 1
 
 _NAMES = ("kernel_name", "kernelname", "name", "kernel")
 _STARTS, _ENDS = ("start_timestamp", "beginns"), ("end_timestamp", "endns")
@@ -42,6 +46,8 @@ _BY_DISPATCH = """
 _BY_VIEW = 'SELECT name, COUNT(*), SUM("end" - start) FROM kernels WHERE start BETWEEN ? AND ? GROUP BY name'
 
 Window = tuple[int, int]
+# Names, starts and ends.
+Dispatches = tuple[list[str], NDArray[np.int64], NDArray[np.int64]]
 
 
 @dataclass
@@ -134,54 +140,60 @@ def _cells(header: Header, line: str, number: int) -> list[str] | None:
 
 
 def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) -> Trace:
-    # For each name: calls and time in all, then in each window.
-    totals: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + 2 * len(windows)))
-    slots = [(low, high, 2 + 2 * index) for index, (low, high) in enumerate(windows)]
-    for rows in _dispatches(header, stream):
-        for name, start, end in rows:
-            entry, began = totals[name], int(start)
-            took = int(end) - began
-            if took < 0:
-                raise Unreadable(None, f"the dispatch at {began} ends before it starts. Record the trace again.")
-            entry[0] += 1
-            entry[1] += took
-            for low, high, slot in slots:
-                if low <= began <= high:
-                    entry[slot] += 1
-                    entry[slot + 1] += took
-    whole, *cut = (
-        {name: Usage(*entry[slot : slot + 2]) for name, entry in totals.items() if entry[slot]}
-        for slot in range(0, 2 + 2 * len(windows), 2)
-    )
-    return Trace(whole, cut)
+    spans = [(0, _LAST_NS), *windows]
+    totals: list[Kernels] = [defaultdict(Usage) for _ in spans]
+    for names, starts, ends in _dispatches(header, stream):
+        took = ends - starts
+        if (took < 0).any():
+            began = starts[took < 0][0]
+            raise Unreadable(None, f"the dispatch at {began} ends before it starts. Record the trace again.")
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        kinds = np.fromiter(map(numbers.__getitem__, names), np.intp, len(names))
+        for kernels, (low, high) in zip(totals, spans, strict=True):
+            inside = (low <= starts) & (starts <= high)
+            calls, times = (np.bincount(kinds[inside], each, len(numbers)).tolist() for each in (None, took[inside]))
+            for name, count, time_ns in zip(numbers, calls, times, strict=True):
+                if count:
+                    kernels[name].calls += count
+                    kernels[name].total_ns += int(time_ns)
+    return Trace(totals[0], totals[1:])
 
 
-def _dispatches(header: Header, stream: TextIO) -> Iterator[list[tuple[str, str | int, str | int]]]:
-    """Name, start and end. One pattern reads a chunk that is as a profiler wrote it; any other goes by row."""
+def _dispatches(header: Header, stream: TextIO) -> Iterator[Dispatches]:
+    """NumPy reads a chunk that is as a profiler wrote it; any other goes by row, which can name the fault."""
     name_at, start_at, end_at = (header.column(*names) or 0 for names in (_NAMES, _STARTS, _ENDS))
-    between = '[^",]*+,' * (start_at - name_at - 1)
-    plain = re.compile(rf',"([^"]*+)",{between}([0-9]++),([0-9]++)(?:,[^\n]*+)?\n')
-    is_plain = header.separator == "," and name_at < start_at == end_at - 1
     first = header.line + 1
-    while chunk := stream.read(_CHUNK_CHARS) + stream.readline():
-        lines = chunk.count("\n")
-        rows = plain.findall(chunk) if is_plain else []
-        # The pattern does not count the columns before the name, so the first row shows that it read the right ones.
-        cells = tables.split(chunk[: chunk.find("\n")], header.separator)
-        is_aligned = rows and cells[name_at : name_at + 1] + cells[start_at : end_at + 1] == list(rows[0])
-        if not is_aligned or len(rows) != lines or not chunk.endswith("\n"):
-            parsed = ((n, _cells(header, line, n)) for n, line in enumerate(chunk.splitlines(keepends=True), first))
-            rows = [(c[name_at].strip(), _stamp(c[start_at], n), _stamp(c[end_at], n)) for n, c in parsed if c]
-        yield rows
-        first += lines
+    while lines := stream.readlines(_CHUNK_CHARS):
+        if plain := _plain_dispatches(header, lines, name_at, start_at, end_at):
+            yield plain
+        else:
+            rows = [(n, cells) for n, line in enumerate(lines, first) if (cells := _cells(header, line, n))]
+            starts, ends = (np.array([_stamp(c[at], n) for n, c in rows], np.int64) for at in (start_at, end_at))
+            yield [cells[name_at] for _, cells in rows], starts, ends
+        first += len(lines)
+
+
+def _plain_dispatches(header: Header, lines: list[str], name_at: int, start_at: int, end_at: int) -> Dispatches | None:
+    # Every column is listed, so that a row with too few or too many cells is noticed.
+    types = {name_at: "O", start_at: "i8", end_at: "i8"}
+    layout = [(str(at), types.get(at, "S1")) for at in range(len(header.names))]
+    try:
+        # Older NumPy only warns when it takes 1.2E+15 for an integer.
+        with warnings.catch_warnings(action="error"):
+            rows = np.loadtxt(lines, layout, comments=None, delimiter=header.separator, quotechar='"', ndmin=1)
+    except (ValueError, Warning):
+        return None
+    names, starts, ends = rows[str(name_at)].tolist(), rows[str(start_at)], rows[str(end_at)]
+    is_whole = len(names) == len(lines) and lines[-1].endswith("\n") and starts.min() >= 0
+    quoted_alike = tables.split(lines[0], header.separator)[name_at : name_at + 1] == names[:1]
+    return (names, starts, ends) if is_whole and quoted_alike else None
 
 
 def _stamp(cell: str, line: int) -> int:
-    if re.fullmatch(r"\s*\d+\s*", cell):
-        return int(cell)
     if re.search(r"\d[eE]\+?\d", cell):
         raise Unreadable(line, f"the timestamp {cell} was rounded by a spreadsheet. Use the profiler's own file.")
-    tables.number(cell, line, "a timestamp", whole=True)
+    if not 0 <= tables.number(cell, line, "a timestamp", whole=True) < _LAST_NS:
+        raise Unreadable(line, f"{cell.strip()[:40]} is no time in nanoseconds. Use the profiler's own file.")
     return int(re.sub(r"\D", "", re.sub(r"[.,]\d{1,2}\s*$", "", cell)))
 
 
@@ -246,7 +258,7 @@ def _read_database(path: Path, windows: Sequence[Window]) -> Trace:
 
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
-            return Trace(totals(database, (0, (1 << 63) - 1)), [totals(database, window) for window in windows])
+            return Trace(totals(database, (0, _LAST_NS)), [totals(database, window) for window in windows])
     except (sqlite3.Error, OverflowError) as error:
         raise Unreadable(
             None, f"this is not a whole rocpd database ({error}). Record it with `rocprofv3 --kernel-trace`."
