@@ -1,4 +1,4 @@
-// Times llama.cpp's mxfp4 matrix-vector product on the shapes of `patchforge bench --kernel`.
+// Times llama.cpp's mxfp4 matrix-vector product on the shapes of `patchforge bench --kernel`, for peer.py.
 //
 //   c++ -O2 benchmarks/peer_mxfp4.cpp -I LLAMA/ggml/include -L BIN -lggml -lggml-base -Wl,-rpath,BIN -o peer
 //
@@ -56,11 +56,16 @@ static double microseconds_per_product(ggml_backend_t backend, int n, int k, int
 
 int main() {
     ggml_backend_t backend = ggml_backend_init_best();
-    printf("device: %s\n", ggml_backend_dev_description(ggml_backend_get_device(backend)));
+    if (ggml_backend_dev_type(ggml_backend_get_device(backend)) == GGML_BACKEND_DEVICE_TYPE_CPU) {
+        fprintf(stderr, "ggml found no GPU\n");
+        return 1;
+    }
     const int shapes[][2] = {{4096, 2880}, {2880, 4096}, {4096, 4096}, {14336, 4096}, {4096, 14336}, {201088, 2880}};
     for (const int batch : {1, 8}) {
         for (const auto & [n, k] : shapes) {
-            printf("batch %d, %dx%d: %.2f us\n", batch, n, k, microseconds_per_product(backend, n, k, batch));
+            printf("{\"kernel\": \"%s\", \"shape\": \"%dx%d\", \"us\": %.3f, \"raw\": [], \"bytes\": %zu}\n",
+                batch == 1 ? "shared" : "batched", n, k, microseconds_per_product(backend, n, k, batch),
+                ggml_row_size(GGML_TYPE_MXFP4, k) * n);
         }
     }
     ggml_backend_free(backend);

@@ -57,6 +57,8 @@ class Program(Table, frozen=True):
     # Arguments that make the benchmark run only its prefill, or only its decode.
     phases: dict[Literal["prefill", "decode", "all"], tuple[str, ...]] = {}
     probe_environment: dict[str, str] = {}
+    # The field of a benchmark's rows that is empty when the program found no GPU and went on without one.
+    gpu_field: str | None = None
 
 
 class Quality(Table, frozen=True):

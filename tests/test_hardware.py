@@ -1,7 +1,10 @@
 """Which GPU a run would use. Only the driver's listing is made up."""
 
+import shutil
+
 import pytest
 
+from patchforge.building import toolchains
 from tests.helpers import pf_json
 
 
@@ -29,3 +32,21 @@ def test_a_benchmark_that_could_spread_over_several_gpus_says_so(toy, pretend_tw
 
     assert "2 GPUs were visible" in notes()
     assert "visible" not in notes(ROCR_VISIBLE_DEVICES="0")
+
+
+def test_a_benchmark_that_fell_back_to_the_cpu_is_not_recorded_as_the_gpus(toy, pretend_gfx1151):
+    failed = pf_json("bench", "-C", toy, "--backend", "hip", env={"TOY_NO_GPU": "1"}, code=2)
+    assert "ran on the CPU" in failed["error"]
+    assert pf_json("results", "show")["samples"] == []
+    assert pf_json("bench", "-C", toy, "--backend", "cpu", env={"TOY_NO_GPU": "1"})["samples"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not toolchains.find("nvcc") or bool(shutil.which("nvidia-smi")), reason="needs nvcc and no GPU")
+def test_a_gpu_that_cannot_be_opened_is_not_blamed_on_the_kernels(fork, tmp_path, monkeypatch):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text('#!/bin/sh\ncase "$1" in *query-gpu*) echo "GPU-1, 9.0, 580.1, 1 MiB, NVIDIA H200";; esac\n')
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert "the runtime cannot use it" in pf_json("check", "-C", fork, "--backend", "cuda", code=2)["error"]
+    assert pf_json("results")["results"] == []

@@ -130,7 +130,9 @@ def test_check_fails_on_a_read_out_of_bounds_a_survivor_and_a_change_to_other_mo
 
     edit(fork / QMM, "valid && k < K;", "valid && k <= K;")
     edit(fork / QMM, "!AFFINE && BITS == 4 && GROUP_SIZE == 32", "!AFFINE && BITS == 4")
-    failures = str([case for case in pf_json("check", "-C", fork, code=1)["cases"] if case["outcome"] == "failed"])
+    broken = pf_json("check", "-C", fork, code=1)
+    assert {item["caught"] for item in broken["mutations"]} == {None}
+    failures = str([case for case in broken["cases"] if case["outcome"] == "failed"])
     assert "heap-buffer-overflow" in failures
     assert "outside the patch" in failures or not toolchains.find("clang-hip")
 

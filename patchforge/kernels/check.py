@@ -7,12 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from patchforge import process
 from patchforge.building.arms import Arms, mutated
 from patchforge.errors import DoesNotFit, Failed
 from patchforge.kernels import assembly
-from patchforge.kernels.compilers import RUN_ENVIRONMENT, KernelCompiler
-from patchforge.kernels.harness import Rig, in_parallel, records
+from patchforge.kernels.compilers import KernelCompiler
+from patchforge.kernels.harness import Rig, in_parallel, records, run_harness
 from patchforge.patching.catalog import Patch
 from patchforge.patching.manifest import Mutation
 from patchforge.progress import say
@@ -77,11 +76,13 @@ def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[s
     ]
     outcomes = in_parallel(lambda job: job(), jobs)
     cases = [case for found in outcomes[: len(waves)] for case in found]
-    compiled = outcomes[len(waves)]
+    compiled, fates = outcomes[len(waves)], outcomes[len(waves) + 1 :]
+    if any(case.outcome == "failed" for case in cases):
+        fates = [{**fate, "caught": None, "by": "cases fail without it too"} for fate in fates]
     if compiled:
         problems = "; ".join(compiled["problems"])
         cases.append(Case(f"{compiled['architecture']} assembly", "failed" if problems else "passed", problems))
-    return cases, outcomes[len(waves) + 1 :], compiled
+    return cases, fates, compiled
 
 
 def native_wave(compiler: KernelCompiler) -> int:
@@ -94,7 +95,7 @@ def run_cases(
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
     source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend)
     program = compiler.compile(source, f"the check of {rig.patch.name}")
-    finished = process.run([program], env=RUN_ENVIRONMENT, timeout=_TIMEOUT_S)
+    finished = run_harness([program], _TIMEOUT_S)
     cases, running = [], "the harness"
     for record in records(finished.stdout):
         running = record.get("starting", "the harness")

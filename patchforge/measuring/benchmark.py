@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from patchforge.errors import Failed
+from patchforge.errors import BadInput, Failed
 from patchforge.files import digest
 from patchforge.measuring import rounds
 from patchforge.measuring.guard import Guard
@@ -85,6 +85,11 @@ def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, m
     finished = _execute(built, run, argv, arm, built.environment(program.environment, arm), workload)
     with naming(log_path(run, arm)):
         log = reader_named(program.reader, BENCH_READERS)(finished.stdout)
+    if run.backend != "cpu" and any(row.fields.get(program.gpu_field or "") == "" for row in log.rows):
+        raise BadInput(
+            f"the {arm} arm found no {run.backend} device and ran on the CPU, so its speed is not recorded. "
+            f"Check that you may open the GPU. The reason should be in {log_path(run, arm)}"
+        )
     return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in log.rows]
 
 

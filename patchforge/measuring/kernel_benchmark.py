@@ -6,13 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchforge import process
 from patchforge.building.arms import Arms
 from patchforge.errors import BadInput, Failed
 from patchforge.files import digest
 from patchforge.kernels.check import native_wave, new_run
 from patchforge.kernels.compilers import KernelCompiler
-from patchforge.kernels.harness import Rig, records
+from patchforge.kernels.harness import Rig, records, run_harness
 from patchforge.measuring import rounds
 from patchforge.measuring.benchmark import Workload
 from patchforge.measuring.guard import Guard
@@ -30,7 +29,7 @@ def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
 
 
 def time_kernels(program: Path, arguments: Sequence[str], timeout: float | None, arm: str) -> list[Sample]:
-    finished = process.run([program, arm, *arguments], timeout=timeout).require()
+    finished = run_harness([program, arm, *arguments], timeout).require()
     samples = [
         Sample(
             record.pop("kernel"),

@@ -7,6 +7,7 @@ from patchforge.results.model import BASELINE, PATCHED, Result, Run
 from patchforge.results.statistics import Comparison, Spread, comparisons_of, geometric_mean
 
 _LISTED_FAILURES = 20
+_FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
 
 
 @dataclass(frozen=True)
@@ -203,7 +204,7 @@ def _check(result: Result, view: View) -> None:
     _cases(result, view)
     details = result.run.details
     if mutations := details.get("mutations"):
-        rows = [(item["name"], "caught" if item["caught"] else "NOT CAUGHT", item["by"]) for item in mutations]
+        rows = [(item["name"], _FATES[item["caught"]], item["by"]) for item in mutations]
         view.tables.append(Table(("mutation", "result", "by"), rows))
     if assembly := details.get("assembly"):
         columns = ("vgprs", "sgprs", "spills", "lds_bytes", "loop_instructions", "loop_branches", "loop_fmas")

@@ -11,7 +11,8 @@ int main(int argc, char ** argv) {
         abort();
     }
     if (strcmp(argv[1], "bench") == 0) {
-        printf("{\"model_type\": \"toy\", \"n_prompt\": %s, \"n_gen\": 0, \"avg_ns\": 1, \"avg_ts\": %d}\n", argv[argc - 1], speed());
+        printf("{\"model_type\": \"toy\", \"gpu_info\": \"%s\", ", getenv("TOY_NO_GPU") ? "" : "a GPU");
+        printf("\"n_prompt\": %s, \"n_gen\": 0, \"avg_ns\": 1, \"avg_ts\": %d}\n", argv[argc - 1], speed());
         return 0;
     }
     const int cases = strcmp(argv[argc - 1], "none") == 0 ? 0 : 3;
