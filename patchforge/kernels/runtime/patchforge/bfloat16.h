@@ -14,9 +14,14 @@ struct hip_bfloat16 {
     }
 
     __host__ __device__ operator float() const {
-        const uint32_t bits = uint32_t(data) << 16;
         float value;
+#ifdef __CUDA_ARCH__
+        // A shift would cost nvcc two instructions for the upper half of a register, where AMD needs one.
+        asm("mov.b32 %0, {0, %1};" : "=f"(value) : "h"(data));
+#else
+        const uint32_t bits = uint32_t(data) << 16;
         memcpy(&value, &bits, sizeof(value));
+#endif
         return value;
     }
 };
