@@ -17,7 +17,7 @@ STATES = {
     **dict.fromkeys(["0.3.17", "0.3.20", "0.3.21", "0.3.34", "0.3.35", "0.3.36"], "applicable"),
     "0.3.38": "superseded",
 }
-TUNED = ["--set", "switch=true", "--set", "architectures=rdna4,RDNA3.5,nvidia", "--set", "tile_width=2"]
+TUNED = ["--set", "switch=true", "--set", "architectures=rdna4,RDNA3.5,nvidia", "--set", "tile_width=1.5"]
 
 
 @pytest.mark.parametrize(("version", "expected"), STATES.items())

@@ -121,6 +121,18 @@ def test_a_trace_sums_up(tmp_path_factory, dispatches):
     }
 
 
+def test_recording_the_benchmark_builds_it_with_the_settings_and_reads_the_trace(toy, pretend_gfx1151, isolated):
+    with (isolated / "patches/faster/patch.toml").open("a") as manifest:
+        manifest.write('[profile]\nkernels = [{ name = "add" }]\n')
+    (isolated / "recorded.csv").write_text(trace([("add(int)", 0, 1), ("other(int)", 0, 3)]))
+    profiler = isolated / "bin/rocprofv3"  # The real one needs an AMD GPU.
+    profiler.write_text(f'#!/bin/sh\ncp {isolated}/recorded.csv "$5/$7_kernel_trace.csv"; shift 8; exec "$@"\n')
+    profiler.chmod(0o755)
+    result = pf_json("profile", "faster", "-C", toy, "--backend", "hip", "--set", "speed=50")
+    assert (result["share_percent"], result["subject"]["patches"][0]["settings"]) == (25, ["speed=50"])
+    pf("profile", "faster", "--from", isolated / "recorded.csv", "--set", "speed=50", code=2)
+
+
 def test_apply_obeys_the_gate(fork, tmp_path):
     before, path = contents(fork), tmp_path / "trace.csv"
     path.write_text(trace([(DENSE, 0, 4), (OTHER, 0, 96)]))

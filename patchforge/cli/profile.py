@@ -30,6 +30,7 @@ from patchforge.results.store import Store
 )
 @click.option("--decode-from", type=options.EXISTING_FILE, help="A trace of decode alone; --from is then of prefill.")
 @threshold_option
+@options.settings
 @comparing.model_option
 @comparing.measuring_option
 @comparing.build_options
@@ -42,6 +43,7 @@ def command(
     log: Path | None,
     decode_from: Path | None,
     threshold: float,
+    settings: dict[str, str],
     models: tuple[str, ...],
     measuring: MeasuringMode,
     build: BuildOptions,
@@ -55,13 +57,15 @@ def command(
     profile_of(patch)
     if trace and words:
         raise click.UsageError("give either --from FILE or a command after --.")
+    if settings and (trace or words):
+        raise click.UsageError("--set shapes the build that `profile` makes itself. Leave it out here.")
     if trace:
         run = run_of_file(patch, trace)
     elif words:
         run, trace = _record_command(project, patch, words, guarding)
     else:
         run, trace, decode_from = _record_benchmark(
-            project, Choice((name,), measuring=measuring), models, build, guarding
+            project, Choice((name,), settings, measuring=measuring), models, build, guarding
         )
     run = with_verdict(run, patch, read_phases(trace, log, decode_from), threshold)
     store.save(run)

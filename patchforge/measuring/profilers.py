@@ -24,7 +24,7 @@ def record(profiler: str, command: Sequence[str], folder: Path, execute: Callabl
     log, trace, kind = folder / "bench.log", folder / "trace.csv", Path(profiler).name
     log.unlink(missing_ok=True)
     if kind == "rocprofv3":
-        flags = ["--kernel-trace", "-f", "csv", "-d", str(folder), "-o", "trace", "--"]
+        flags = ["--kernel-trace", "--output-format", "csv", "-d", str(folder), "-o", "trace", "--"]
         trace = folder / "trace_kernel_trace.csv"
     elif kind == "nsys":
         flags = [
