@@ -87,6 +87,14 @@ def test_every_rendering_is_recognised_without_a_record_and_fits_80_columns(fork
         assert forgetful.tree.read(QMM) == (fork / QMM).read_text()
 
 
+def test_a_fork_from_before_the_shared_kernels_is_too_old_and_a_renamed_kernel_is_drift(fork):
+    text = (fork / QMM).read_text().replace("qmv_warp_shared_kernel", "qmv_warp_kernel")
+    (fork / QMM).write_text(text)
+    assert state(fork, WORD_PATH) == "drifted"
+    (fork / QMM).write_text(text.replace("shared_x", "x_group_shared").replace("scale_tag", "ScaleType"))
+    assert {item["state"] for item in pf_json("status", "-C", fork)["patches"]} == {"too-old"}
+
+
 def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
     ledger = mlxcel / OVERLAY / "LOCAL_FIXES.md"
     pf("apply", "-C", mlxcel)
