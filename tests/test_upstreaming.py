@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import MMQ_CUH, MMQ_FILES, ROOT, commit_all, contents, edit, git, pf, pf_json
+from tests.helpers import MMQ_CUH, MMQ_FILES, ROOT, cloned, commit_all, contents, edit, git, pf, pf_json
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
@@ -51,6 +51,18 @@ def test_drift_sees_a_state_that_changes_in_an_included_header(toy, isolated):
     (toy / "tuning.h").write_text("#define ALREADY_FAST\n")
     solved = git(commit_all(toy), "rev-parse", "HEAD")
     assert pf_json("drift", "faster", "-C", toy, "HEAD", code=3)["stopped"]["first"] == solved
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_the_folder_holds_a_prerequisites_diff_too(fork, tmp_path, is_applied):
+    by_hand = cloned(fork)
+    if is_applied:
+        pf("apply", "-C", fork)
+    pf("pr", "mxfp4-word-path", "-C", fork, "--out", tmp_path / "pr", code=1)
+    for name in ("needs-mxfp4-scale-type.diff", "change.diff"):
+        git(by_hand, "apply", tmp_path / "pr" / name)
+    pf("apply", "-C", fork)
+    assert contents(by_hand) == contents(fork)
 
 
 def open_items(toy, tmp_path, *more):

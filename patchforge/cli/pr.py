@@ -45,6 +45,7 @@ def command(
     files = [_write_keeping_edits(out / "PR.md", pull_request.body(arms.checkout, evidence))]
     for file, text in (
         (pull_request.DIFF_NAME, arms.subject.diff),
+        *((pull_request.diff_name_of(needed), _diff_of(project, needed)) for needed in arms.subject.prerequisites),
         ("READINESS.md", pull_request.readiness_list(items)),
     ):
         write_atomically(out / file, encode(text))
@@ -58,6 +59,11 @@ def command(
     ]
     answer({"ready": ready, "readiness": items, "files": files, "commit": commit}, "\n".join(lines))
     return 0 if ready else 1
+
+
+def _diff_of(project: Project, name: str) -> str:
+    with prepare(project, Choice((name,)), None) as arms:
+        return arms.subject.diff
 
 
 def _write_keeping_edits(path: Path, text: str) -> Path:

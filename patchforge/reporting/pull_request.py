@@ -27,6 +27,10 @@ _TITLES = {
 }
 
 
+def diff_name_of(prerequisite: str) -> str:
+    return f"needs-{prerequisite}.diff"
+
+
 def body(checkout: Checkout, evidence: Evidence) -> str:
     tree = Folder(checkout.root)
     template = next(filter(None, map(tree.read, checkout.layout.pr_templates)), "## Overview\n")
@@ -111,6 +115,8 @@ def _tables(result: Result) -> list[str]:
 def _commands(checkout: Checkout, runs: Sequence[Run]) -> str:
     recipe, run = checkout.layout.build, runs[0]
     lines = [f"git checkout {run.subject.commit}"] if run.subject.commit else []
+    for name in run.subject.prerequisites:
+        lines.append(f"git apply {shlex.quote(diff_name_of(name))}  # in both arms, unless the commit has it")
     lines.append(f"git apply {DIFF_NAME}  # leave this out for the baseline")
     if recipe:
         quality = (
