@@ -12,6 +12,7 @@ from patchforge.building.arms import Arms
 from patchforge.building.builder import Builder, Built
 from patchforge.process import Finished
 from patchforge.progress import Ticker
+from patchforge.readers.text import clean_lines
 from patchforge.results.model import BASELINE, PATCHED, Kind, Run
 from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.targets import Program
@@ -74,7 +75,7 @@ class BuiltArms:
             env={**environment, **own_first},
             log=log,
             timeout=timeout,
-            on_line=lambda line: ticker.show(f"{arm}: {line.strip()[:100]}"),
+            on_line=lambda line: ticker.show(f"{arm}: {clean_lines(line)[0].strip()[:100]}"),
         )
         ticker.clear()
         return finished
