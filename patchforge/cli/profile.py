@@ -15,7 +15,7 @@ from patchforge.measuring.profile_gate import profile_of, read_phases, with_verd
 from patchforge.measuring.programs import BuiltArms
 from patchforge.patching.catalog import Patch
 from patchforge.project import Project
-from patchforge.results.model import BASELINE, PATCHED, Result, Run
+from patchforge.results.model import PATCHED, Result, Run
 from patchforge.results.provenance import this_machine
 from patchforge.results.store import Store
 
@@ -107,7 +107,7 @@ def _record_benchmark(
     with prepare(project, choice, builder.toolchain.backend) as arms:
         # The gate asks about the code as it is, unless the patch adds kernels whose place must be shown.
         arm = arms.patched if any(profile_of(patch).prefill_only for patch in arms.patches) else arms.baseline
-        built = BuiltArms(arms, builder, dict.fromkeys((BASELINE, PATCHED), builder.build(arm)))
+        built = BuiltArms.of_one(arms, builder, arm)
     environment = (
         built.environment(program.environment, PATCHED) | program.probe_environment | layout.profile_environment
     )

@@ -13,8 +13,8 @@ def launch() -> None:
         from patchforge.results.store import Store
 
         store, collected = Store(), json.load(sys.stdin)
-        results = (store.get(run.id) for run in store.runs())
-        print(dump_bundle([result for result in results if collected.get(result.run.id) != list(result.progress)]))
+        runs, progress = store.runs(), store.progress()
+        print(dump_bundle([store.get(run.id) for run in runs if collected.get(run.id) != list(progress[run.id])]))
     else:
         from patchforge.cli.main import main
 

@@ -37,11 +37,10 @@ def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
 
 
 def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) -> Result:
-    run = replace(new_run("check", arms, compiler), finished=True)
+    run = new_run("check", arms, compiler)
     if patch.manifest.harness is None:
         note = f"Nothing ran: {patch.name} has no harness, so it was only rendered."
-        store.save(replace(run, level="rendered", executed=False, notes=(note,)))
-        return store.get(run.id)
+        return store.finish(replace(run, level="rendered", executed=False, notes=(note,)))
 
     say(f"checking {patch.name} on the {compiler.backend} backend")
     rig = Rig.of(arms, patch)
@@ -57,8 +56,7 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     # A mutation of the new code can fail a case only if that code runs.
     executed = True if passed and mutations else None
     details = {"patch": patch.name, "mutations": mutations, "assembly": compiled}
-    store.save(replace(run, passed=passed, executed=executed, notes=tuple(notes), details=details), cases=cases)
-    return store.get(run.id)
+    return store.finish(replace(run, passed=passed, executed=executed, notes=tuple(notes), details=details), cases)
 
 
 def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[str, Any]], dict[str, Any] | None]:

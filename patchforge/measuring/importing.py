@@ -54,11 +54,10 @@ def _from_tests(path: Path, log: SuiteLog) -> tuple[list[Result], dict[str, obje
         notes=(f"Not a pass: {log.problem}.",) if log.problem else (),
         details={"file": path.name},
     )
-    counts = {outcome: log.count(outcome) for outcome in ("passed", "failed", "unsupported")}
     summary: dict[str, object] = {
         "format": "test-backend-ops",
         "rows": list(log.cases),
-        **counts,
+        **log.counts,
         "ok": passed,
         "problem": log.problem,
     }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patchforge import paths, process
-from patchforge.building.arms import Arms
+from patchforge.building.arms import Arm, Arms
 from patchforge.building.builder import Builder, Built
 from patchforge.process import Finished
 from patchforge.progress import Ticker
@@ -37,6 +37,11 @@ class BuiltArms:
     @staticmethod
     def of(arms: Arms, builder: Builder, targets: Sequence[str] = ()) -> "BuiltArms":
         return BuiltArms(arms, builder, {arm.name: builder.build(arm, targets) for arm in arms})
+
+    @staticmethod
+    def of_one(arms: Arms, builder: Builder, arm: Arm) -> "BuiltArms":
+        """For work that runs a single arm. The other is never built."""
+        return BuiltArms(arms, builder, dict.fromkeys((BASELINE, PATCHED), builder.build(arm)))
 
     @property
     def identical(self) -> bool:

@@ -40,8 +40,7 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
                 log, problem = SuiteLog((), finished=False), f"its output cannot be read ({error})"
             if not finished.ok and (problem or not log.count("failed")):
                 problem = f"it {finished.ending}" + (f": {last}" if (last := _last_words(finished.stderr)) else "")
-            counts = {outcome: log.count(outcome) for outcome in ("passed", "failed", "unsupported")}
-            logs[arm], summaries[arm] = log, {**counts, "problem": problem, "log": str(log_path(run, arm))}
+            logs[arm], summaries[arm] = log, {**log.counts, "problem": problem, "log": str(log_path(run, arm))}
             witness = witnessed(finished.stderr) if arm == PATCHED else witness
         store.save(run, cases=[replace(case, arm=arm) for case in logs[arm].cases])
 

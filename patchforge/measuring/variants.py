@@ -15,7 +15,7 @@ from patchforge.measuring.programs import BuiltArms
 from patchforge.measuring.tuning import Timer
 from patchforge.patching.catalog import Patch, Values
 from patchforge.project import Project
-from patchforge.results.model import BASELINE, PATCHED, Run
+from patchforge.results.model import PATCHED, Run
 
 
 @dataclass
@@ -58,8 +58,5 @@ class BuildVariants:
         if kernels.patch.manifest.harness:
             kernels.checked(values, thorough)
         with prepare(kernels.project, replace(kernels.choice, settings=values), self.builder.toolchain.backend) as arms:
-            build = self.builder.build(arms.patched)
-        # Only the patched arm is timed, so the baseline is never built.
-        return patched_timer(
-            BuiltArms(arms, self.builder, {BASELINE: build, PATCHED: build}), self.run, kernels.workload
-        )
+            built = BuiltArms.of_one(arms, self.builder, arms.patched)
+        return patched_timer(built, self.run, kernels.workload)

@@ -19,9 +19,13 @@ def number_of(ledger: str, entry: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def _numbers(ledger: str) -> set[int]:
+    return {int(match[1]) for line in split_lines(ledger) if (match := _ENTRY.match(line))}
+
+
 def gaps(ledger: str) -> set[int]:
     """The numbers that come right after an entry and are missing, though higher ones exist."""
-    numbers = {int(number) for number in re.findall(r"^(\d+)\. ", ledger, re.MULTILINE)}
+    numbers = _numbers(ledger)
     return {number + 1 for number in numbers} - numbers - {max(numbers, default=0) + 1}
 
 
@@ -42,8 +46,7 @@ def add_entry(path: str, ledger: str, section: str | None, entry: str) -> str:
         end = next((index for index in range(entries[-1] + 1, end) if not lines[index].strip()), end)
     entry = " ".join(entry.split())
     if not _ENTRY.match(entry):
-        numbers = [int(match[1]) for line in lines if (match := _ENTRY.match(line))]
-        entry = f"{max(numbers, default=0) + 1}. {entry}"
+        entry = f"{max(_numbers(ledger), default=0) + 1}. {entry}"
     spaced = len(entries) > 1 and not lines[entries[-1] - 1].strip()
     gap = newline if spaced or not entries else ""
     head = "".join(lines[:end])

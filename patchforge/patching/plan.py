@@ -122,7 +122,8 @@ class Plan:
                     self._apply_one(patch, status, self.values(patch, settings or {}), False, implied)
 
     def revert(self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False) -> None:
-        for patch in reversed(self.with_prerequisites(patches)):
+        involved = self.with_prerequisites(patches)
+        for patch in reversed(involved):
             record = self.records.get(patch.name)
             asked = patch in patches
             if not asked and (keep_prerequisites or not record or not record.implied):
@@ -139,7 +140,7 @@ class Plan:
             self.records.pop(patch.name, None)
             done = ("reverted", "") if status.state.is_present else ("unchanged", "it is not applied")
             self.steps.append(Step(patch.name, *done))
-        self._notice_ledger_gaps(self.with_prerequisites(patches))
+        self._notice_ledger_gaps(involved)
 
     @property
     def changes(self) -> dict[str, str | None]:

@@ -38,6 +38,10 @@ class SuiteLog(msgspec.Struct, frozen=True):
         return sum(case.outcome == outcome for case in self.cases)
 
     @property
+    def counts(self) -> dict[str, int]:
+        return {outcome: self.count(outcome) for outcome in ("passed", "failed", "unsupported")}
+
+    @property
     def problem(self) -> str | None:
         """Why the run as a whole proves nothing, whatever its cases say."""
         if not self.finished:

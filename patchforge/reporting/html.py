@@ -23,11 +23,7 @@ def write_report(
     """Returns the files written."""
     plots = {result.run.id: plots_of(result) for result in results}
     history = list(across_commits(results))
-    by_device: dict[str, list[Result]] = {}
-    for result in results:
-        by_device.setdefault(
-            "CPU emulator" if result.run.level == "emulated" else views.device_of(result.run), []
-        ).append(result)
+    by_device = views.by_device(results)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,

@@ -9,7 +9,7 @@ from patchforge.checkouts import Checkout
 from patchforge.reporting import markdown
 from patchforge.reporting.evidence import Evidence
 from patchforge.reporting.readiness import Item
-from patchforge.reporting.views import Table, change_of, comparison_table, device_of, view_of
+from patchforge.reporting.views import Table, by_device, change_of, comparison_table, view_of
 from patchforge.reporting.views import evidence as level_of
 from patchforge.results.model import Result, Run
 from patchforge.results.statistics import comparisons_of
@@ -68,12 +68,8 @@ def _results(checkout: Checkout, evidence: Evidence) -> str:
     ]
     for profile in evidence.of("profile"):
         parts += ["### Profile", *_tables(profile)]
-    by_device: dict[str, list[Result]] = {}
-    for result in evidence.current:
-        if result.run.kind != "profile" and result.run.level != "rendered":
-            name = "CPU emulator" if result.run.level == "emulated" else device_of(result.run)
-            by_device.setdefault(name, []).append(result)
-    for device, results in by_device.items():
+    ran = (result for result in evidence.current if result.run.kind != "profile" and result.run.level != "rendered")
+    for device, results in by_device(ran).items():
         run = results[-1].run
         hardware = ", ".join(filter(None, (run.machine.cpu, run.machine.kernel, run.machine.driver, run.compiler)))
         parts += [f"### {markdown.escape(device)}", markdown.escape(hardware)]

@@ -1,6 +1,6 @@
 """What to say about a result, in a form that the terminal, Markdown and HTML all render."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from patchforge.results.model import BASELINE, PATCHED, Result, Run
@@ -34,6 +34,14 @@ def evidence(run: Run) -> str:
 def device_of(run: Run) -> str:
     machine = run.machine
     return (machine.device or "an unnamed device") + (f" ({machine.architecture})" if machine.architecture else "")
+
+
+def by_device(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        name = "CPU emulator" if result.run.level == "emulated" else device_of(result.run)
+        groups.setdefault(name, []).append(result)
+    return groups
 
 
 def patches_of(run: Run) -> str:

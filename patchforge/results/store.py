@@ -50,9 +50,9 @@ class Store:
         with self._transaction(write=True) as database:
             _write(database, run, samples, cases)
 
-    def finish(self, run: Run) -> Result:
+    def finish(self, run: Run, cases: Iterable[Case] = ()) -> Result:
         """Mark the run as finished, and return it with all that was appended to it."""
-        self.save(msgspec.structs.replace(run, finished=True))
+        self.save(msgspec.structs.replace(run, finished=True), cases=cases)
         return self.get(run.id)
 
     def merge(self, results: Iterable[Result]) -> int:
