@@ -8,7 +8,7 @@ import msgspec
 
 from patchforge.carrying.changes import Change
 from patchforge.errors import DoesNotFit
-from patchforge.kernels.lift import declarations
+from patchforge.kernels.declarations import declarations
 from patchforge.patching.anchors import literal, parse_anchor
 from patchforge.patching.diffs import Hunk, hunks
 from patchforge.patching.edits import NotThere, Rendered
@@ -94,9 +94,9 @@ def _candidates(path: str, source: Source, span: Span) -> Iterator[tuple[Edit, S
 
 
 def _scopes(path: str, source: Source, span: Span) -> Iterator[tuple[str | None, Span]]:
-    for whole, name in declarations(source) if path.endswith(CXX_ENDINGS) else ():
-        if whole.start < span.start and span.end < whole.end and source.functions(name):
-            yield name, whole
+    for item in declarations(source) if path.endswith(CXX_ENDINGS) else ():
+        if item.span.start < span.start and span.end < item.span.end and source.functions(item.name):
+            yield item.name, item.span
     yield None, Span(0, len(source.text))
 
 

@@ -12,7 +12,7 @@ from patchforge import hardware, process
 from patchforge.building.arms import Arms
 from patchforge.errors import BadInput
 from patchforge.kernels.compilers import RUN_ENVIRONMENT
-from patchforge.kernels.lift import lift
+from patchforge.kernels.lift import Lifted, lift, side_by_side
 from patchforge.patching.catalog import Patch
 from patchforge.patching.manifest import Harness
 from patchforge.patching.render import Renderer
@@ -29,7 +29,7 @@ class Rig:
     patch: Patch
     harness: Harness
     arms: Arms
-    lifted: Mapping[str, str]
+    lifted: Mapping[str, Lifted]
     variables: Mapping[str, object]
 
     @staticmethod
@@ -50,7 +50,7 @@ class Rig:
         lifted = {BASELINE: self.lifted[BASELINE], PATCHED: self.lifted[PATCHED]}
         if patched is not None:
             lifted[PATCHED] = lift(patched, self.arms.checkout.layout, self.harness.lift)
-        return self.patch.templates.file(template, {**self.variables, "arms": lifted, **more})
+        return self.patch.templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
 
 
 def run_harness(argv: Sequence[str | Path], timeout: float | None) -> Finished:

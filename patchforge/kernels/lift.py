@@ -1,155 +1,193 @@
-"""Lift named definitions, and all that they use, out of a tree, as the text that ships."""
+"""Lift named definitions out of a tree, with what they use, as the text that ships.
+
+Each lifted piece sees the macros and declarations that were in force where it stood, and no others.
+"""
 
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from patchforge.errors import DoesNotFit
+from patchforge.kernels.declarations import Declaration
+from patchforge.kernels.unit import Conditional, Piece, Unit
 from patchforge.patching.manifest import Lift
-from patchforge.patching.places import path_of, with_includes
-from patchforge.patching.source import Source, Span, parse
+from patchforge.patching.places import path_of
 from patchforge.targets import Layout
 from patchforge.trees import Tree
 
-_SCOPE = re.compile(r'(?:inline\s+)?namespace\b[\w:\s]*\{|extern\s*"[^"]*"\s*\{|[};]')
-_STOP = re.compile(r"[;{(\[]")
-_DECORATION = re.compile(r"\b(?:__launch_bounds__|__attribute__|__align__|alignas|decltype|static_assert)\s*\(")
-_TYPE = re.compile(r"\b(?:struct|class|union|enum(?:\s+class)?)\s+(\w+)[^(=]*$")
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
 _USED_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
-_FOR_DEVICE = re.compile(r"\b(__device__|__global__|constexpr)\b|^\s*#")
+_QUALIFIED_NAME = re.compile(r"::\s*(\w+)")
+_CALLED_NAME = re.compile(r"(\w+)\s*[(<]")
 
 
 @dataclass(frozen=True)
-class Definition:
-    name: str
+class Lifted:
+    """Source text without its namespaces, and the macros that it defines or undefines."""
+
     text: str
-    uses: frozenset[str]
-    calls: frozenset[str]
-    for_device: bool
-    is_function: bool
+    macros: frozenset[str]
 
 
-def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> str:
-    return "\n".join(_lift_file(tree, layout, item) for item in lifts)
+def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> Lifted:
+    parts = [_lift_file(tree, layout, wanted) for wanted in lifts]
+    return Lifted("\n".join(part.text for part in parts), frozenset().union(*(part.macros for part in parts)))
 
 
-def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> str:
+def side_by_side(arms: Mapping[str, Lifted]) -> dict[str, str]:
+    """Texts for one source file. Each starts from the macros that the first one found."""
+    names = sorted(frozenset().union(*(lifted.macros for lifted in arms.values())))
+    # A pop with nothing pushed does nothing.
+    restore = "".join(f'#pragma pop_macro("{name}")\n#pragma push_macro("{name}")\n' for name in names)
+    return {arm: restore + lifted.text for arm, lifted in arms.items()}
+
+
+def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> Lifted:
     path = path_of(wanted.file, layout)
-    if (text := tree.read(path)) is None:
+    if tree.read(path) is None:
         raise DoesNotFit(f"{path}: expected this file, to lift its kernels, but it does not exist")
-    own = _definitions(path, text)
-    own_names = {item.name for item in own}
-    headers = [item for item in with_includes(tree, path, layout) if item[0] != path] if wanted.includes else []
-    # Headers also hold host code, and functions such as `exp`, whose names a kernel's locals may share.
-    included = [item for header in headers for item in _definitions(*header) if item.for_device]
-    ordered = [*(item for item in included if item.name not in own_names), *own]
-    by_name = defaultdict(list)
-    for item in ordered:
-        if not any(fnmatch.fnmatchcase(item.name, pattern) for pattern in wanted.provided):
-            by_name[item.name].append(item)
-    for name in wanted.names:
-        if name not in by_name:
+    selection = _Selection(Unit(tree, layout, path, follow_includes=wanted.includes), path, wanted.provided)
+    for name in (*wanted.names, *wanted.optional):
+        if not selection.take_named(name) and name in wanted.names:
             raise DoesNotFit(f"{path}: expected a definition of {name}, to lift it, but found none")
-    only_if_called = {item.name for item in included if item.is_function} - own_names
-    needed: set[str] = set()
-    pending = {*wanted.names, *wanted.optional}
-    while pending := (pending & by_name.keys()) - needed:
-        needed |= pending
-        pending = {
-            name for key in pending for item in by_name[key] for name in item.uses - (only_if_called - item.calls)
-        }
-    return "\n".join(item.text for item in ordered if item.name in needed)
+    return selection.lifted()
 
 
-@lru_cache(maxsize=256)
-def _definitions(path: str, text: str) -> list[Definition]:
-    source = parse(text)
-    named = [*declarations(source)]
-    for span in source.directives:
-        if macro := re.match(r"\s*#\s*define\s+(\w+)", source.skeleton[span.start : span.end]):
-            named.append((span, macro[1]))
-    definitions = []
-    for (span, name), conditions in _with_conditions(source, sorted(named)):
-        body, skeleton = text[span.start : span.end].rstrip(), source.skeleton[span.start : span.end]
-        # The other arm may have defined the same macro differently.
-        reset = [f"#undef {name}"] if skeleton.lstrip().startswith("#") else []
-        origin = f'#line {source.line_number(span.start)} "{path}"'
-        opened = [line for chain in conditions for line in chain]
-        lines = [*opened, *reset, origin, body, *["#endif"] * len(conditions)]
-        uses = frozenset(_USED_NAME.findall(" ".join([skeleton, *opened])))
-        calls = frozenset(re.findall(r"(\w+)\s*[(<]", skeleton))
-        head = skeleton.partition("{")[0]
-        is_function = not reset and bool(re.search(rf"\b{name}\s*\(", head))
-        wrapped = "\n".join(lines) + "\n"
-        definitions.append(Definition(name, wrapped, uses, calls, bool(_FOR_DEVICE.search(head)), is_function))
-    return definitions
+class _Selection:
+    """The pieces of a unit that some named ones need."""
+
+    def __init__(self, unit: Unit, path: str, provided: Sequence[str]) -> None:
+        self._unit, self._path = unit, path
+        self._declared: dict[str, list[tuple[Piece, Declaration]]] = defaultdict(list)
+        self._macro_lines: dict[str, list[Piece]] = defaultdict(list)
+        self._lines_inside: dict[Piece, list[Piece]] = defaultdict(list)
+        is_provided = re.compile("|".join(map(fnmatch.translate, provided)) or "(?!)").match
+        for piece in unit.pieces:
+            if piece.inside:
+                self._lines_inside[piece.inside].append(piece)
+            if piece.kind == "condition" or is_provided(piece.name):
+                continue
+            if piece.declaration is None:
+                self._macro_lines[piece.name].append(piece)
+            elif piece.path == path or piece.declaration.for_device:  # Headers also hold host code.
+                self._declared[piece.name].append((piece, piece.declaration))
+        self._taken: set[Piece] = set()
+        self._conditionals: set[Conditional] = set()
+        self._named_macros: set[str] = set()
+
+    def take_named(self, name: str) -> bool:
+        """A named macro is for the harness, so it stays defined."""
+        self._named_macros.add(name)
+        defines = [piece for piece in self._macro_lines.get(name, ()) if piece.kind == "define"]
+        found = [*(piece for piece, _ in self._declared.get(name, ())), *defines]
+        self._take([*found, *(needed for piece in defines for needed in self._needs(piece, len(self._unit.pieces)))])
+        return bool(found)
+
+    def _take(self, pending: list[Piece]) -> None:
+        while pending:
+            if (piece := pending.pop()) not in self._taken:
+                self._taken.add(piece)
+                pending += self._surrounding_lines(piece)
+                if piece.kind in ("declaration", "condition"):
+                    pending += self._needs(piece, piece.position)
+
+    def lifted(self) -> Lifted:
+        self._take_undefs()
+        pieces = sorted(self._taken, key=lambda piece: piece.position)
+        inner = [line for piece in pieces for line in self._lines_inside.get(piece, ())]
+        macros = frozenset(piece.name for piece in (*pieces, *inner) if piece.kind in ("define", "undef"))
+        return Lifted("".join(_spelled(piece) for piece in pieces if piece.inside not in self._taken), macros)
+
+    def _take_undefs(self) -> None:
+        """A macro ends where it did. That may bring in conditions, and so further macros."""
+        while True:
+            first: dict[str, int] = {}
+            for piece in self._unit.pieces:
+                if piece.kind == "define" and (piece in self._taken or piece.inside in self._taken):
+                    first.setdefault(piece.name, piece.position)
+            undefs = [
+                line
+                for name, position in first.items()
+                for line in self._macro_lines.get(name, ())
+                if line.kind == "undef" and line.position > position and line not in self._taken
+                if name not in self._named_macros or line is not self._macro_lines[name][-1]
+            ]
+            if not undefs:
+                return
+            self._take(undefs)
+
+    def _surrounding_lines(self, piece: Piece) -> Iterator[Piece]:
+        """The `#if` lines around a piece, and the other ends of those that its text holds."""
+        inner = (self._unit.conditional_of.get(line) for line in self._lines_inside.get(piece, ()))
+        for conditional in (*(conditional for conditional, _ in piece.under), *filter(None, inner)):
+            if conditional not in self._conditionals:
+                self._conditionals.add(conditional)
+                yield from conditional.lines
+
+    def _needs(self, user: Piece, position: int) -> Iterator[Piece]:
+        """A macro's text counts as the user's own, since it is expanded there."""
+        texts, words = [user.skeleton], set[str]()
+        for text in texts:
+            for word in set(_WORD.findall(text)) - words:
+                words.add(word)
+                for define in self._defines_in_force(word, user, position):
+                    texts.append(define.skeleton)
+                    yield define
+        if user.kind == "condition":
+            return
+        code = " ".join(texts)
+        called, qualified = set(_CALLED_NAME.findall(code)), set(_QUALIFIED_NAME.findall(code))
+        for name in set(_USED_NAME.findall(code)) & self._declared.keys():
+            visible = self._visible(name, user, words, is_qualified=name in qualified)
+            above = [item for piece, item in visible if piece.position <= position]
+            for piece, item in visible:
+                if name not in called and self._may_be_a_local(piece, item, user):
+                    continue
+                completes = any(item.is_specialization or earlier.is_forward for earlier in above)
+                if piece.position <= position or completes or (name in called and self._found_by_argument(item, user)):
+                    yield piece
+
+    def _defines_in_force(self, name: str, user: Piece, position: int) -> Iterator[Piece]:
+        for line in reversed(self._macro_lines.get(name, ())):
+            if line.position < position:
+                if line.kind == "define":
+                    yield line
+                if line.is_certain_for(user):
+                    return
+
+    def _visible(
+        self, name: str, user: Piece, words: set[str], *, is_qualified: bool
+    ) -> list[tuple[Piece, Declaration]]:
+        """Those in the nearest namespace around the user that has the name, or in one that it or a `using` names."""
+        if user.declaration is None:
+            return self._declared[name]
+        own, named = user.declaration.namespace, words | self._unit.used_namespaces
+        around = [(piece, item) for piece, item in self._declared[name] if item.namespace == own[: len(item.namespace)]]
+        hiding = (item for piece, item in around if piece.position <= user.position and piece.is_certain_for(user))
+        depth = 0 if is_qualified else max((len(item.namespace) for item in hiding), default=0)
+        return [
+            (piece, item)
+            for piece, item in self._declared[name]
+            if (len(item.namespace) >= depth if (piece, item) in around else item.namespace[-1] in named)
+        ]
+
+    def _may_be_a_local(self, piece: Piece, item: Declaration, user: Piece) -> bool:
+        """A kernel's variable may share its name with a host function, or with a header's function such as `exp`."""
+        in_kernel = user.declaration is None or user.declaration.for_device
+        return item.is_function and (piece.path != self._path or (in_kernel and not item.for_device))
+
+    def _found_by_argument(self, overload: Declaration, user: Piece) -> bool:
+        """A template also sees a later overload that takes one of the unit's own types."""
+        mentioned = (item for word in _WORD.findall(overload.head) for _, item in self._declared.get(word, ()))
+        is_template = user.declaration is not None and user.declaration.is_template
+        return is_template and overload.is_function and overload.for_device and any(item.is_type for item in mentioned)
 
 
-def _with_conditions(
-    source: Source, named: list[tuple[Span, str]]
-) -> Iterator[tuple[tuple[Span, str], list[list[str]]]]:
-    """Each definition with the chains of #if, #elif and #else lines that lead to it."""
-    stack: list[list[str]] = []
-    directives = list(reversed(source.directives))
-    for item in named:
-        while directives and directives[-1].start < item[0].start:
-            span = directives.pop()
-            line = " ".join(source.code[span.start : span.end].split())
-            word = line.lstrip("# ")
-            if word.startswith("if"):
-                stack.append([line])
-            elif word.startswith("el") and stack:
-                stack[-1] = [*stack[-1], line]
-            elif word.startswith("endif") and stack:
-                stack.pop()
-        yield item, list(stack)
-
-
-def declarations(source: Source) -> Iterator[tuple[Span, str]]:
-    """What stands at namespace level. The namespaces themselves are dropped."""
-    text, position = source.statements, 0
-    while first := re.compile(r"\S").search(text, position):
-        start = first.start()
-        if scope := _SCOPE.match(text, start):
-            position = scope.end()
-            continue
-        position = _declaration_end(source, start)
-        if name := _declared_name(source, Span(start, position)):
-            yield Span(start, position), name
-
-
-def _declaration_end(source: Source, position: int) -> int:
-    text = source.statements
-    while stop := _STOP.search(text, position):
-        if stop[0] == ";":
-            return stop.end()
-        position = source.after_brackets(stop.start()) or len(text)
-        if stop[0] == "{" and not re.compile(r"\s*(?:[;,)]|\w+\s*;)").match(text, position):
-            return position
-    return len(text)
-
-
-def _declared_name(source: Source, span: Span) -> str | None:
-    head = source.statements[span.start : span.end].partition("{")[0]
-    while decoration := _DECORATION.search(head):
-        head = head[: decoration.start()] + head[_past_nesting(head, decoration.end() - 1, "()") :]
-    if template := re.match(r"\s*template\s*<", head):
-        head = head[_past_nesting(head, template.end() - 1, "<>") :]
-    if re.match(r"\s*using\s+namespace\b", head):
-        return None
-    if found := _TYPE.search(head):
-        return found[1]
-    found = re.search(r"(\w+)\s*(?:<[^()=]*>\s*)?(?:\(|=|\[|;|$)", head)
-    return found[1] if found else None
-
-
-def _past_nesting(text: str, opening: int, pair: str) -> int:
-    depth = 0
-    for index in range(opening, len(text)):
-        depth += (text[index] == pair[0]) - (text[index] == pair[1])
-        if depth == 0:
-            return index + 1
-    return len(text)
+def _spelled(piece: Piece) -> str:
+    if piece.kind in ("condition", "undef"):
+        return piece.text + "\n"
+    # The harness or a system header may have defined the macro differently.
+    reset = f"#undef {piece.name}\n" if piece.kind == "define" else ""
+    return f'{reset}#line {piece.line} "{piece.path}"\n{piece.text}\n'

@@ -83,18 +83,24 @@ def locate(place: Place, path: str, text: str) -> Located:
     return Located(place, path, parse(text, path.endswith(CXX_ENDINGS) and not place.match_comments))
 
 
+def included_paths(includer: str, header: str, layout: Layout) -> list[str]:
+    """Where in the tree `#include "header"` may lead, in the compiler's order."""
+    folders = (posixpath.dirname(includer), *(path_of(name, layout) for name in layout.include_folders))
+    paths = (posixpath.normpath(posixpath.join(folder, header)) for folder in folders)
+    return [path for path in paths if not path.startswith(("..", "/"))]
+
+
 def with_includes(tree: Tree, path: str, layout: Layout) -> Iterator[tuple[str, str]]:
     """The files of the tree that `path` includes, directly or not, and then `path` itself."""
     seen: set[str] = set()
 
     def visit(current: str) -> Iterator[tuple[str, str]]:
-        if current in seen or current.startswith(("..", "/")) or (text := tree.read(current)) is None:
+        if current in seen or (text := tree.read(current)) is None:
             return
         seen.add(current)
-        folders = (posixpath.dirname(current), *(path_of(name, layout) for name in layout.include_folders))
         for name in re.findall(r'#[ \t]*include[ \t]*"([^"\n]+)"', parse(text).code):
-            for folder in folders:
-                yield from visit(posixpath.normpath(posixpath.join(folder, name)))
+            for header in included_paths(current, name, layout):
+                yield from visit(header)
         yield current, text
 
     return visit(path)

@@ -1,0 +1,140 @@
+"""A source file and the headers that it includes, as the compiler meets them: one piece after another."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal
+
+from patchforge.files import digest
+from patchforge.kernels.declarations import Declaration, declarations
+from patchforge.patching.places import included_paths
+from patchforge.patching.source import Source, Span, parse
+from patchforge.targets import Layout
+from patchforge.trees import Tree
+
+_DIRECTIVE = re.compile(r'\s*#\s*(\w+)\s*(?:"([^"\n]+)"|(\w+))?')
+_INCLUDE_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b")
+
+Kind = Literal["declaration", "define", "undef", "condition"]
+
+
+@dataclass(eq=False)
+class Conditional:
+    """One `#if` with its `#elif`, `#else` and `#endif` lines."""
+
+    lines: list["Piece"] = field(default_factory=list)
+    # It only keeps a header from being read twice.
+    is_guard: bool = False
+
+
+# A conditional, and which of its branches.
+Branch = tuple[Conditional, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A declaration or a preprocessor line."""
+
+    kind: Kind
+    name: str
+    position: int
+    text: str
+    skeleton: str
+    path: str
+    line: int
+    under: tuple[Branch, ...]
+    # The declaration whose text holds this line.
+    inside: "Piece | None" = None
+    declaration: Declaration | None = None
+
+    def is_certain_for(self, other: "Piece") -> bool:
+        """Whether the preprocessor keeps this piece whenever it keeps the other."""
+        return _choices(self.under) <= _choices(other.under)
+
+
+def _choices(branches: Iterable[Branch]) -> set[Branch]:
+    return {branch for branch in branches if not branch[0].is_guard}
+
+
+class Unit:
+    """The pieces of one translation unit. Headers outside the tree are not part of it."""
+
+    def __init__(self, tree: Tree, layout: Layout, path: str, *, follow_includes: bool) -> None:
+        self.pieces: list[Piece] = []
+        self.conditional_of: dict[Piece, Conditional] = {}
+        self.used_namespaces: set[str] = set()
+        self._tree, self._layout, self._follow_includes = tree, layout, follow_includes
+        self._open: list[Branch] = []
+        self._included_under: dict[str, list[set[Branch]]] = {}
+        self._include(path)
+
+    def _include(self, path: str) -> None:
+        """A header comes again only if the preprocessor may have skipped it before."""
+        branches = _choices(self._open)
+        earlier = self._included_under.setdefault(path, [])
+        if any(then <= branches for then in earlier):
+            return
+        earlier.append(branches)
+        self._read(path, parse(self._tree.read(path) or ""), guarded=bool(branches) or len(earlier) > 1)
+
+    def _read(self, path: str, source: Source, *, guarded: bool) -> None:
+        self.used_namespaces.update(re.findall(r"\busing\s+namespace\s+[\w:]*?(\w+)\s*;", source.skeleton))
+        depth = len(self._open)
+        if guarded:  # `#pragma once` means nothing in lifted text.
+            guard = f"PATCHFORGE_INCLUDED_{digest(path)}"
+            self._directive(f"#ifndef {guard}", path)
+            self._directive(f"#define {guard}", path)
+            self._open[-1][0].is_guard = True
+        has_guard = bool(_INCLUDE_GUARD.match(source.code))
+        holder, holder_end = None, 0
+        for span, declared, line in _in_order(source):
+            text, skeleton = source.text[span.start : span.end].rstrip(), source.skeleton[span.start : span.end]
+            if declared:
+                place = (len(self.pieces), text, skeleton, path, line, tuple(self._open))
+                holder, holder_end = Piece("declaration", declared.name, *place, declaration=declared), span.end
+                self.pieces.append(holder)
+                continue
+            inside = holder if span.start < holder_end else None
+            self._directive(text, path, line, source.code[span.start : span.end], inside)
+            if has_guard:
+                self._open[-1][0].is_guard = True
+                has_guard = False
+        while len(self._open) > depth:
+            self._directive("#endif", path)
+
+    def _directive(self, text: str, path: str, line: int = 1, code: str = "", inside: Piece | None = None) -> None:
+        found = _DIRECTIVE.match(code or text)
+        word, header, name = found.groups() if found else ("", None, None)
+
+        def add(kind: Kind) -> Piece:
+            skeleton = parse(code).skeleton if '"' in code else code or text
+            place = (len(self.pieces), text, skeleton, path, line, tuple(self._open))
+            self.pieces.append(Piece(kind, name or "", *place, inside))
+            return self.pieces[-1]
+
+        if word in ("define", "undef"):
+            add("define" if word == "define" else "undef")
+        elif word.startswith("if") or (self._open and word.startswith(("el", "endif"))):
+            conditional, branch = (Conditional(), -1) if word.startswith("if") else self._open.pop()
+            piece = add("condition")
+            conditional.lines.append(piece)
+            self.conditional_of[piece] = conditional
+            if word != "endif":
+                self._open.append((conditional, branch + 1))
+        elif word == "include" and header and self._follow_includes and not inside:
+            candidates = included_paths(path, header, self._layout)
+            if target := next((name for name in candidates if self._tree.read(name) is not None), None):
+                self._include(target)
+
+
+@lru_cache(maxsize=256)
+def _in_order(source: Source) -> list[tuple[Span, Declaration | None, int]]:
+    """The declarations and preprocessor lines of one file, with their line numbers."""
+    spans: list[tuple[Span, Declaration | None]] = [(item.span, item) for item in declarations(source)]
+    spans += [(span, None) for span in source.directives]
+    numbered, line, counted = [], 1, 0
+    for span, declared in sorted(spans, key=lambda item: item[0]):
+        line, counted = line + source.text.count("\n", counted, span.start), span.start
+        numbered.append((span, declared, line))
+    return numbered
