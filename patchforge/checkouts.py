@@ -55,7 +55,8 @@ def find_checkout(start: Path, targets: Iterable[Target]) -> Checkout:
 
 def _recognise(folder: Path, targets: list[Target]) -> Checkout | None:
     for target in reversed(targets):  # The user's own come last, and win.
-        for layout in target.layouts:
-            if any(all((folder / name).exists() for name in names) for names in layout.markers):
+        for layout in (rooted for declared in target.layouts for rooted in declared.at_each_root()):
+            marker_sets = ([name.replace("{root}", layout.root) for name in names] for names in layout.markers)
+            if any(all((folder / name).exists() for name in names) for names in marker_sets):
                 return Checkout(folder, target, layout)
     return None

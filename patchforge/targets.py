@@ -89,6 +89,8 @@ class Layout(Table, frozen=True):
     name: str
     markers: tuple[tuple[str, ...], ...]
     root: str = ""
+    # Where `root` stood in older trees. Markers may then hold `{root}`.
+    earlier_roots: tuple[str, ...] = ()
     include_folders: tuple[str, ...] = ("",)
     backends: dict[BackendName, Backend] = {}
     build: Build | None = None
@@ -97,6 +99,10 @@ class Layout(Table, frozen=True):
     quality: Quality | None = None
     profile_environment: dict[str, str] = {}
     pr_templates: tuple[str, ...] = (".github/pull_request_template.md", ".github/PULL_REQUEST_TEMPLATE.md")
+
+    def at_each_root(self) -> list["Layout"]:
+        roots = list(dict.fromkeys((self.root, *self.earlier_roots)))
+        return [msgspec.structs.replace(self, root=root, earlier_roots=tuple(roots)) for root in roots]
 
 
 class ForeignGuard(Table, frozen=True):

@@ -1,17 +1,20 @@
+import functools
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from patchforge.files import locked
-from tests.helpers import MMQ_FILES, TOY, commit_all, pf
+from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, pf
 from tests.standins import write_mlx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+FIRST_RELEASE = "1df8d68"
 # Downloads outlive a run; set PATCHFORGE_TEST_CACHE to move them.
 CACHE = Path(os.environ.get("PATCHFORGE_TEST_CACHE", Path.home() / ".cache/patchforge-tests"))
 
@@ -48,6 +51,17 @@ def snapshot():
         return CACHE / version
 
     return get
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Runs the command line of the first release, from this repository's history."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs this repository's history")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return functools.partial(pf, env={"PYTHONPATH": str(folder)})
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from patchforge.patching.plan import Plan
 from patchforge.project import Project
 from patchforge.readers.suites import read_cargo_test, read_unittest
 from patchforge.trees import Folder
-from tests.helpers import ROOT, cloned, commit_all, contents, edit, pf, pf_json, state
-from tests.standins import HERE, LEDGER, OVERLAY, QMM, write_mlx
+from tests.helpers import ROOT, cloned, commit_all, contents, edit, git, pf, pf_json, state
+from tests.standins import HERE, LEDGER, OLD_OVERLAY, OVERLAY, QMM, write_mlx
 
 WORD_PATH = "mxfp4-word-path"
 TUNED = ["--set", "words=4", "--set", "decode=paired", "--set", "activations=direct", "--set", "columns=4"]
@@ -58,6 +58,32 @@ def test_mlxcel_has_the_scale_fix_and_its_gather_word_path_is_not_ours(mlxcel):
     assert pf_json("status", "-C", mlxcel / OVERLAY)["layout"] == "mlxcel"
 
 
+def test_mlxcel_is_followed_across_the_move_of_its_overlay(mlxcel):
+    def move(old, new):
+        (mlxcel / new).parent.mkdir(parents=True, exist_ok=True)
+        git(mlxcel, "mv", old, new.rstrip("/"))
+        commit_all(mlxcel)
+
+    before = contents(mlxcel)
+    move(OVERLAY, OLD_OVERLAY)
+    assert pf_json("status", "-C", mlxcel / OLD_OVERLAY)["root"] == str(mlxcel)
+    assert OLD_OVERLAY + QMM in pf_json("apply", "-C", mlxcel)["files"]
+    commit_all(mlxcel)
+    move(OLD_OVERLAY, OVERLAY)
+    stretches = pf_json("drift", WORD_PATH, "HEAD", "-C", mlxcel)["stretches"]
+    assert [(item["state"], item["commits"]) for item in stretches] == [("applicable", 2), ("applied", 2)]
+    pf("revert", "-C", mlxcel)
+    assert contents(mlxcel) == before
+
+
+def test_a_fork_from_before_the_batched_kernel_takes_the_other_two(tmp_path):
+    fork = write_mlx(tmp_path / "fork", batched=False)
+    assert "too-old" in pf("apply", WORD_PATH, "-C", fork, code=3).stderr
+    assert state(fork, WORD_PATH, "--set", "kernels=shared,noshared") == "applicable"
+    edit(write_mlx(fork) / QMM, "qmv_warp_shared_batched_kernel", "qmv_batched_kernel")
+    assert state(fork, WORD_PATH) == "drifted"
+
+
 @pytest.mark.parametrize("helper", ["none", "above", "below", "header"])
 @pytest.mark.parametrize("settings", [[], TUNED], ids=["default", "tuned"])
 def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
@@ -80,7 +106,10 @@ def test_every_rendering_is_recognised_without_a_record_and_fits_80_columns(fork
         plan.apply([WORD_PATH], values)
         added = set(plan.tree.read(QMM).splitlines()) - set((fork / QMM).read_text().splitlines())
         assert max(map(len, added)) <= 80
-        assert plan.tree.read(QMM).count("constexpr bool kMxfp4WordPath") == len(values["kernels"])
+        assert plan.tree.read(QMM).count("if constexpr (is_mxfp4<") == len(values["kernels"])
+        assert plan.tree.read(QMM).count("word >> (4 * j)") == 1 + (
+            "_wide" in str(added) and values["decode"] == "single"
+        )
         forgetful = Plan(project.checkout, project.catalog, plan.tree, {})
         assert forgetful.status(patch).found.values == values
         forgetful.revert(forgetful.select([]))
@@ -101,12 +130,12 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
     lines = ledger.read_text().splitlines()
     entry = lines[lines.index("6. **Gather word path.** Text.") + 1]
     assert re.fullmatch(r"8\. \*\*[^*]+\.\*\* .*`mlx/backend/rocm/quantized/qmm.hip`.*", entry)
-    ledger.write_text(ledger.read_text() + "9. **Later.** Text.\n")
+    edit(ledger, "\n\n## Dropped", "\n9. **Later.** Text.\n\n## Dropped")
     pf("apply", "-C", mlxcel, "--set", "kernels=shared")
     assert sorted(re.findall(r"(?m)^(\d+)\. ", ledger.read_text())) == list("123456789")
     assert "batched_kernel" not in ledger.read_text()
     assert "lacks the number 8" in pf("revert", "-C", mlxcel).stderr
-    assert ledger.read_text() == LEDGER + "9. **Later.** Text.\n"
+    assert ledger.read_text() == LEDGER.replace("\n\n## Dropped", "\n9. **Later.** Text.\n\n## Dropped")
     pf("apply", "-C", mlxcel)
     assert "lacks" not in pf("revert", "-C", mlxcel).stderr
 
@@ -136,7 +165,7 @@ def test_check_fails_on_a_read_out_of_bounds_a_survivor_and_a_change_to_other_mo
     survived = pf_json("check", "-C", fork, "--patches", own.parent, code=1)
     assert [item["name"] for item in survived["mutations"] if not item["caught"]] == ["sign-bit"]
 
-    edit(fork / QMM, "valid && k < K;", "valid && k <= K;")
+    edit(fork / QMM, "k < k_end;", "k <= k_end;")
     edit(fork / QMM, "!AFFINE && BITS == 4 && GROUP_SIZE == 32", "!AFFINE && BITS == 4")
     broken = pf_json("check", "-C", fork, code=1)
     assert {item["caught"] for item in broken["mutations"]} == {None}
@@ -171,21 +200,24 @@ def test_the_rendered_python_test_passes_on_mlx_and_fails_without_the_sign_bit(f
         return read_unittest(subprocess.run(command, capture_output=True, text=True).stderr)
 
     pf("apply", "-C", fork)
-    assert (run().count("passed"), run().problem) == (2, None)
+    assert (run().count("passed"), run().problem) == (3, None)
     edit(fork / "python/tests/test_quantized_mxfp4.py", "matmul(x, w_q,", "matmul(x, w_q & 0x77777777,")
-    assert (run().count("passed"), run().count("failed")) == (0, 2)
+    assert (run().count("passed"), run().count("failed")) == (0, 3)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("rustc"), reason="needs Rust")
-def test_the_rendered_rust_test_compiles_passes_and_fails_without_the_sign_bit(mlxcel, tmp_path):
+def test_the_rendered_rust_test_compiles_passes_and_fails_with_any_kernel_broken(mlxcel, tmp_path):
     pf("apply", "-C", mlxcel)
     test, rustc = mlxcel / "tests/rocm_mxfp4_quant.rs", ["rustc", "--edition=2024", "-O", "--out-dir", tmp_path]
     subprocess.run([*rustc, "--crate-type=lib", HERE / "mlxcel_core.rs"], check=True)
     subprocess.run([*rustc, "--test", "-Dwarnings", test, "-L", tmp_path, "--extern", "mlxcel_core"], check=True)
     if shutil.which("rustfmt"):
         subprocess.run(["rustfmt", "--edition=2024", "--check", test], check=True)
-    for extra, outcome in (({}, "passed"), ({"DROP_SIGN": "1"}, "failed")):
+    for extra, outcome in (
+        ({}, "passed"),
+        *(({"BROKEN": name}, "failed") for name in ("shared", "batched", "noshared")),
+    ):
         output = subprocess.run(
             [tmp_path / test.stem, "--test-threads=1"], env=os.environ | extra, capture_output=True, text=True
         )

@@ -37,7 +37,7 @@ def test_the_fork_is_tested_traced_and_timed_with_real_mlx_lm(fork, tmp_path):
     model, text = tiny_model(tmp_path / "model"), tmp_path / "text.txt"
     text.write_text("twenty characters...")
     tests, outputs = pf_json("test", "-C", fork, "--backend", "cpu", "-m", model, "--text", text)["results"]
-    assert (tests["patched"]["passed"], tests["executed"]) == (2, False)
+    assert (tests["patched"]["passed"], tests["executed"]) == (3, False)
     assert (outputs["figures"]["positions"], outputs["figures"]["mismatches"]) == (20, 0)
 
     bench = pf_json("bench", "-C", fork, "--backend", "cpu", "-m", model, "--", "-p", "8", "-g", "4", "-n", "2")

@@ -16,7 +16,7 @@ from patchforge.files import digest
 from patchforge.hardware import read_value
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values, check_settings
-from patchforge.patching.manifest import Edit
+from patchforge.patching.manifest import Edit, Mutation
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.state import State, removed
@@ -59,9 +59,18 @@ class Arms:
     patches: Mapping[Patch, Values]
     subject: Subject
     has_witness: bool
+    # Where the patched arm holds an earlier form of a patch, whose own mutations are the ones that fit.
+    earlier_forms: Mapping[Patch, Patch] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Arm]:
         return iter((self.baseline, self.patched))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"This is about an earlier form of {patch.name}, which the checkout holds. `apply` updates it."
+            for patch in self.earlier_forms
+        )
 
     def required_patches(self) -> list[Patch]:
         if not self.patches:
@@ -83,17 +92,19 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
                 for patch in plan.with_prerequisites(patches)
                 if patch not in patches and plan.status(patch).state.is_present
             )
-            base, changed, values = _without_and_with(plan, patches, _with_switches(patches, choice))
+            base, changed, values, earlier = _without_and_with(plan, patches, _with_switches(patches, choice))
             old = _without_and_with(plan, patches, choice.baseline_settings)[1] if choice.baseline_settings else base
         old_folder, baseline_name = folder, _describe_pairing(choice)
         if choice.baseline:
             old, old_folder, baseline_name = _other_baseline(project, choice.baseline, prerequisites, stack)
 
-        new = mutated(changed, values, checkout, choice.mutation) if choice.mutation else changed
+        renderers = {patch: Renderer(earlier.get(patch, patch), checkout.layout) for patch in patches}
+        held = {renderers[patch].patch: values[patch] for patch in patches}
+        new = mutated(changed, held, checkout, choice.mutation, backend or "") if choice.mutation else changed
         measuring = []
         for patch in patches if backend else ():
-            renderer, mode = Renderer(patch, checkout.layout), patch.manifest.measuring
-            new = _with_edits(renderer, patch.manifest.witness, new, values[patch], "witness")
+            renderer, mode = renderers[patch], renderers[patch].patch.manifest.measuring
+            new = _with_edits(renderer, renderer.patch.manifest.witness, new, values[patch], "witness")
             if mode and choice.measuring != "off" and (backend in mode.backends or choice.measuring != "auto"):
                 new = _with_edits(renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode")
                 if choice.measuring != "patched":
@@ -119,8 +130,8 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
             mutation=choice.mutation,
             stand_in=(checkout.root / STAND_IN_MARKER).exists(),
         )
-        has_witness = choice.pairing != "a-a" and any(patch.manifest.witness for patch in patches)
-        yield Arms(checkout, baseline, patched, values, subject, has_witness)
+        has_witness = choice.pairing != "a-a" and any(form.manifest.witness for form in held)
+        yield Arms(checkout, baseline, patched, values, subject, has_witness, earlier)
 
 
 def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
@@ -144,15 +155,19 @@ def head_commit(checkout: Checkout) -> str | None:
     return (found or read_value(f"{checkout.root}.commit")).strip() or None
 
 
-def mutated(tree: Tree, values: Mapping[Patch, Values], checkout: Checkout, name: str) -> Tree:
+def mutations_of(renderer: Renderer, tree: Tree, values: Values, backend: str) -> list[Mutation]:
+    variables = {"backend": backend, **renderer.variables(tree, values)}
+    return [mutation for mutation in renderer.patch.manifest.mutations if renderer.holds(mutation.when, variables)]
+
+
+def mutated(tree: Tree, values: Mapping[Patch, Values], checkout: Checkout, name: str, backend: str) -> Tree:
     known = []
     for patch in values:
         renderer = Renderer(patch, checkout.layout)
-        for mutation in patch.manifest.mutations:
-            if renderer.holds(mutation.when, renderer.variables(tree, values[patch])):
-                known.append(mutation.name)
-                if mutation.name == name:
-                    return _with_edits(renderer, mutation.edits, tree, values[patch], f"mutation {name}")
+        for mutation in mutations_of(renderer, tree, values[patch], backend):
+            known.append(mutation.name)
+            if mutation.name == name:
+                return _with_edits(renderer, mutation.edits, tree, values[patch], f"mutation {name}")
     raise BadInput(f"there is no mutation '{name}'. {suggest(name, known)}")
 
 
@@ -188,24 +203,29 @@ def _with_switches(patches: Sequence[Patch], choice: Choice) -> Mapping[str, obj
 
 def _without_and_with(
     plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object]
-) -> tuple[Tree, Tree, dict[Patch, Values]]:
+) -> tuple[Tree, Tree, dict[Patch, Values], dict[Patch, Patch]]:
     """A patch that the checkout holds is taken as it stands, edits and all, unless settings change it."""
     stripped = plan.fork()
     present: dict[Patch, Values] = {}
+    earlier: dict[Patch, Patch] = {}
     for patch in reversed(patches):
         status = stripped.status(patch)
         if status.state.is_present:
             found = removed(plan.renderer(patch), stripped.tree, status)
             stripped.tree, present[patch] = found.without, {**patch.defaults, **found.values}
             stripped.records.pop(patch.name, None)
+            if found.form is not patch:
+                earlier[patch] = found.form
     values: dict[Patch, Values] = {
         patch: plan.values(patch, {**present.get(patch, {}), **settings}) for patch in patches
     }
     changed = plan.fork()
     for patch in patches:
-        if present.get(patch) != values[patch]:
+        # Settings always mean today's templates, or variants would differ in more than their parameters.
+        if present.get(patch) != values[patch] or (patch in earlier and settings.keys() & values[patch].keys()):
             changed.apply([patch.name], values[patch])
-    return stripped.tree, changed.tree, values
+            earlier.pop(patch, None)
+    return stripped.tree, changed.tree, values, earlier
 
 
 def other_sources(checkout: Checkout, ref: str, stack: ExitStack) -> tuple[Tree, Sources, str | None]:

@@ -1,10 +1,11 @@
 """Follow a patch through a range of commits, reading git's objects and never the work tree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patchforge import gitrepo
 from patchforge.errors import BadInput
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import State
 from patchforge.progress import Ticker
@@ -43,7 +44,8 @@ def follow(project: Project, patch: Patch, values: Values | None, revisions: str
             if sha in touching:
                 ticker.show(f"commit {index + 1} of {len(commits)}")
                 tree, visited = gitrepo.Commit(repo, sha), visited + 1
-                status = Plan(checkout, project.catalog, tree, {}).status(patch, values)
+                layout = rooted_in(tree, checkout.layout, [edit.file for edit in patch.manifest.edits])
+                status = Plan(replace(checkout, layout=layout), project.catalog, tree, {}).status(patch, values)
                 # The state can change only with a file that it was read from, included headers too.
                 if not tree.paths_read <= watched:
                     watched |= tree.paths_read

@@ -7,13 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from patchforge.building.arms import Arms, mutated
+from patchforge.building.arms import Arms
 from patchforge.errors import DoesNotFit, Failed
 from patchforge.kernels import assembly
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.kernels.harness import Rig, in_parallel, records, run_harness
 from patchforge.patching.catalog import Patch
-from patchforge.patching.manifest import Mutation
 from patchforge.progress import say
 from patchforge.results.model import BASELINE, PATCHED, Case, Kind, Result, Run
 from patchforge.results.provenance import this_machine
@@ -33,6 +32,7 @@ def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
         backend=compiler.backend,
         compiler=compiler.version,
         flags=compiler.flags,
+        notes=arms.notes,
     )
 
 
@@ -45,7 +45,7 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     say(f"checking {patch.name} on the {compiler.backend} backend")
     rig = Rig.of(arms, patch)
     cases, mutations, compiled = examine(rig, compiler)
-    notes = []
+    notes = list(run.notes)
     if compiler.backend == "emulator" and not compiler.is_sanitized:
         notes.append("The emulator ran without sanitizers, which this compiler lacks.")
     if rig.harness.assembly and compiled is None:
@@ -62,15 +62,10 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
 def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[str, Any]], dict[str, Any] | None]:
     """The cases, the mutations' fates and the assembly's figures."""
     waves = rig.harness.wave_sizes if compiler.backend == "emulator" else (native_wave(compiler),)
-    mutations = [
-        item
-        for item in rig.patch.manifest.mutations
-        if not item.when or rig.patch.templates.value(item.when, rig.variables)
-    ]
     jobs: list[Callable[[], Any]] = [
         *(partial(run_cases, rig, compiler, wave) for wave in waves),
         partial(inspect_assembly, rig),
-        *(partial(_try_mutation, rig, compiler, waves[0], item) for item in mutations),
+        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in rig.mutations(compiler.backend)),
     ]
     outcomes = in_parallel(lambda job: job(), jobs)
     cases = [case for found in outcomes[: len(waves)] for case in found]
@@ -105,15 +100,13 @@ def run_cases(
     return cases or [Case("the harness", "failed", "no case ran")]
 
 
-def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, mutation: Mutation) -> dict[str, Any]:
-    arms = rig.arms
+def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> dict[str, Any]:
     try:
-        tree = mutated(arms.patched.tree, {rig.patch: arms.patches[rig.patch]}, arms.checkout, mutation.name)
-        cases = run_cases(rig, compiler, wave, quick=True, patched=tree)
+        cases = run_cases(rig, compiler, wave, quick=True, patched=rig.mutant(name, compiler.backend))
     except (DoesNotFit, Failed) as error:  # A mutant that never ran proves nothing about the cases.
-        return {"name": mutation.name, "caught": False, "by": str(error).splitlines()[0]}
+        return {"name": name, "caught": False, "by": str(error).splitlines()[0]}
     failure = next((f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"), None)
-    return {"name": mutation.name, "caught": failure is not None, "by": failure or "every case passed"}
+    return {"name": name, "caught": failure is not None, "by": failure or "every case passed"}
 
 
 def inspect_assembly(rig: Rig) -> dict[str, Any] | None:

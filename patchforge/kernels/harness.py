@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from patchforge import hardware, process
-from patchforge.building.arms import Arms
+from patchforge.building.arms import Arms, mutated, mutations_of
 from patchforge.errors import BadInput
 from patchforge.kernels.compilers import RUN_ENVIRONMENT
 from patchforge.kernels.lift import Lifted, lift, side_by_side
@@ -26,6 +26,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Rig:
+    """A patch's harness together with the kernels lifted from both arms."""
+
     patch: Patch
     harness: Harness
     arms: Arms
@@ -45,6 +47,19 @@ class Rig:
             lifted,
             Renderer(patch, layout).variables(arms.patched.tree, arms.patches[patch]),
         )
+
+    def mutations(self, backend: str) -> list[str]:
+        renderer = Renderer(self._form, self.arms.checkout.layout)
+        found = mutations_of(renderer, self.arms.patched.tree, self.arms.patches[self.patch], backend)
+        return [mutation.name for mutation in found]
+
+    def mutant(self, name: str, backend: str) -> Tree:
+        arms = self.arms
+        return mutated(arms.patched.tree, {self._form: arms.patches[self.patch]}, arms.checkout, name, backend)
+
+    @property
+    def _form(self) -> Patch:
+        return self.arms.earlier_forms.get(self.patch, self.patch)
 
     def source(self, template: str, patched: Tree | None = None, **more: object) -> str:
         lifted = {BASELINE: self.lifted[BASELINE], PATCHED: self.lifted[PATCHED]}

@@ -13,7 +13,7 @@ from patchforge.errors import DoesNotFit
 from patchforge.kernels.declarations import Declaration
 from patchforge.kernels.unit import Conditional, Piece, Unit
 from patchforge.patching.manifest import Lift
-from patchforge.patching.places import path_of
+from patchforge.patching.places import path_of, rooted_in
 from patchforge.targets import Layout
 from patchforge.trees import Tree
 
@@ -32,6 +32,7 @@ class Lifted:
 
 
 def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> Lifted:
+    layout = rooted_in(tree, layout, [wanted.file for wanted in lifts])
     parts = [_lift_file(tree, layout, wanted) for wanted in lifts]
     return Lifted("\n".join(part.text for part in parts), frozenset().union(*(part.macros for part in parts)))
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from patchforge import paths, tomlfile
 from patchforge.errors import BadInput, suggest
 from patchforge.patching.manifest import Manifest, Parameter, Value
@@ -21,6 +23,8 @@ class Patch:
     name: str
     folder: Path
     manifest: Manifest
+    # The same patch as it rendered before its templates changed.
+    earlier: tuple["Patch", ...] = ()
 
     @property
     def templates(self) -> Templates:
@@ -86,6 +90,20 @@ def _read_value(name: str, parameter: Parameter, text: str) -> Value:
     return tuple(str(known[word]) for word in known if word in words) if is_set else known[words[0]]
 
 
+def _load(folder: Path) -> Patch:
+    manifests = {folder: tomlfile.load(folder / "patch.toml", Manifest)}
+    for name in manifests[folder].earlier:
+        home = (folder / name).resolve()
+        if folder not in home.parents:
+            raise BadInput(f"{folder / 'patch.toml'}: `earlier` names {name}. Name a folder inside the patch's own.")
+        manifests[home] = tomlfile.load(home / "patch.toml", Manifest)
+    if all(manifest.marks for manifest in manifests.values()):  # A trace of any form is a trace of the patch.
+        marks = tuple(dict.fromkeys(mark for manifest in manifests.values() for mark in manifest.marks))
+        manifests = {home: replace(manifest, marks=marks) for home, manifest in manifests.items()}
+    current, *earlier = (Patch(folder.name, home, manifest) for home, manifest in manifests.items())
+    return Patch(folder.name, folder, current.manifest, tuple(earlier))
+
+
 class Catalog:
     """The shipped patches and the user's, which win on a clash of names."""
 
@@ -94,7 +112,7 @@ class Catalog:
         for folder in (paths.bundled("templates"), *extra_folders):
             for path in (*sorted(folder.glob("*/patch.toml")), *folder.glob("patch.toml")):
                 home = path.parent.resolve()
-                self.patches[home.name] = Patch(home.name, home, tomlfile.load(path, Manifest))
+                self.patches[home.name] = _load(home)
 
     def named(self, name: str, target: str | None = None) -> Patch:
         if name not in self.patches:

@@ -166,6 +166,8 @@ class Manifest(Table, frozen=True):
     edits: tuple[Edit, ...]
     format: int = FORMAT
     requires: tuple[str, ...] = ()
+    # Folders that hold the patch as it once rendered, so that checkouts which have that text can be updated.
+    earlier: tuple[str, ...] = ()
     indent: int = 0
     backends: tuple[BackendName, ...] = ()
     # An expression for the patterns of the GPU architectures on which the change is active.

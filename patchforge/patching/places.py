@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from patchforge.errors import DoesNotFit
@@ -15,6 +15,13 @@ from patchforge.trees import Tree
 
 def path_of(place_file: str, layout: Layout) -> str:
     return place_file.replace("{root}", layout.root)
+
+
+def rooted_in(tree: Tree, layout: Layout, place_files: Sequence[str]) -> Layout:
+    """The layout with the root under which another commit's tree has these files."""
+    moving = [file for file in place_files if "{root}" in file and layout.earlier_roots]
+    holders = (item for item in layout.at_each_root() for file in moving if tree.read(path_of(file, item)) is not None)
+    return next(holders, layout)
 
 
 @dataclass(frozen=True)

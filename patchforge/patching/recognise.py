@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from patchforge.patching.catalog import Values
+from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
 from patchforge.patching.render import Renderer, Variables
@@ -20,6 +20,10 @@ _TELLING_CHARS = 24
 
 @dataclass(frozen=True)
 class Recognised:
+    """A patch as a tree holds it."""
+
+    # The patch itself, or one of its earlier forms.
+    form: Patch
     values: Values
     without: Tree
 
@@ -48,9 +52,11 @@ class Recogniser:
             else:
                 if edits and (without := self._undo(edits, values, variables)):
                     if self._manifest.marks:  # None is left, so no larger rendering can match.
-                        return Recognised(values, without)
+                        return Recognised(self._renderer.patch, values, without)
                     size = sum(len(edit.text) for edit in edits)
-                    best = best if best and best[0] >= size else (size, Recognised(values, without))
+                    best = (
+                        best if best and best[0] >= size else (size, Recognised(self._renderer.patch, values, without))
+                    )
         return best[1] if best else None
 
     def has_part(self) -> bool:
@@ -75,7 +81,7 @@ class Recogniser:
                 with suppress(NotThere):
                     tree = Edited(tree, {edit.path: edit.unmake(tree.read(edit.path), loosely=loosely)})
                     break
-        return None if self._renderer.marks(tree) else Recognised(values, tree)
+        return None if self._renderer.marks(tree) else Recognised(self._renderer.patch, values, tree)
 
     def _candidates(self) -> Iterator[tuple[Values, Variables]]:
         combinations = self._renderer.patch.combinations(self._manifest.parameters, {})

@@ -22,6 +22,11 @@ class Renderer:
     patch: Patch
     layout: Layout
 
+    @property
+    def forms(self) -> list["Renderer"]:
+        """This one, and then those of the patch's earlier forms."""
+        return [self, *(Renderer(form, self.layout) for form in self.patch.earlier)]
+
     def variables(self, tree: Tree, values: Values) -> dict[str, object]:
         facts = {name: self.fact(fact, tree) for name, fact in self.patch.manifest.facts.items()}
         return {"layout": self.layout.name, **facts, **values}

@@ -1,6 +1,6 @@
 """The state of one patch in one tree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from patchforge.errors import BadInput, DoesNotFit
@@ -43,26 +43,27 @@ class Status:
 def inspect(renderer: Renderer, tree: Tree, record: Record | None = None, wanted: Values | None = None) -> Status:
     """`wanted` are parameters that the user asked for; without them, any rendering counts as applied."""
     patch = renderer.patch
-    recorded, edited = _follow_record(tree, record) if record else (None, None)
+    recorded, edited = _follow_record(renderer, tree, record) if record else (None, None)
     if record and recorded and not edited and not renderer.marks(recorded.without):
         if not _renders_the_same(renderer, tree, record):
-            reason = "it was applied from other templates; `apply` replaces it"
-            return Status(patch.name, State.OUTDATED, reason, recorded)
+            return _outdated(_with_its_form(renderer, tree, record, recorded))
         return _applied(renderer, recorded, wanted)
 
     marks = renderer.marks(tree)
-    recogniser = Recogniser(renderer, tree) if marks or not patch.manifest.marks else None
-    if recogniser and (whole := recogniser.whole()):
-        return _applied(renderer, whole, wanted)
-    if recorded and edited and (marks or not patch.manifest.marks):
-        usable = None if renderer.marks(recorded.without) else recorded
+    recognisers = [
+        Recogniser(form, tree) for form in renderer.forms if not form.patch.manifest.marks or form.marks(tree)
+    ]
+    if whole := next(filter(None, (recogniser.whole() for recogniser in recognisers)), None):
+        return _applied(renderer, whole, wanted) if whole.form is patch else _outdated(whole)
+    if record and recorded and edited and (marks or not patch.manifest.marks):
+        usable = None if renderer.marks(recorded.without) else _with_its_form(renderer, tree, record, recorded)
         return Status(patch.name, State.MODIFIED, f"the generated lines were edited at {edited}", usable)
 
     values = wanted or patch.defaults
     for condition in renderer.conditions(renderer.variables(tree, values)):
         if condition.state != "drifted":
             return Status(patch.name, State(condition.state), condition.reason)
-    if marks or (recogniser and recogniser.has_part()):
+    if marks or any(recogniser.has_part() for recogniser in recognisers):
         where = path_of(marks[0].file, renderer.layout) if marks else "the checkout"
         return Status(patch.name, State.MODIFIED, f"{where} holds part of the change, or an edited form of it")
     try:
@@ -74,7 +75,8 @@ def inspect(renderer: Renderer, tree: Tree, record: Record | None = None, wanted
 
 def removed(renderer: Renderer, tree: Tree, status: Status) -> Recognised:
     """The tree without a patch that is present. For a modified one, this drops the edits too."""
-    if found := status.found or Recogniser(renderer, tree).nearest():
+    nearest = (Recogniser(form, tree).nearest() for form in renderer.forms)
+    if found := status.found or next(filter(None, nearest), None):
         return found
     raise DoesNotFit(
         f"{status.name}: {status.reason}, and too little of it matches to tell which lines are the patch's. "
@@ -90,7 +92,16 @@ def _applied(renderer: Renderer, found: Recognised, wanted: Values | None) -> St
     return Status(patch.name, State.APPLIED, f"the checkout holds it, with {settings}", found)
 
 
-def _follow_record(tree: Tree, record: Record) -> tuple[Recognised | None, str | None]:
+def _outdated(found: Recognised) -> Status:
+    return Status(found.form.name, State.OUTDATED, "it was applied from other templates; `apply` replaces it", found)
+
+
+def _with_its_form(renderer: Renderer, tree: Tree, record: Record, found: Recognised) -> Recognised:
+    writers = (form.patch for form in renderer.forms[1:] if _renders_the_same(form, tree, record))
+    return replace(found, form=next(writers, found.form))
+
+
+def _follow_record(renderer: Renderer, tree: Tree, record: Record) -> tuple[Recognised | None, str | None]:
     """The tree without the recorded change and the first edited line; nothing if the change is gone."""
     undone = {path: undo(change.before, change.after, tree.read(path)) for path, change in record.files.items()}
     gone = [
@@ -102,7 +113,7 @@ def _follow_record(tree: Tree, record: Record) -> tuple[Recognised | None, str |
         return None, None
     edited = next((f"{path}:{line}" for path, result in undone.items() for line in result.edited_lines), None)
     without = Edited(tree, {path: result.text for path, result in undone.items() if path not in gone})
-    return Recognised(record.parameters, without), edited
+    return Recognised(renderer.patch, record.parameters, without), edited
 
 
 def _renders_the_same(renderer: Renderer, tree: Tree, record: Record) -> bool:

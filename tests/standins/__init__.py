@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 HERE = Path(__file__).parent
-OVERLAY = "src/lib/mlx-cpp/patches-rocm/"
+OVERLAY, OLD_OVERLAY = "src/lib/mlxcelverse/overlays/rocm/", "src/lib/mlx-cpp/patches-rocm/"
 QMM = "mlx/backend/rocm/quantized/qmm.hip"
 LEDGER = """# Local changes
 
@@ -28,16 +28,21 @@ LEDGER = """# Local changes
 4. **Events.** Text.
 7. **Allocator.** Text.
 5. **Streams.** Text.
+
+## Dropped from the vendored set
+
+- A kernel file.
 """
 
 
-def write_mlx(folder, *, overlay=False, helper=None, chunk=2048):
+def write_mlx(folder, *, overlay=False, helper=None, chunk=2048, batched=True):
     """`helper` says where the decode helper is defined: none, above, below or header."""
-    helper = helper or ("above" if overlay else "none")
+    helper = helper or ("header" if overlay else "none")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     template = environment.from_string((HERE / "qmm.hip.j2").read_text())
     qmm, header = (
-        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk) for part in ("file", "header")
+        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk, has_batched=batched)
+        for part in ("file", "header")
     )
     root = OVERLAY if overlay else ""
     files = {

@@ -10,7 +10,7 @@ enum class QuantizationMode { Affine, Mxfp4 };
 enum class Dtype { float32, bfloat16 };
 
 struct Encoder {
-  void note(const char*) {}
+  void note(const char*, ...) {}
 
   template <typename T, typename ScaleT, typename... Rest>
   void add(void (*)(const T*, const uint8_t*, const ScaleT*, Rest...)) {

@@ -1,12 +1,12 @@
 //! A stand-in for mlxcel's bridge: the same signatures over plain f32 arrays, so that the generated
-//! test compiles and runs. With DROP_SIGN set, the default kernel loses the weights' sign bit.
+//! test compiles and runs. It picks a kernel as mlxcel does, and the one that BROKEN names loses the sign bit.
 
 pub type UniquePtr<T> = Box<T>;
 
 #[derive(Clone)]
 pub struct MlxArray {
     values: Vec<f32>,
-    width: usize,
+    shape: Vec<i32>,
 }
 
 pub mod dtype {
@@ -36,8 +36,12 @@ pub fn random_seed(_seed: u64) {}
 pub fn random(shape: &[i32]) -> UniquePtr<MlxArray> {
     let count: i32 = shape.iter().product();
     let values = (0..count).map(|i| (i as f32 * 0.37).sin()).collect();
-    let width = shape[shape.len() - 1] as usize;
-    Box::new(MlxArray { values, width })
+    let shape = shape.to_vec();
+    Box::new(MlxArray { values, shape })
+}
+
+pub fn array_shape(array: &MlxArray) -> Vec<i32> {
+    array.shape.clone()
 }
 
 pub fn try_eval(_array: &MlxArray) -> Result<(), String> {
@@ -53,9 +57,11 @@ pub fn array_to_raw_bytes(array: &MlxArray) -> Vec<u8> {
 }
 
 pub fn slice(array: &MlxArray, start: &[i32], stop: &[i32]) -> UniquePtr<MlxArray> {
-    let width = array.width;
-    let values = array.values[start[0] as usize * width..stop[0] as usize * width].to_vec();
-    Box::new(MlxArray { values, width })
+    assert_eq!((&start[1..], &stop[1..]), (&[0, 0][..], &array.shape[1..]));
+    let size = (stop[1] * stop[2]) as usize;
+    let values = array.values[start[0] as usize * size..stop[0] as usize * size].to_vec();
+    let shape = vec![stop[0] - start[0], stop[1], stop[2]];
+    Box::new(MlxArray { values, shape })
 }
 
 pub unsafe fn quantized_matmul(
@@ -68,15 +74,27 @@ pub unsafe fn quantized_matmul(
     _bits: i32,
     _mode: &str,
 ) -> UniquePtr<MlxArray> {
-    let is_old = std::env::var("MLX_ROCM_QMV_USE_WARP").as_deref() == Ok("0");
-    let drop_sign = !is_old && std::env::var("DROP_SIGN").is_ok();
+    let (n, k) = (w.shape[w.shape.len() - 2] as usize, w.shape[w.shape.len() - 1] as usize);
+    let matrices: Vec<&[f32]> = w.values.chunks(n * k).collect();
+    // A batch on one matrix is folded into rows.
+    let kernel = if matrices.len() > 1 {
+        "batched"
+    } else if std::env::var("MLX_ROCM_QMV_USE_WARP").as_deref() == Ok("0") {
+        "per-column"
+    } else if [64, 128, 256].contains(&k) && n >= 512 {
+        "noshared"
+    } else {
+        "shared"
+    };
+    let drop_sign = std::env::var("BROKEN").as_deref() == Ok(kernel);
     let weight = |v: &f32| f64::from(if drop_sign { v.abs() } else { *v });
     let mut values = Vec::new();
-    for row in x.values.chunks(x.width) {
-        for column in w.values.chunks(w.width) {
+    for (row, matrix) in x.values.chunks(k).zip(matrices.iter().cycle()) {
+        for column in matrix.chunks(k) {
             let terms = row.iter().zip(column).map(|(a, b)| f64::from(*a) * weight(b));
             values.push(terms.sum::<f64>() as f32);
         }
     }
-    Box::new(MlxArray { values, width: 1 })
+    let shape = vec![values.len() as i32];
+    Box::new(MlxArray { values, shape })
 }
