@@ -32,7 +32,7 @@ def main(checkout: str, peer: str, *settings: str) -> None:
     programs = {BASELINE: Path(peer).resolve(), PATCHED: ours}
     with GuardOptions().guard(project, compiler.gpu).holding() as guard:
         result = rounds.alternate(
-            Store(), Result(run), 3, guard, [lambda arm: time_kernels(programs[arm], (), None, arm)]
+            Store(), Result(run), 3, guard, [lambda arm: time_kernels(compiler, programs[arm], (), None, arm)]
         )
     print_results([result])
 

@@ -18,6 +18,10 @@ class BadInput(PatchforgeError):
     exit_code = 2
 
 
+class MachineFault(BadInput):
+    """A compiler, library or GPU does not work. It says nothing about a patch, so no result records it."""
+
+
 class DoesNotFit(PatchforgeError):
     exit_code = 3
 

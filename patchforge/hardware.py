@@ -11,6 +11,11 @@ from pathlib import Path
 from patchforge import process
 from patchforge.targets import BackendName
 
+VISIBILITY_VARIABLES = {
+    "hip": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+}
+_AMD_VENDOR = "0x1002"
 _NVIDIA_SENSORS = ("pstate", "clocks.sm", "clocks.mem", "temperature.gpu", "power.draw", "power.limit")
 _AMD_SENSORS = {
     "performance_level": "power_dpm_force_performance_level",
@@ -65,17 +70,32 @@ def nvidia_query(kind: str, fields: tuple[str, ...], *more: str) -> list[list[st
 
 
 @cache
-def gpus() -> list[Gpu]:
-    """Those that a program started now would see, in its order."""
-    # HIP chooses among those that ROCr leaves, and takes an empty variable for an unset one.
-    for_hip = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
-    amd = _visible(_visible(_amd_gpus(), os.environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
+def all_gpus() -> list[Gpu]:
     rows = nvidia_query("gpu", ("uuid", "compute_cap", "driver_version", "memory.total", "name")) or []
     nvidia = [
         Gpu("cuda", uuid, name, f"sm_{capability.replace('.', '')}", driver, memory, uuid)
         for uuid, capability, driver, memory, name in rows
     ]
+    return _amd_gpus() + nvidia
+
+
+@cache
+def gpus() -> list[Gpu]:
+    """Those that a program started now would see, in its order."""
+    amd, nvidia = ([gpu for gpu in all_gpus() if gpu.backend == backend] for backend in ("hip", "cuda"))
+    # HIP chooses among those that ROCr leaves, and takes an empty variable for an unset one.
+    for_hip = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
+    amd = _visible(_visible(amd, os.environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
     return amd + _visible(nvidia, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def hiding_variables(gpu: Gpu) -> list[str]:
+    return [name for name in VISIBILITY_VARIABLES[gpu.backend] if name in os.environ]
+
+
+def has_amd_gpu_without_compute() -> bool:
+    vendors = kfd_root().parent.parent.glob("drm/renderD*/device/vendor")
+    return _AMD_VENDOR in map(read_value, vendors) and not any(gpu.backend == "hip" for gpu in all_gpus())
 
 
 def gpu_for(backend: str) -> Gpu | None:

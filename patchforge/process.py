@@ -125,10 +125,10 @@ def run_attached(argv: Argv, *, stdout_to_stderr: bool = False) -> int:
     return status if status >= 0 else 128 - status
 
 
-def output_of(argv: Argv) -> str:
+def output_of(argv: Argv, env: Mapping[str, str] | None = None, timeout: float = 20) -> str:
     """What a quick query prints, or nothing if the tool is absent or fails."""
     try:
-        finished = run(argv, timeout=20)
+        finished = run(argv, env=env, timeout=timeout)
     except BadInput:
         return ""
     return finished.stdout.strip() if finished.ok else ""

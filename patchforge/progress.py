@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from functools import cache
 
 _LOGGED_EVERY_S = 15.0
 
@@ -10,6 +11,11 @@ _LOGGED_EVERY_S = 15.0
 def say(message: str) -> None:
     clear = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(clear + message, file=sys.stderr, flush=True)
+
+
+@cache
+def warn_once(message: str) -> None:
+    say(f"warning: {message}")
 
 
 class Ticker:

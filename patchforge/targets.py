@@ -52,6 +52,8 @@ class Program(Table, frozen=True):
     variables: dict[str, str] = {}
     # Each is a flag's spellings and its value. It is left out when the user passes that flag.
     defaults: tuple[tuple[tuple[str, ...], str], ...] = ()
+    # The same, for flags that only some trees have: each needs its first spelling in the program's --help.
+    defaults_if_offered: tuple[tuple[tuple[str, ...], str], ...] = ()
     # Added for the short, untimed run that shows whether the patched code executes.
     probe: tuple[str, ...] = ()
     # Arguments that make the benchmark run only its prefill, or only its decode.
@@ -68,6 +70,7 @@ class Quality(Table, frozen=True):
     baseline: tuple[str, ...]
     patched: tuple[str, ...]
     targets: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
 
 
 class SyntheticModel(Table, frozen=True):

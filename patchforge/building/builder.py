@@ -20,11 +20,12 @@ import msgspec
 from patchforge import hardware, paths, process
 from patchforge.building import sources, toolchains
 from patchforge.building.arms import Arm
+from patchforge.building.machine_faults import fault_of
 from patchforge.building.toolchains import Toolchain
 from patchforge.checkouts import Checkout
-from patchforge.errors import BadInput, Failed
+from patchforge.errors import BadInput, Failed, MachineFault
 from patchforge.files import digest, file_sha256, locked
-from patchforge.progress import Ticker, say
+from patchforge.progress import Ticker, say, warn_once
 from patchforge.targets import Backend, Build
 from patchforge.templating import Templates, templates_in
 
@@ -34,6 +35,7 @@ _COMPILER_VARIABLES = (
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS", "RUSTFLAGS"),
 )
 _ERROR = re.compile(r"\berror\b( ?\w+|\[\w+\])?:|CMake Error|undefined reference|nvcc fatal")
+_CMAKE_COMPILER_TEST = re.compile(r"CMake Error at .*CMake(Test|Determine)")
 _STEP = re.compile(r"\[\d+/\d+\]|\s*Compiling ")
 
 T = TypeVar("T")
@@ -132,6 +134,8 @@ class Builder:
             with locked(work.with_suffix(".lock"), "the build folder"):
                 if not folder.exists():
                     say(f"building the {arm.name} arm for {self.toolchain.backend}")
+                    if not self.jobs and hardware.cpu_count() == 1:
+                        warn_once("this build has one CPU, and may take hours. Under Slurm, ask for more.")
                     log.unlink(missing_ok=True)
                     compiled = self._compile(arm, work, targets, log)
                     self._keep(work, folder)
@@ -153,7 +157,9 @@ class Builder:
                 work.mkdir(parents=True, exist_ok=True)
                 stamp.write_text(inputs)
         sources.mirror(arm.sources, work / "source")
-        environment = self.environment({**recipe.environment, **self.backend.environment}, variables)
+        environment = self.toolchain.environment | self.environment(
+            {**recipe.environment, **self.backend.environment}, variables
+        )
         # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
         environment |= {"PATH": toolchains.search_path(), "GIT_CEILING_DIRECTORIES": str(work)}
         ticker, steps = Ticker(), []
@@ -168,6 +174,8 @@ class Builder:
             finished = process.run(argv, cwd=work / "source", env=environment, log=log, on_line=show)
             ticker.clear()
             if not finished.ok:
+                if fault := fault_of(finished):
+                    raise MachineFault(f"{fault}\nThe whole log is {log}")
                 error = first_error(finished.stdout + finished.stderr).replace(f"{work}/source/", "")
                 raise Failed(f"the {arm.name} arm failed to build:\n{error}\nThe whole log is {log}")
 
@@ -190,8 +198,9 @@ class Builder:
         found = (file for pattern in self.recipe.outputs for file in origin.glob(pattern))
         outputs = {file.relative_to(origin): file for file in sorted(found) if not file.is_dir()}
         for name, pattern in self.recipe.newest_outputs.items():
-            for file in sorted(origin.glob(pattern), key=lambda path: path.stat().st_mtime)[-1:]:
-                outputs[Path(name)] = file
+            if not (files := [file for file in origin.glob(pattern) if file.is_file()]):
+                raise Failed(f"the build left no {pattern} in {origin}. Correct `newest_outputs` in the target file.")
+            outputs[Path(name)] = max(files, key=lambda path: path.stat().st_mtime)
         if not outputs:
             raise Failed(f"the build left nothing in {origin}. Correct `outputs` in the target file.")
         for relative, file in outputs.items():
@@ -208,6 +217,8 @@ class Builder:
 
 def first_error(output: str, context: int = 4) -> str:
     lines = output.strip().splitlines()
-    start = next((index for index, line in enumerate(lines) if _ERROR.search(line)), None)
+    errors = [index for index, line in enumerate(lines) if _ERROR.search(line)]
+    # CMake quotes a failed compiler test, and the cause is the compiler's own error in there.
+    start = next((index for index in errors if not _CMAKE_COMPILER_TEST.search(lines[index])), next(iter(errors), None))
     shown = lines[-12:] if start is None else lines[start : start + 1 + context]
     return "\n".join(line[:400] for line in shown)

@@ -3,12 +3,13 @@
 import os
 import re
 import shutil
-import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from patchforge import hardware, process
+from patchforge.building import rocm
 from patchforge.errors import BadInput
 from patchforge.hardware import Gpu
 from patchforge.targets import BackendName
@@ -20,7 +21,7 @@ HOW_TO_GET = {
     "ninja": "install ninja-build, or `pip install ninja`",
     "ccache": "install ccache; without it, returning to an arm compiles it again",
     "c++": "install g++ or clang",
-    "hipcc": "install ROCm 6.1 or later, with hipBLAS and rocBLAS",
+    "hipcc": rocm.HOW_TO_GET,
     "nvcc": "install the CUDA toolkit, with cuBLAS",
     "clang-hip": "install Clang 17 or later and the HIP headers (Debian: clang-19 libamdhip64-dev)",
     "cargo": "install Rust; only mlxcel needs it",
@@ -28,18 +29,24 @@ HOW_TO_GET = {
     "nsys": "install Nsight Systems",
     "ncu": "install Nsight Compute",
 }
-_COMPILERS = {"hip": "hipcc", "cuda": "nvcc", "cpu": "c++"}
+COMPILERS = {"hip": "hipcc", "cuda": "nvcc", "cpu": "c++"}
 _OVERRIDES = {"c++": "CXX", "nvcc": "CUDACXX"}
 _CLANG_VERSIONS = range(24, 16, -1)
 
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The compiler and GPU with which an upstream is built and run."""
+
     backend: BackendName
     compiler: str
     version: str
     architecture: str
     gpu: Gpu | None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return environment_for(self.backend)
 
     def require_gpu(self) -> None:
         if self.backend != "cpu" and self.gpu is None:
@@ -49,21 +56,23 @@ class Toolchain:
             )
 
 
-def rocm_path() -> Path:
-    return Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+def environment_for(backend: str) -> dict[str, str]:
+    """What the backend's compiler and the programs that it builds need."""
+    return installed.environment if backend == "hip" and (installed := rocm.find()) else {}
 
 
 def search_path() -> str:
     """Also where pip, ROCm and CUDA put their programs without telling PATH."""
     cuda = Path(os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME") or "/usr/local/cuda")
-    extra = (Path(sys.executable).parent, rocm_path() / "bin", cuda / "bin")
-    return os.pathsep.join([*os.get_exec_path(), *map(str, extra)])
+    return os.pathsep.join(dict.fromkeys([*os.get_exec_path(), *rocm.program_folders(), str(cuda / "bin")]))
 
 
 @cache
 def find(tool: str) -> str | None:
     if tool == "clang-hip":
-        return _clang_for_hip()
+        return next(clangs_for_hip(), None)
+    if tool == "hipcc":
+        return installed.hipcc if (installed := rocm.find()) else None
     names = [
         os.environ.get(_OVERRIDES.get(tool, ""), ""),
         tool,
@@ -80,32 +89,38 @@ def require(tool: str) -> str:
 
 @cache
 def version_of(program: str) -> str:
+    if Path(program).name == "hipcc" and (installed := rocm.find()):
+        return installed.version
     lines = process.output_of([program, "--version"]).splitlines()
     return next((line.strip() for line in lines if re.search(r"\d+\.\d+", line)), "unknown version")
 
 
-def _clang_for_hip() -> str | None:
-    if not any((folder / "include/hip/hip_runtime.h").exists() for folder in (rocm_path(), Path("/usr"))):
-        return None
-    names = [
-        str(rocm_path() / "llvm/bin/clang++"),
-        *(f"clang++-{number}" for number in _CLANG_VERSIONS),
-        "clang++",
-    ]
-    for path in filter(None, map(shutil.which, names)):
+def hip_headers_root() -> Path | None:
+    installed = rocm.find()
+    roots = (installed and installed.root, os.environ.get("ROCM_PATH"), "/opt/rocm", rocm.SYSTEM)
+    return next((Path(root) for root in roots if root and Path(root, "include/hip/hip_runtime.h").exists()), None)
+
+
+def clangs_for_hip() -> Iterator[str]:
+    """ROCm's own first, which often is not the one on PATH."""
+    installed, root = rocm.find(), hip_headers_root()
+    if root is None:
+        return
+    own = (installed.clang if installed else None, f"{root}/llvm/bin/clang++")
+    names = (*filter(None, own), *(f"clang++-{number}" for number in _CLANG_VERSIONS), "clang++")
+    for path in dict.fromkeys(filter(None, map(shutil.which, names))):
         major = re.search(r"clang version (\d+)", version_of(path))
         if major and int(major[1]) >= _CLANG_VERSIONS[-1]:
-            return path
-    return None
+            yield path
 
 
 def best_backend() -> BackendName:
-    return next((name for name in GPU_BACKENDS if hardware.gpu_for(name) and find(_COMPILERS[name])), "cpu")
+    return next((name for name in GPU_BACKENDS if hardware.gpu_for(name) and find(COMPILERS[name])), "cpu")
 
 
 def select(backend: BackendName | None, architecture: str | None = None) -> Toolchain:
     backend = backend or best_backend()
-    compiler = require(_COMPILERS[backend])
+    compiler = require(COMPILERS[backend])
     gpu = None if backend == "cpu" else hardware.gpu_for(backend)
     architecture = architecture or (gpu.architecture if gpu else "")
     if backend != "cpu" and not architecture:
@@ -116,8 +131,8 @@ def select(backend: BackendName | None, architecture: str | None = None) -> Tool
 
 def hip_folders() -> dict[str, str]:
     """What CMake needs to find HIP, which distributions put in different places."""
-    hipconfig = find("hipconfig")
-    if not hipconfig:
-        return {"rocm": "", "hip_clang": ""}
-    clang = Path(process.output_of([hipconfig, "-l"])) / "clang++"
-    return {"rocm": process.output_of([hipconfig, "-R"]), "hip_clang": str(clang) if clang.is_file() else ""}
+    installed = rocm.find()
+    if installed is None:
+        return dict.fromkeys(("rocm", "hip_clang", "cmake_prefixes"), "")
+    prefixes = installed.environment["CMAKE_PREFIX_PATH"].replace(os.pathsep, ";")
+    return {"rocm": str(installed.root), "hip_clang": installed.clang or "", "cmake_prefixes": prefixes}

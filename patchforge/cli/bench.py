@@ -8,6 +8,7 @@ from patchforge.kernels.compilers import KernelCompiler
 from patchforge.measuring.benchmark import Workload, run_benchmark
 from patchforge.measuring.kernel_benchmark import run_kernel_benchmark
 from patchforge.measuring.models import resolve_models
+from patchforge.measuring.rehearsal import rehearse_benchmark
 from patchforge.project import Project
 from patchforge.results.store import Store
 
@@ -20,7 +21,7 @@ from patchforge.results.store import Store
 @click.option("--resume", is_flag=True, help="Add rounds to the latest run of the same comparison, up to --rounds.")
 @click.option("--timeout", type=click.FloatRange(min=0, min_open=True), help="Seconds for one arm on one model.")
 @comparing.bench_choice_options
-@comparing.build_options
+@comparing.build_or_emulator_options
 @comparing.guard_options
 @options.with_project
 @elsewhere
@@ -50,7 +51,9 @@ def command(
         with prepare(project, choice, None) as arms:
             return comparing.present(
                 [
-                    run_kernel_benchmark(arms, patch, compiler, store, guard, workload)
+                    rehearse_benchmark(arms, patch, compiler, store, workload)
+                    if compiler.backend == "emulator"
+                    else run_kernel_benchmark(arms, patch, compiler, store, guard, workload)
                     for patch in arms.required_patches()
                 ]
             )

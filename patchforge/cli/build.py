@@ -22,6 +22,7 @@ def command(project: Project, choice: Choice, build: BuildOptions) -> None:
     with comparing.built_arms(project, choice, builder) as built:
         builds, measuring = list(built.builds.values()), built.arms.subject.measuring
         notes = [f"Measuring mode: {measuring}."] if measuring else []
+        notes += built.arms.notes
         if built.identical:
             notes.append(
                 f"Both arms are the same binaries: the {builder.toolchain.backend} build does not reach the change."

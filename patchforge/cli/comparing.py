@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import click
 from msgspec.structs import replace
@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from patchforge.building import toolchains
 from patchforge.building.arms import Choice, prepare
 from patchforge.building.builder import Builder
+from patchforge.building.unused_gpus import warn_of_unused_gpus
 from patchforge.cli import options
 from patchforge.cli.options import Command
 from patchforge.cli.output import answer
+from patchforge.errors import BadInput
 from patchforge.hardware import Gpu
 from patchforge.measuring.guard import Guard
 from patchforge.measuring.programs import BuiltArms
@@ -83,14 +85,19 @@ def gathered(name: str, kind: Any, *decorators: Callable[[Command], Command]) ->
 
 @dataclass(frozen=True)
 class BuildOptions:
-    backend: BackendName | None = None
+    backend: BackendName | Literal["emulator"] | None = None
     architecture: str | None = None
     defines: tuple[str, ...] = field(default=())
     jobs: int | None = None
 
     def builder(self, project: Project) -> Builder:
+        if self.backend == "emulator":
+            raise BadInput(
+                "the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend."
+            )
         configured = project.config.build
         toolchain = toolchains.select(self.backend or configured.backend, self.architecture)
+        warn_of_unused_gpus(toolchain.backend)
         flags = (*configured.flags, *(f"-D{define}" for define in self.defines))
         return Builder(project.checkout, toolchain, flags, self.jobs or configured.jobs)
 
@@ -110,16 +117,20 @@ class GuardOptions:
 
 _SECONDS = click.FloatRange(min=0)
 
-build_options = gathered(
-    "build",
-    BuildOptions,
-    click.option(
-        "--backend", type=click.Choice(["hip", "cuda", "cpu"]), help="[default: the best that `doctor` finds]"
-    ),
-    click.option("--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"),
-    click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."),
-    click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"),
-)
+
+def _build_options(*backends: str) -> Callable[[Command], Command]:
+    return gathered(
+        "build",
+        BuildOptions,
+        click.option("--backend", type=click.Choice(backends), help="[default: the best that `doctor` finds]"),
+        click.option("--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"),
+        click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."),
+        click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"),
+    )
+
+
+build_options = _build_options("hip", "cuda", "cpu")
+build_or_emulator_options = _build_options("hip", "cuda", "cpu", "emulator")
 guard_options = gathered(
     "guarding",
     GuardOptions,
@@ -171,7 +182,7 @@ def built_arms(project: Project, choice: Choice, builder: Builder, targets: Sequ
 
 def failed(result: Result) -> bool:
     regressed = result.run.kind != "tune" and any(item.regression for item in comparisons_of(result))
-    return result.run.passed is False or regressed
+    return result.run.passed is False or result.run.is_undecided or regressed
 
 
 def print_results(results: Sequence[Result]) -> None:

@@ -1,24 +1,35 @@
 import click
 
-from patchforge.building.diagnosis import diagnose
 from patchforge.cli import options
 from patchforge.cli.output import answer
+from patchforge.kernels.diagnosis import diagnose
 from patchforge.project import Project
 
 
 @click.command()
 @options.with_project
 def command(project: Project) -> None:
-    """Show the compilers, GPUs and profilers found, what can be proved here, and how to get the rest."""
+    """Try the compilers and the GPU with a small program, and say what to install or set."""
     found = diagnose()
     lines = [
         "GPUs",
         *([f"  {gpu.name}, {gpu.architecture}, {gpu.memory}, driver {gpu.driver}" for gpu in found.gpus] or ["  none"]),
         "Tools",
         *(f"  {tool.name:<10} {tool.version or f'missing: {tool.how_to_get}'}" for tool in found.tools),
+        *(
+            [
+                f"ROCm is in {rocm.root}",
+                *(f"  {name:<10} {'found' if is_there else 'missing'}" for name, is_there in rocm.packages.items()),
+            ]
+            if (rocm := found.rocm)
+            else []
+        ),
+        "A small test program",
+        *(f"  {name:<10} {', '.join(trial.steps) or 'does not compile'}" for name, trial in found.trials.items()),
         "Evidence",
         *(f"  {proof.level:<10} {'yes' if proof.possible else 'no ':<4} {proof.what}" for proof in found.evidence),
         f"Backend for build, test and bench: {found.backend}",
         f"Results are in {found.data}, and caches in {found.cache}",
+        *(["To put right", *(f"  - {item}" for item in found.advice)] if found.advice else []),
     ]
     answer(found, "\n".join(lines))

@@ -11,7 +11,8 @@ from patchforge.kernels.check import new_run
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.measuring.benchmark import Workload
 from patchforge.measuring.models import resolve_models
-from patchforge.measuring.tuning import Search, Variants
+from patchforge.measuring.rehearsal import rehearse_search
+from patchforge.measuring.tuning import Search, Variants, search_space
 from patchforge.measuring.variants import BuildVariants, KernelVariants
 from patchforge.project import Project
 from patchforge.results.store import Store
@@ -26,7 +27,7 @@ from patchforge.results.store import Store
 @comparing.model_option
 @comparing.rounds_option
 @comparing.measuring_option
-@comparing.build_options
+@comparing.build_or_emulator_options
 @comparing.guard_options
 @options.with_project
 @elsewhere
@@ -46,22 +47,27 @@ def command(
     """Search a patch's parameters on this GPU, and print the `apply` command for the best.
 
     The checkout is not changed. Arguments after -- go to the benchmark.
+    With --backend emulator every variant is checked and run, and none is timed.
     """
     store, configured = Store().check(), project.config.bench
     patch = project.catalog.named(name, project.checkout.target.name)
     if not any(parameter.tune for parameter in patch.manifest.parameters.values()):
         raise BadInput(f"{name} has no parameter with `tune = true`, so there is nothing to search.")
     compiler = KernelCompiler.for_timing(build.backend or project.config.build.backend)
-    by_build = patch.manifest.tune_with == "bench"
+    is_emulated = compiler.backend == "emulator"
+    by_build = patch.manifest.tune_with == "bench" and not is_emulated
     choice = Choice((name,), {**patch.values(settings), **settings}, measuring=measuring)
     with prepare(project, choice, compiler.backend if by_build else None) as arms:
-        run = replace(new_run("tune", arms, compiler), executed=True)
+        run = replace(new_run("tune", arms, compiler), executed=None if is_emulated else True)
     resolved = (
         resolve_models(models or configured.models, project.checkout.target, compiler.backend) if by_build else []
     )
     arguments = comparing.passed_arguments() or (configured.arguments if by_build else ())
     workload = Workload(resolved, arguments, rounds or configured.rounds)
     kernels = KernelVariants(project, patch, choice, compiler, workload)
+    if is_emulated:
+        space = search_space(patch, settings)
+        return comparing.present([rehearse_search(run, space, kernels.rig, compiler, store, workload, budget)])
     variants: Variants = kernels
     if by_build:
         builder = build.builder(project)

@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from functools import cache
 from typing import Any
 
-from patchforge.building import toolchains
+from patchforge.building import rocm, toolchains
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.patching.manifest import Assembly
 from patchforge.results.model import BASELINE, PATCHED
@@ -35,15 +35,21 @@ class Kernel:
     instructions: tuple[str, ...]
 
 
-def amd_compiler(architecture: str) -> KernelCompiler | None:
-    clang = toolchains.find("clang-hip")
-    if clang is None:
-        return None
-    root = toolchains.rocm_path() if (toolchains.rocm_path() / "include/hip").is_dir() else Path("/usr")
-    flags = ["-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", f"--rocm-path={root}"]
-    if not (root / "amdgcn/bitcode").is_dir():
-        flags += ["-nogpulib", "-DPATCHFORGE_NO_DEVICE_LIBRARIES"]
-    return KernelCompiler("assembly", clang, (*flags, "-std=c++17", "-O3", "-S", "-w"))
+@cache
+def amd_compiler(architecture: str, *, afresh: bool = False) -> KernelCompiler | str:
+    """The first Clang that can compile a small program for the architecture, or else why there is none."""
+    root, faults = toolchains.hip_headers_root(), []
+    located = (f"--rocm-path={root}",)
+    # Debian's Clang finds its device libraries only when it is not told where ROCm is.
+    ways = [() if root == rocm.SYSTEM else located, (*located, "-nogpulib", "-DPATCHFORGE_NO_DEVICE_LIBRARIES")]
+    for clang in toolchains.clangs_for_hip():
+        for way in ways:
+            flags = ("-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", *way)
+            compiler = KernelCompiler("assembly", clang, (*flags, "-std=c++17", "-O3", "-S", "-w"))
+            if not (fault := compiler.try_out(afresh=afresh).fault):
+                return compiler
+        faults.append(fault)
+    return next(filter(None, faults), "that needs Clang and the HIP headers")
 
 
 def read_kernels(text: str) -> dict[str, Kernel]:

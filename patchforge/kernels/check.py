@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from patchforge.building.arms import Arms
-from patchforge.errors import DoesNotFit, Failed
+from patchforge.building.unused_gpus import unused_gpus
+from patchforge.errors import DoesNotFit, Failed, MachineFault
 from patchforge.kernels import assembly
 from patchforge.kernels.compilers import KernelCompiler
-from patchforge.kernels.harness import Rig, in_parallel, records, run_harness
+from patchforge.kernels.harness import Rig, in_parallel, records
 from patchforge.patching.catalog import Patch
+from patchforge.process import Finished
 from patchforge.progress import say
 from patchforge.results.model import BASELINE, PATCHED, Case, Kind, Result, Run
 from patchforge.results.provenance import this_machine
@@ -21,6 +24,15 @@ from patchforge.trees import Tree
 
 _TIMEOUT_S = 300
 _FAULT = re.compile(r"ERROR: \w+Sanitizer: [\w-]+|runtime error: .*|harness: .*")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What came of compiling both arms for AMD: figures and a case, or a note of why there are none."""
+
+    figures: dict[str, Any] | None = None
+    case: Case | None = None
+    note: str | None = None
 
 
 def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
@@ -32,7 +44,7 @@ def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
         backend=compiler.backend,
         compiler=compiler.version,
         flags=compiler.flags,
-        notes=arms.notes,
+        notes=(*arms.notes, *unused_gpus(compiler.backend, first_only=True)),
     )
 
 
@@ -48,20 +60,20 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     notes = list(run.notes)
     if compiler.backend == "emulator" and not compiler.is_sanitized:
         notes.append("The emulator ran without sanitizers, which this compiler lacks.")
-    if rig.harness.assembly and compiled is None:
-        notes.append(f"Not compiled for {rig.harness.assembly.architecture}: that needs Clang and the HIP headers.")
+    if compiled.note:
+        notes.append(compiled.note)
     if not mutations:
         notes.append("The patch declares no mutation, so nothing shows that this check can fail.")
     passed = all(case.outcome == "passed" for case in cases) and all(item["caught"] for item in mutations)
     # A mutation of the new code can fail a case only if that code runs.
     executed = True if passed and mutations else None
-    details = {"patch": patch.name, "mutations": mutations, "assembly": compiled}
+    details = {"patch": patch.name, "mutations": mutations, "assembly": compiled.figures}
     return store.finish(replace(run, passed=passed, executed=executed, notes=tuple(notes), details=details), cases)
 
 
-def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[str, Any]], dict[str, Any] | None]:
+def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[str, Any]], Compiled]:
     """The cases, the mutations' fates and the assembly's figures."""
-    waves = rig.harness.wave_sizes if compiler.backend == "emulator" else (native_wave(compiler),)
+    waves = wave_sizes(rig, compiler)
     jobs: list[Callable[[], Any]] = [
         *(partial(run_cases, rig, compiler, wave) for wave in waves),
         partial(inspect_assembly, rig),
@@ -72,10 +84,11 @@ def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[s
     compiled, fates = outcomes[len(waves)], outcomes[len(waves) + 1 :]
     if any(case.outcome == "failed" for case in cases):
         fates = [{**fate, "caught": None, "by": "cases fail without it too"} for fate in fates]
-    if compiled:
-        problems = "; ".join(compiled["problems"])
-        cases.append(Case(f"{compiled['architecture']} assembly", "failed" if problems else "passed", problems))
-    return cases, fates, compiled
+    return [*cases, *filter(None, [compiled.case])], fates, compiled
+
+
+def wave_sizes(rig: Rig, compiler: KernelCompiler) -> tuple[int, ...]:
+    return rig.harness.wave_sizes if compiler.backend == "emulator" else (native_wave(compiler),)
 
 
 def native_wave(compiler: KernelCompiler) -> int:
@@ -88,16 +101,20 @@ def run_cases(
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
     source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend)
     program = compiler.compile(source, f"the check of {rig.patch.name}")
-    finished = run_harness([program], _TIMEOUT_S)
+    finished = compiler.run([program], _TIMEOUT_S)
     cases, running = [], "the harness"
     for record in records(finished.stdout):
         running = record.get("starting", "the harness")
         if "case" in record:
             cases.append(Case(record["case"], "passed" if record["passed"] else "failed", record["detail"]))
     if not finished.ok:
-        fault = _FAULT.search(finished.stderr)
-        cases.append(Case(running, "failed", fault[0][:200] if fault else f"it {finished.ending}"))
+        cases.append(Case(running, "failed", crash_of(finished)))
     return cases or [Case("the harness", "failed", "no case ran")]
+
+
+def crash_of(finished: Finished) -> str:
+    fault = _FAULT.search(finished.stderr)
+    return fault[0][:200] if fault else f"it {finished.ending}: {finished.stderr.strip()[-200:]}".rstrip(": ")
 
 
 def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> dict[str, Any]:
@@ -109,13 +126,23 @@ def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> d
     return {"name": name, "caught": failure is not None, "by": failure or "every case passed"}
 
 
-def inspect_assembly(rig: Rig) -> dict[str, Any] | None:
+def inspect_assembly(rig: Rig) -> Compiled:
+    """Only what the patch brings about is a problem of the patch."""
     spec = rig.harness.assembly
-    compiler = assembly.amd_compiler(spec.architecture) if spec else None
-    if spec is None or compiler is None:
-        return None
-    sources = (rig.source(spec.template, arm=arm, wave_size=32, backend="hip") for arm in (BASELINE, PATCHED))
-    old, new = (compiler.compile(source, f"{rig.patch.name} for {spec.architecture}").read_text() for source in sources)
-    return assembly.compare(assembly.read_kernels(old), assembly.read_kernels(new), spec) | {
-        "compiler": compiler.version
-    }
+    if spec is None:
+        return Compiled()
+    compiler = assembly.amd_compiler(spec.architecture)
+    if isinstance(compiler, str):
+        return Compiled(note=f"Not compiled for {spec.architecture}: {compiler.rstrip('.')}.")
+    kernels = {}
+    for arm in (BASELINE, PATCHED):
+        source = rig.source(spec.template, arm=arm, wave_size=32, backend="hip")
+        try:
+            kernels[arm] = assembly.read_kernels(compiler.compile(source, f"the {arm} arm").read_text())
+        except (Failed, MachineFault) as error:
+            if arm == BASELINE or isinstance(error, MachineFault):
+                return Compiled(note=f"Not compiled for {spec.architecture}: {error}")
+            return Compiled(case=Case(f"{spec.architecture} assembly", "failed", str(error)))
+    figures = assembly.compare(kernels[BASELINE], kernels[PATCHED], spec) | {"compiler": compiler.version}
+    problems = "; ".join(figures["problems"])
+    return Compiled(figures, Case(f"{spec.architecture} assembly", "failed" if problems else "passed", problems))

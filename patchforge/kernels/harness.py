@@ -1,22 +1,18 @@
 """Render a patch's own C++ harness around the lifted kernels, and read what it prints."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from patchforge import hardware, process
 from patchforge.building.arms import Arms, mutated, mutations_of
 from patchforge.errors import BadInput
-from patchforge.kernels.compilers import RUN_ENVIRONMENT
 from patchforge.kernels.lift import Lifted, lift, side_by_side
 from patchforge.patching.catalog import Patch
 from patchforge.patching.manifest import Harness
 from patchforge.patching.render import Renderer
-from patchforge.process import Finished
 from patchforge.results.model import BASELINE, PATCHED
 from patchforge.trees import Tree
 
@@ -66,18 +62,6 @@ class Rig:
         if patched is not None:
             lifted[PATCHED] = lift(patched, self.arms.checkout.layout, self.harness.lift)
         return self.patch.templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
-
-
-def run_harness(argv: Sequence[str | Path], timeout: float | None) -> Finished:
-    """A GPU that cannot be opened is the machine's fault, and must not be recorded as the kernels'."""
-    finished = process.run(argv, env=RUN_ENVIRONMENT, timeout=timeout)
-    if cause := re.search(r"harness: no usable GPU: (.*)", finished.stderr):
-        raise BadInput(
-            f"the driver lists a GPU, but the runtime cannot use it: {cause[1]}. Check that the driver is new enough "
-            "and that you may open the device (on AMD, /dev/kfd, through the groups render and video). "
-            "`patchforge check --backend emulator` needs no GPU."
-        )
-    return finished
 
 
 def records(stdout: str) -> Iterator[dict[str, Any]]:

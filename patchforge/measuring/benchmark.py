@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from patchforge.errors import BadInput, Failed
+from patchforge.errors import Failed, MachineFault
 from patchforge.files import digest
 from patchforge.measuring import rounds
 from patchforge.measuring.guard import Guard
@@ -64,7 +64,9 @@ def _probed(built: BuiltArms, program: Program, run: Run, workload: Workload) ->
             counts[model.name] = witnessed(finished.stderr)
     executed, note = built.execution(next(filter(None, counts.values()), {}))
     missed = [f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen]
-    return replace(run, executed=executed, notes=(*filter(None, [note]), *missed), details={"witness": counts})
+    return replace(
+        run, executed=executed, notes=(*filter(None, [note]), *missed, *run.notes), details={"witness": counts}
+    )
 
 
 def _execute(
@@ -72,6 +74,7 @@ def _execute(
 ) -> Finished:
     finished = built.execute(argv, arm, environment, log_path(run, arm), workload.timeout)
     if not finished.ok:
+        built.blame_the_machine(finished, log_path(run, arm))
         trouble = last_trouble(finished.stderr.splitlines())
         raise Failed(
             f"the benchmark of the {arm} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
@@ -86,7 +89,7 @@ def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, m
     with naming(log_path(run, arm)):
         log = reader_named(program.reader, BENCH_READERS)(finished.stdout)
     if run.backend != "cpu" and any(row.fields.get(program.gpu_field or "") == "" for row in log.rows):
-        raise BadInput(
+        raise MachineFault(
             f"the {arm} arm found no {run.backend} device and ran on the CPU, so its speed is not recorded. "
             f"Check that you may open the GPU. The reason should be in {log_path(run, arm)}"
         )

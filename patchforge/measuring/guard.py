@@ -47,7 +47,7 @@ class Guard:
     def notes(self) -> tuple[str, ...]:
         notes = [f"Unguarded: {self.blind}."] if self.blind else []
         if self.gpu and (visible := sum(other.backend == self.gpu.backend for other in hardware.gpus())) > 1:
-            variable = "ROCR_VISIBLE_DEVICES" if self.gpu.backend == "hip" else "CUDA_VISIBLE_DEVICES"
+            variable = hardware.VISIBILITY_VARIABLES[self.gpu.backend][0]
             notes.append(
                 f"{visible} GPUs were visible, and a benchmark may spread over them, but only the first is guarded "
                 f"and recorded. Choose one with {variable}."

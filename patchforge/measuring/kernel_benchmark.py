@@ -11,7 +11,7 @@ from patchforge.errors import BadInput, Failed
 from patchforge.files import digest
 from patchforge.kernels.check import native_wave, new_run
 from patchforge.kernels.compilers import KernelCompiler
-from patchforge.kernels.harness import Rig, records, run_harness
+from patchforge.kernels.harness import Rig, records
 from patchforge.measuring import rounds
 from patchforge.measuring.benchmark import Workload
 from patchforge.measuring.guard import Guard
@@ -19,6 +19,8 @@ from patchforge.patching.catalog import Patch
 from patchforge.progress import say
 from patchforge.results.model import Result, Sample
 from patchforge.results.store import Store
+
+NO_SHAPE = "the harness timed no shape. Check the filter after `--`."
 
 
 def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
@@ -28,8 +30,10 @@ def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
     return compiler.compile(source, f"the benchmark of {rig.patch.name}")
 
 
-def time_kernels(program: Path, arguments: Sequence[str], timeout: float | None, arm: str) -> list[Sample]:
-    finished = run_harness([program, arm, *arguments], timeout).require()
+def time_kernels(
+    compiler: KernelCompiler, program: Path, arguments: Sequence[str], timeout: float | None, arm: str
+) -> list[Sample]:
+    finished = compiler.run([program, arm, *arguments], timeout).require()
     samples = [
         Sample(
             record.pop("kernel"),
@@ -42,7 +46,7 @@ def time_kernels(program: Path, arguments: Sequence[str], timeout: float | None,
         for record in records(finished.stdout)
     ]
     if not samples:
-        raise Failed("the harness timed no shape. Check the filter after `--`.")
+        raise Failed(NO_SHAPE)
     return samples
 
 
@@ -57,5 +61,5 @@ def run_kernel_benchmark(
     run = replace(run, fingerprint=fingerprint, margin_percent=workload.margin_percent, executed=True)
     with guard.holding():
         result = rounds.resumed(store, run) if workload.resume else Result(run)
-        measure = partial(time_kernels, program, workload.arguments, workload.timeout)
+        measure = partial(time_kernels, compiler, program, workload.arguments, workload.timeout)
         return rounds.alternate(store, result, workload.rounds, guard, [measure])

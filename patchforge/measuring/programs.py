@@ -4,12 +4,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchforge import paths, process
 from patchforge.building.arms import Arm, Arms
 from patchforge.building.builder import Builder, Built
+from patchforge.building.machine_faults import fault_of
+from patchforge.building.unused_gpus import unused_gpus
+from patchforge.errors import MachineFault
+from patchforge.kernels.compilers import KernelCompiler
 from patchforge.process import Finished
 from patchforge.progress import Ticker
 from patchforge.readers.text import clean_lines
@@ -18,6 +22,7 @@ from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.targets import Program
 
 WITNESS_VARIABLE = "PATCHFORGE_WITNESS"
+_USAGE_TIMEOUT_S = 60
 
 
 def witnessed(stderr: str) -> dict[str, int]:
@@ -30,9 +35,12 @@ def witnessed(stderr: str) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class BuiltArms:
+    """Both arms' binaries, and the way to run them."""
+
     arms: Arms
     builder: Builder
     builds: Mapping[str, Built]
+    _usages: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     @staticmethod
     def of(arms: Arms, builder: Builder, targets: Sequence[str] = ()) -> "BuiltArms":
@@ -51,13 +59,26 @@ class BuiltArms:
     def command(self, program: Program, arguments: Sequence[str], arm: str, **more: object) -> list[str]:
         variables = self._variables(arm, **program.variables, **more)
         given = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
+        argv = self.builder.templates.argv
         defaults = [
             word
             for spellings, value in program.defaults
             if not given & set(spellings)
-            for word in self.builder.templates.argv([spellings[0], value], variables)
+            for word in argv([spellings[0], value], variables)
         ]
-        return self.builder.templates.argv(program.command, variables | {"arguments": [*defaults, *arguments]})
+        for spellings, value in program.defaults_if_offered:
+            words = argv([spellings[0], value], variables)
+            if words[1:] and not given & set(spellings) and self._offers(program, spellings[0], arm, variables):
+                defaults += words
+                given.add(spellings[0])
+        return argv(program.command, variables | {"arguments": [*defaults, *arguments]})
+
+    def _offers(self, program: Program, flag: str, arm: str, variables: Mapping[str, object]) -> bool:
+        argv = tuple(self.builder.templates.argv(program.command, {**variables, "arguments": ["--help"]}))
+        if argv not in self._usages:
+            finished = process.run(argv, env=self._loader_environment(arm), timeout=_USAGE_TIMEOUT_S)
+            self._usages[argv] = finished.stdout + finished.stderr
+        return flag in re.findall(r"(?<![\w-])-[\w-]+", self._usages[argv])
 
     def words(self, words: Sequence[str], arm: str, **more: object) -> list[str]:
         return self.builder.templates.argv(words, self._variables(arm, **more))
@@ -69,21 +90,36 @@ class BuiltArms:
     def execute(
         self, argv: Sequence[str], arm: str, environment: Mapping[str, str], log: Path, timeout: float | None
     ) -> Finished:
-        # An installed copy of the same libraries must not stand in for the arm's own.
-        own_first = {
-            name: os.pathsep.join(filter(None, (str(self.builds[arm].binaries), os.environ.get(name))))
-            for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
-        }
         ticker = Ticker()
         finished = process.run(
             argv,
-            env={**environment, **own_first},
+            env={**environment, **self._loader_environment(arm)},
             log=log,
             timeout=timeout,
             on_line=lambda line: ticker.show(f"{arm}: {clean_lines(line)[0].strip()[:100]}"),
         )
         ticker.clear()
         return finished
+
+    def blame_the_machine(self, finished: Finished, log: Path) -> None:
+        """For a program that did not get through: raises MachineFault if the machine is the cause."""
+        if fault := fault_of(finished):
+            raise MachineFault(f"{fault}\nThe whole log is {log}")
+        toolchain = self.builder.toolchain
+        if toolchain.gpu and not finished.timed_out:
+            trial = KernelCompiler.for_gpu(toolchain.backend, toolchain.gpu.architecture).try_out()
+            if "links" in trial.steps and trial.fault:  # An upstream may build with another compiler than that.
+                raise MachineFault(f"{trial.fault}\nSo no GPU program can run here. The upstream's log is {log}")
+
+    def _loader_environment(self, arm: str) -> dict[str, str]:
+        """An installed copy of the same libraries must not stand in for the arm's own."""
+        needed = self.builder.toolchain.environment
+        return needed | {
+            name: os.pathsep.join(
+                filter(None, (str(self.builds[arm].binaries), needed.get(name) or os.environ.get(name)))
+            )
+            for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
+        }
 
     def execution(self, witness: Mapping[str, int]) -> tuple[bool | None, str | None]:
         """Whether the patched code ran, and what to tell the reader if that is not a plain yes."""
@@ -119,6 +155,7 @@ class BuiltArms:
             compiler=toolchain.version,
             flags=self.builder.flags,
             environment=relevant_environment(environment),
+            notes=(*self.arms.notes, *unused_gpus(toolchain.backend)),
         )
 
     def portable(self, argv: Sequence[str]) -> tuple[str, ...]:

@@ -20,7 +20,6 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
     read = reader_named(program.reader, TEST_READERS)
     run = built.new_run("test", built.environment(program.environment, PATCHED))
     run = replace(run, commands=(built.portable(built.command(program, arguments, PATCHED, only=only)),))
-    store.save(run)
     logs: dict[str, SuiteLog] = {}
     summaries: dict[str, dict[str, object]] = {}
     witness: dict[str, int] = {}
@@ -40,6 +39,8 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
                 log, problem = SuiteLog((), finished=False), f"its output cannot be read ({error})"
             if not finished.ok and (problem or not log.count("failed")):
                 problem = f"it {finished.ending}" + (f": {last}" if (last := _last_words(finished.stderr)) else "")
+            if problem:
+                built.blame_the_machine(finished, log_path(run, arm))
             logs[arm], summaries[arm] = log, {**log.counts, "problem": problem, "log": str(log_path(run, arm))}
             witness = witnessed(finished.stderr) if arm == PATCHED else witness
         store.save(run, cases=[replace(case, arm=arm) for case in logs[arm].cases])
@@ -53,7 +54,9 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
         "witness": witness,
     }
     passed = not summaries[PATCHED]["problem"] and not new - old and logs[PATCHED].count("passed") > 0
-    return store.finish(replace(run, passed=passed, executed=executed, notes=(note,) if note else (), details=details))
+    return store.finish(
+        replace(run, passed=passed, executed=executed, notes=(*filter(None, [note]), *run.notes), details=details)
+    )
 
 
 def _last_words(stderr: str) -> str:

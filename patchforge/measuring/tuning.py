@@ -56,25 +56,15 @@ class Search:
             run = earlier[-1]
             say(f"resuming the search {run.id}")
         guarded = self.guard.guarded and run.guarded is not False
-        run = replace(run, guarded=guarded, alternated=True, notes=self.guard.notes)
+        run = replace(
+            run, guarded=guarded, alternated=True, notes=tuple(dict.fromkeys((*run.notes, *self.guard.notes)))
+        )
         self.store.save(run)
-        space = self._space()
+        space = search_space(self.patch, self.fixed)
         complete = self._screen(run, space)
         finalists = self._finalists(run, space)
         self._measure_again(run, finalists)
         return self._conclude(run, space, list(finalists), complete)
-
-    def _space(self) -> dict[str, Values]:
-        """The starting point first, and the rest shuffled, so that a short budget still samples it all."""
-        start = self.patch.values(self.fixed)
-        free = [name for name, item in self.patch.manifest.parameters.items() if item.tune and name not in self.fixed]
-        others = [
-            values
-            for values in self.patch.combinations(free, start)
-            if values != start and not self.patch.refusal(values)
-        ]
-        random.Random(0).shuffle(others)
-        return {DEFAULT: start} | {" ".join(self.patch.settings(values)): values for values in others}
 
     def _prepared(
         self, run: Run, space: Mapping[str, Values], names: Sequence[str], *, thorough: bool
@@ -172,6 +162,15 @@ class Search:
         )
         self.store.save(replace(run, finished=complete, details=details, notes=(*run.notes, *cut)))
         return self.store.get(run.id)
+
+
+def search_space(patch: Patch, fixed: Mapping[str, object]) -> dict[str, Values]:
+    """The starting point first, and the rest shuffled, so that a short budget still samples it all."""
+    start = patch.values(fixed)
+    free = [name for name, item in patch.manifest.parameters.items() if item.tune and name not in fixed]
+    others = [values for values in patch.combinations(free, start) if values != start and not patch.refusal(values)]
+    random.Random(0).shuffle(others)
+    return {DEFAULT: start} | {" ".join(patch.settings(values)): values for values in others}
 
 
 def _time_all(order: Sequence[tuple[str, Timer]]) -> list[Sample]:

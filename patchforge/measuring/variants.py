@@ -29,16 +29,19 @@ class KernelVariants:
 
     def prepare(self, values: Values, *, thorough: bool) -> Timer:
         program = compile_benchmark(self.checked(values, thorough), self.compiler)
-        return partial(time_kernels, program, self.workload.arguments, self.workload.timeout, PATCHED)
+        return partial(time_kernels, self.compiler, program, self.workload.arguments, self.workload.timeout, PATCHED)
+
+    def rig(self, values: Values) -> Rig:
+        with prepare(self.project, replace(self.choice, settings=values), None) as arms:
+            return Rig.of(arms, self.patch)
 
     def checked(self, values: Values, thorough: bool) -> Rig:
         """Every variant passes the quick cases, and a leader the whole check."""
-        with prepare(self.project, replace(self.choice, settings=values), None) as arms:
-            rig = Rig.of(arms, self.patch)
-            if thorough:
-                cases, mutations, _ = examine(rig, self.compiler)
-            else:
-                cases, mutations = run_cases(rig, self.compiler, native_wave(self.compiler), quick=True), []
+        rig = self.rig(values)
+        if thorough:
+            cases, mutations, _ = examine(rig, self.compiler)
+        else:
+            cases, mutations = run_cases(rig, self.compiler, native_wave(self.compiler), quick=True), []
         problems = [f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"]
         problems += [f"the mutation {item['name']} survives" for item in mutations if not item["caught"]]
         if problems:

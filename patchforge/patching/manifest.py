@@ -8,6 +8,7 @@ from patchforge.targets import BackendName
 from patchforge.tomlfile import Table
 
 FORMAT = 1
+DEFAULT_ARCHITECTURE = "gfx1151"
 
 Value = bool | int | str | tuple[str, ...]
 
@@ -124,7 +125,7 @@ class Lift(Table, frozen=True):
 
 class Assembly(Table, frozen=True):
     template: str
-    architecture: str = "gfx1151"
+    architecture: str = DEFAULT_ARCHITECTURE
     # Instances whose name matches may differ between the arms; all others must not.
     changed: str = ""
 

@@ -82,6 +82,7 @@ def _problems(evidence: Evidence, kind: str) -> Iterator[str]:
         was_recorded = any(run.kind == kind for run in evidence.stale)
         yield "stale: it is about another diff or other upstream sources" if was_recorded else "missing"
     yield from (f"failed on {device_of(run)} ({run.id})" for run in runs if run.passed is False)
+    yield from (f"undecided on {device_of(run)} ({run.id})" for run in runs if run.is_undecided)
     # The emulator and a trace read from a file have no architecture of their own.
     if kind not in ("check", "profile") and not any(map(evidence.is_on_gate, runs)):
         gate = ", ".join(evidence.subject.patches[0].gate) or "any device"

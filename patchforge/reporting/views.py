@@ -49,6 +49,8 @@ def patches_of(run: Run) -> str:
 
 
 def outcome_of(run: Run) -> str:
+    if run.is_undecided:
+        return "UNDECIDED"
     return "unfinished" if not run.finished else {True: "passed", False: "FAILED", None: "done"}[run.passed]
 
 
@@ -115,7 +117,8 @@ def view_of(result: Result) -> View:
         notes.append(f"{contended} contended round{'s were' if contended > 1 else ' was'} left out.")
     title = f"{run.kind} {run.id}: {patches_of(run)}: {outcome_of(run)}"
     view = View(title, [(name, value) for name, value in facts if value], [], notes)
-    _BODIES[run.kind](result, view)
+    is_untimed = run.level == "emulated" and run.kind in ("kernel-bench", "tune")
+    (_cases if is_untimed else _BODIES[run.kind])(result, view)
     return view
 
 

@@ -79,6 +79,11 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = {}
 
+    @property
+    def is_undecided(self) -> bool:
+        """A comparison of outputs whose baseline was itself unsound. It is no failure of the patch, and no pass."""
+        return self.kind == "quality" and self.finished and self.passed is None
+
 
 class Sample(msgspec.Struct, frozen=True):
     """One arm's figure for one test in one round."""

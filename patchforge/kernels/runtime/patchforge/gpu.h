@@ -6,7 +6,7 @@ namespace harness {
 using Stream = GPU(Stream_t);
 
 inline void require(GPU(Error_t) status) {
-    if (status == GPU(ErrorNoDevice) || status == GPU(ErrorInsufficientDriver)) {
+    if (status == GPU(ErrorNoDevice) || status == GPU(ErrorInvalidDevice) || status == GPU(ErrorInsufficientDriver)) {
         fail((std::string("no usable GPU: ") + GPU(GetErrorString)(status)).c_str());
     }
     if (status != GPU(Success)) {

@@ -1,35 +1,18 @@
-// Device timers for a harness's benchmark. It needs a GPU.
+// What a harness's benchmark includes: random data, a timer, and the lines that patchforge reads.
 #pragma once
 
 #include "harness.h"
 
 namespace harness {
 
-__global__ void fill_kernel(uint32_t * words, size_t count, uint32_t keep, uint32_t set) {
-    for (size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x; index < count; index += size_t(gridDim.x) * blockDim.x) {
-        uint32_t bits = uint32_t(index) * 0x9e3779b1u;
-        bits = (bits ^ bits >> 15) * 0x85ebca6bu;
-        words[index] = ((bits ^ bits >> 13) & keep) | set;
-    }
-}
-
-__global__ void read_kernel(const uint4 * __restrict__ data, size_t count, uint32_t * sink) {
-    uint32_t sum = 0;
-#pragma unroll 4
-    for (size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x; index < count; index += size_t(gridDim.x) * blockDim.x) {
-        const uint4 value = data[index];
-        sum ^= value.x ^ value.y ^ value.z ^ value.w;
-    }
-    if (sum == 0x12345678) { // Keeps the loads alive.
-        *sink = sum;
-    }
+__host__ __device__ inline uint32_t scrambled(size_t index) {
+    uint32_t bits = uint32_t(index) * 0x9e3779b1u;
+    bits = (bits ^ bits >> 15) * 0x85ebca6bu;
+    return bits ^ bits >> 13;
 }
 
 // Random words, masked. Zeros would draw less power and run faster than real weights.
-inline void fill(void * data, size_t bytes, uint32_t keep = ~0u, uint32_t set = 0) {
-    fill_kernel<<<4096, 256>>>(static_cast<uint32_t *>(data), bytes / 4, keep, set);
-    device_synchronize();
-}
+inline void fill(void * data, size_t bytes, uint32_t keep = ~0u, uint32_t set = 0);
 
 struct Timing {
     std::vector<double> us;
@@ -41,48 +24,19 @@ struct Timing {
     }
 };
 
-class Timer {
+} // namespace harness
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#include "gpu_stopwatch.h"
+#else
+#include "emulated_stopwatch.h"
+#endif
+
+namespace harness {
+
+// `time(launch)` calls launch(stream, n) for n = 0, 1, ..., and `report` prints the result.
+class Timer : public Stopwatch {
 public:
-    // Twice the largest last-level cache of any GPU so far.
-    static constexpr size_t eviction_bytes = size_t(512) << 20;
-
-    Timer() : eviction_(eviction_bytes), sink_(1) {
-        require(GPU(StreamCreate)(&stream_));
-        require(GPU(EventCreate)(&start_));
-        require(GPU(EventCreate)(&stop_));
-        fill(eviction_.get(), eviction_bytes);
-        // This also brings the clocks up.
-        const Timing reads = time([&](Stream, int) { evict(); });
-        read_gb_per_s_ = eviction_bytes / *std::min_element(reads.us.begin(), reads.us.end()) / 1e3;
-    }
-
-    // Times launch(stream, n) for n = 0, 1, ... The launches replay from a graph, so that the host adds
-    // no gaps, and the caches are emptied before each replay.
-    template <typename Launch>
-    Timing time(const Launch & launch) {
-        constexpr double replay_us = 4000;
-        constexpr int replays = 5;
-        launch(stream_, 0);
-        const int launches = int(std::clamp(replay_us / elapsed_us([&] { launch(stream_, 1); }), 2.0, 200.0));
-        GPU(Graph_t) graph;
-        GPU(GraphExec_t) executable;
-        require(GPU(StreamBeginCapture)(stream_, GPU(StreamCaptureModeGlobal)));
-        for (int index = 0; index < launches; ++index) {
-            launch(stream_, index);
-        }
-        require(GPU(StreamEndCapture)(stream_, &graph));
-        require(GPU(GraphInstantiateWithFlags)(&executable, graph, 0));
-        require(GPU(GraphLaunch)(executable, stream_));
-        Timing timing;
-        for (int replay = 0; replay < replays; ++replay) {
-            evict();
-            timing.us.push_back(elapsed_us([&] { require(GPU(GraphLaunch)(executable, stream_)); }) / launches);
-        }
-        require(GPU(GraphExecDestroy)(executable));
-        require(GPU(GraphDestroy)(graph));
-        return timing;
-    }
-
     // `more` holds further JSON members, each after a comma.
     void report(const std::string & kernel, const std::string & shape, const Timing & timing, const std::string & more) const {
         std::string raw;
@@ -90,30 +44,9 @@ public:
             raw += format(raw.empty() ? "%.3f" : ", %.3f", us);
         }
         printf("{\"kernel\": \"%s\", \"shape\": \"%s\", \"us\": %.3f, \"raw\": [%s], \"read_gb_per_s\": %.1f%s}\n",
-            kernel.c_str(), shape.c_str(), timing.median(), raw.c_str(), read_gb_per_s_, more.c_str());
+            kernel.c_str(), shape.c_str(), timing.median(), raw.c_str(), read_gb_per_s(), more.c_str());
+        fflush(stdout);
     }
-
-private:
-    void evict() {
-        read_kernel<<<8192, 256, 0, stream_>>>(reinterpret_cast<const uint4 *>(eviction_.get()), eviction_bytes / 16, sink_.get());
-    }
-
-    template <typename Work>
-    double elapsed_us(const Work & work) {
-        float ms = 0;
-        require(GPU(EventRecord)(start_, stream_));
-        work();
-        require(GPU(EventRecord)(stop_, stream_));
-        device_synchronize();
-        require(GPU(EventElapsedTime)(&ms, start_, stop_));
-        return 1e3 * ms;
-    }
-
-    Buffer<uint8_t> eviction_;
-    Buffer<uint32_t> sink_;
-    Stream stream_;
-    GPU(Event_t) start_, stop_;
-    double read_gb_per_s_ = 0;
 };
 
 // The command line is the arm, then any words of which a shape's name must hold one.

@@ -1,0 +1,115 @@
+"""What `doctor` reports. It believes a compiler only after trying it."""
+
+import os
+from dataclasses import dataclass
+
+from patchforge import hardware, paths
+from patchforge.building import rocm, toolchains
+from patchforge.building.unused_gpus import unused_gpus
+from patchforge.hardware import Gpu
+from patchforge.kernels.assembly import amd_compiler
+from patchforge.kernels.compilers import KernelCompiler, Trial
+from patchforge.patching.manifest import DEFAULT_ARCHITECTURE
+
+_ROCM_PACKAGES = {
+    "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
+    "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: hipblas-dev",
+    "rocblas": "Debian: librocblas-dev; Fedora: rocblas-devel; AMD's packages: rocblas-dev",
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    path: str | None
+    version: str | None
+    how_to_get: str | None
+
+
+@dataclass(frozen=True)
+class Proof:
+    level: str
+    possible: bool
+    what: str
+
+
+@dataclass(frozen=True)
+class RocmFindings:
+    root: str
+    clang: str | None
+    # Whether CMake would find each package.
+    packages: dict[str, bool]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    backend: str
+    gpus: list[Gpu]
+    tools: list[Tool]
+    evidence: list[Proof]
+    data: str
+    cache: str
+    rocm: RocmFindings | None
+    trials: dict[str, Trial]
+    advice: list[str]
+
+
+def diagnose() -> Diagnosis:
+    tools = []
+    for name, how in toolchains.HOW_TO_GET.items():
+        path = toolchains.find(name)
+        tools.append(Tool(name, path, toolchains.version_of(path) if path else None, None if path else how))
+    backend, installed = toolchains.best_backend(), rocm.find()
+    trials, assembler = _trials(), amd_compiler(DEFAULT_ARCHITECTURE, afresh=True)
+
+    def runs(name: str) -> bool:
+        return name in trials and trials[name].works
+
+    evidence = [
+        Proof("rendered", True, "apply, revert and status"),
+        Proof("emulated", runs("emulator"), "kernels on the CPU emulator, with sanitizers (needs c++)"),
+        Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
+        Proof("ran", runs(backend), "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
+    ]
+    advice = [*unused_gpus(backend), *(trial.fault for trial in trials.values() if trial.fault)]
+    if isinstance(assembler, str) and toolchains.find("clang-hip"):
+        advice.append(assembler)
+    findings = None
+    if installed:
+        packages = {name: installed.has_package(name) for name in _ROCM_PACKAGES}
+        findings = RocmFindings(str(installed.root), installed.clang, packages)
+        advice += _rocm_advice(installed, packages)
+    folders = str(paths.data_dir()), str(paths.cache_dir())
+    return Diagnosis(backend, hardware.gpus(), tools, evidence, *folders, findings, trials, advice)
+
+
+def _trials() -> dict[str, Trial]:
+    """Without a GPU, a HIP program must still start, and only its kernel cannot run."""
+    trials = {}
+    if toolchains.find("c++"):
+        sanitized, plain = KernelCompiler.emulators()
+        trials["emulator"] = sanitized.try_out(afresh=True)
+        if trials["emulator"].fault and not plain.try_out(afresh=True).fault:
+            fault = f"{plain.program} has no working sanitizers. Install its libasan and libubsan."
+            trials["emulator"] = Trial(plain.try_out().steps, fault)
+    for backend in toolchains.GPU_BACKENDS:
+        gpu = hardware.gpu_for(backend)
+        if toolchains.find(toolchains.COMPILERS[backend]) and (gpu or backend == "hip"):
+            compiler = KernelCompiler.for_gpu(backend, gpu.architecture if gpu else DEFAULT_ARCHITECTURE)
+            trial = compiler.try_out(afresh=True)
+            trials[backend] = Trial(trial.steps) if gpu is None and "starts" in trial.steps else trial
+    return trials
+
+
+def _rocm_advice(installed: rocm.Rocm, packages: dict[str, bool]) -> list[str]:
+    advice = [
+        f"{name} is not in {installed.root}, and the upstreams' builds need it. "
+        f"Install it ({_ROCM_PACKAGES[name]}; wheels: rocm[libraries,devel])."
+        for name, found in packages.items()
+        if not found
+    ]
+    if installed.is_too_old:
+        advice.append(f"{installed.version} is too old for current llama.cpp: {rocm.HOW_TO_GET}.")
+    if (chosen := os.environ.get("ROCM_PATH")) and not os.path.isdir(f"{chosen}/include/hip"):
+        advice.append(f"ROCM_PATH is {chosen}, which has no include/hip. Correct it, or unset it.")
+    return advice
