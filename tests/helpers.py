@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from patchforge.building import toolchains
+
 ROOT = Path(__file__).parent.parent
 TOY = ROOT / "tests/toy"
 SAMPLES = ROOT.parent / "shared/samples"
@@ -14,6 +16,7 @@ MMQ_CUH, MMQ_CU = "ggml/src/ggml-cuda/mmq.cuh", "ggml/src/ggml-cuda/mmq.cu"
 MMQ_FILES = (MMQ_CUH, MMQ_CU, "ggml/src/ggml-cuda/common.cuh")
 PATCHFORGE = [sys.executable, "-m", "patchforge"]
 
+needs_hipcc = pytest.mark.skipif(not toolchains.find("hipcc"), reason="needs hipcc")
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
 
 
@@ -84,6 +87,13 @@ def edit(path, old, new):
     text = path.read_bytes().decode()
     assert old in text
     path.write_bytes(text.replace(old, new, 1).encode())
+
+
+def write_script(path, commands):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/sh\n{commands}\n")
+    path.chmod(0o755)
 
 
 def wait_until(condition, seconds=120):

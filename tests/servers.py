@@ -76,7 +76,7 @@ def slurm(folder):
         f"SlurmctldLogFile={folder}/c.log\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\n"
         "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nSlurmdParameters=config_overrides\nKillWait=5\n"
         "SelectType=select/cons_tres\nGresTypes=gpu\nReturnToService=2\nMailProg=/bin/true\n"
-        "NodeName=localhost NodeAddr=127.0.0.1 CPUs=1 Gres=gpu:test:1\nPartitionName=gpus Nodes=localhost State=UP\n"
+        "NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:test:1\nPartitionName=gpus Nodes=localhost State=UP\n"
     )
     (folder / "gres.conf").write_text("Name=gpu Type=test File=/dev/null\n")
     env = {"SLURM_CONF": str(config)}

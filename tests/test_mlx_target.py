@@ -46,7 +46,14 @@ def test_the_fork_is_tested_traced_and_timed_with_real_mlx_lm(fork, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
-def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151):
+@pytest.mark.parametrize("layout", [{}, {"RUSTC_BOOTSTRAP": "1", "CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT": "true"}])
+def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monkeypatch, layout):
+    for name, value in {
+        **layout,
+        "CARGO_TARGET_DIR": str(tmp_path / "own"),
+        "CARGO_BUILD_BUILD_DIR": str(tmp_path / "own"),
+    }.items():
+        monkeypatch.setenv(name, value)
     (mlxcel / "Cargo.toml").write_text(
         '[package]\nname = "mlxcel"\nedition = "2024"\n[features]\nrocm = []\n'
         '[lib]\nname = "mlxcel_core"\npath = "core.rs"\n[[bin]]\nname = "mlxcel-bench-decode"\npath = "bench.rs"\n'

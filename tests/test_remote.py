@@ -49,11 +49,11 @@ def stored():
 def test_machines_work_side_by_side_and_one_that_is_down_stops_nobody(remote_toy, tmp_path):
     model = tmp_path / "a b; touch $HOME'`x`.gguf"
     model.write_bytes(b"GGUF")
-    hook = {"TOY_HOOK": f'[ -z "$SLURM_JOB_ID" ] || squeue -h -o "%P %l %b" > {tmp_path}/job'}
+    hook = {"TOY_HOOK": f'[ -z "$SLURM_JOB_ID" ] || squeue -h -o "%P %l %b %C" > {tmp_path}/job'}
     on = [word for place in ("ssh://box", "ssh://down", "ssh://stranger", "slurm://gpus") for word in ("--on", place)]
     box, down, stranger, slurm = pf_json("bench", "-C", remote_toy, "-m", model, *on, code=2, env=hook)["machines"]
     assert "refused" in down["error"] and "verification failed" in stranger["error"]
-    assert (tmp_path / "job").read_text().split() == ["gpus", "7:00", "gres:gpu:test:1"]
+    assert (tmp_path / "job").read_text().split() == ["gpus", "7:00", "gres:gpu:test:1", "2"]
     for result in (box, slurm):
         assert (result["comparisons"][0]["model"], result["comparisons"][0]["verdict"]) == (model.name, "faster")
         assert result["subject"]["commit"] == git(remote_toy, "rev-parse", "HEAD")

@@ -52,7 +52,7 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     run = new_run("check", arms, compiler)
     if patch.manifest.harness is None:
         note = f"Nothing ran: {patch.name} has no harness, so it was only rendered."
-        return store.finish(replace(run, level="rendered", executed=False, notes=(note,)))
+        return store.finish(replace(run, level="rendered", executed=False, notes=(note, *run.notes)))
 
     say(f"checking {patch.name} on the {compiler.backend} backend")
     rig = Rig.of(arms, patch)
