@@ -145,8 +145,9 @@ class KernelCompiler:
         return Trial(_STEPS[: 3 if started else 2], self._stopped("run a kernel" if started else "start", finished))
 
     def _stopped(self, step: str, finished: Finished) -> str:
-        said = first_error(finished.stderr + finished.stdout, context=1) or f"it {finished.ending}"
-        return f"a small test program from {self.program} does not {step}: {fault_of(finished) or said}"
+        said = first_error(finished.stderr + finished.stdout, context=0).partition("\n")[0] or f"it {finished.ending}"
+        advice = f"{said.rstrip('.')}. Repair or reinstall the compiler and its runtime."
+        return f"a small test program from {self.program} does not {step}: {fault_of(finished) or advice}"
 
     def _start(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
         return process.run(argv, env=_RUN_ENVIRONMENT | toolchains.environment_for(self.backend), timeout=timeout)
