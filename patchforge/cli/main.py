@@ -14,7 +14,7 @@ from patchforge.errors import BadInput, PatchforgeError, suggest
 COMMANDS = {
     "run": "Run the whole pipeline; alone, on the pinned llama.cpp snapshot.",
     "list": "List the patches, their parameters and the targets.",
-    "doctor": "Show the compilers, GPUs and profilers found, and what they can prove.",
+    "doctor": "Try the compilers and the GPU, and say what to install or set.",
     "checkout": "Get an upstream: a git clone, or a pinned snapshot.",
     "status": "Show the state of each patch in a checkout.",
     "apply": "Render patches and write them into a checkout.",

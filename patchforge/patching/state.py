@@ -93,7 +93,11 @@ def _applied(renderer: Renderer, found: Recognised, wanted: Values | None) -> St
 
 
 def _outdated(found: Recognised) -> Status:
-    return Status(found.form.name, State.OUTDATED, "it was applied from other templates; `apply` replaces it", found)
+    known = {name: value for name, value in found.values.items() if name in found.form.defaults}
+    command = " --set ".join(["apply", *found.form.settings(known)])
+    return Status(
+        found.form.name, State.OUTDATED, f"it was applied from other templates; `{command}` replaces it", found
+    )
 
 
 def _with_its_form(renderer: Renderer, tree: Tree, record: Record, found: Recognised) -> Recognised:

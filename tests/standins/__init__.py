@@ -1,6 +1,6 @@
 """Stand-in checkouts of MLX's ROCm backend, which no package holds.
 
-`python -m tests.standins DIR` writes one of the plain fork, to run `check` or `bench --kernel` on.
+`python -m tests.standins DIR` writes one of the plain fork.
 """
 
 from pathlib import Path
