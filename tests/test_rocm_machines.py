@@ -195,3 +195,30 @@ def test_mmap_is_turned_off_by_the_flag_that_the_tree_has(toy, pretend_gfx1151, 
     )
     (command,) = pf_json("bench", "-C", toy, "--backend", backend, "--", *arguments, "-p", "8")["commands"]
     assert command[2:-2] == added
+
+
+@pytest.mark.parametrize(("perplexity", "passed", "code"), [("13.77", True, 0), ("1565.98", None, 1), ("nan", None, 1)])
+def test_two_arms_that_agree_on_garbage_have_not_passed(toy, isolated, perplexity, passed, code):
+    printed = f"Mean PPL(Q) : {perplexity}\\nMean PPL(base) : {perplexity}\\nMean KLD: 0.0\\nSame top p: 100.0"
+    with (isolated / "patches/targets/toy.toml").open("a") as target:
+        target.write(
+            f'[layouts.quality]\nkind = "kl-divergence"\nbaseline = ["true"]\npatched = ["echo", "{printed}"]\n'
+        )
+    _, outputs = pf_json("test", "-C", toy, "-m", "m.gguf", "--text", toy / "main.c", code=code)["results"]
+    assert outputs["passed"] is passed
+    items = pf_json("pr", "faster", "-C", toy, "--out", "pr", code=1)["readiness"]
+    assert ["undecided" in item["detail"] for item in items if item["name"] == "quality evidence"] == [not passed]
+
+
+def test_outputs_are_compared_with_equal_batch_sizes():
+    quality = load_targets()["llama.cpp"].layouts[0].quality
+    assert {
+        words[words.index(flag) + 1] for words in (quality.baseline, quality.patched) for flag in ("-b", "-ub")
+    } == {"512"}
+
+
+@needs_clang
+@pytest.mark.parametrize("layout", load_targets()["mlx"].layouts, ids=lambda layout: layout.name)
+def test_any_clang_takes_the_flag_that_mlx_passes_for_amds(layout):
+    command = [toolchains.find("clang-hip"), "-parallel-jobs=2", "-fsyntax-only", "-x", "c++", "/dev/null"]
+    subprocess.run(command, env=os.environ | layout.backends["hip"].environment, check=True)
