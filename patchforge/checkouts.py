@@ -1,5 +1,6 @@
 """Recognise a checkout from its files."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,8 +56,8 @@ def find_checkout(start: Path, targets: Iterable[Target]) -> Checkout:
 
 def _recognise(folder: Path, targets: list[Target]) -> Checkout | None:
     for target in reversed(targets):  # The user's own come last, and win.
-        for layout in (rooted for declared in target.layouts for rooted in declared.at_each_root()):
-            marker_sets = ([name.replace("{root}", layout.root) for name in names] for names in layout.markers)
-            if any(all((folder / name).exists() for name in names) for names in marker_sets):
-                return Checkout(folder, target, layout)
+        for declared in target.layouts:
+            for names, layout in itertools.product(declared.markers, declared.at_each_root()):
+                if all((folder / name.replace("{root}", layout.root)).exists() for name in names):
+                    return Checkout(folder, target, layout)
     return None

@@ -37,7 +37,8 @@ def test_a_benchmark_that_could_spread_over_several_gpus_says_so(toy, pretend_tw
 def test_a_benchmark_that_fell_back_to_the_cpu_is_not_recorded_as_the_gpus(toy, pretend_gfx1151):
     failed = pf_json("bench", "-C", toy, "--backend", "hip", env={"TOY_NO_GPU": "1"}, code=2)
     assert "ran on the CPU" in failed["error"]
-    assert pf_json("results", "show")["samples"] == []
+    stored = pf_json("results", "show")
+    assert (stored["samples"], stored["level"], stored["executed"]) == ([], "compiled", None)
     assert pf_json("bench", "-C", toy, "--backend", "cpu", env={"TOY_NO_GPU": "1"})["samples"]
 
 

@@ -119,6 +119,53 @@ CASES = {
         namespace { __device__ int helper() { return 2; } }
         namespace own { constexpr int width = 4; __global__ int kernel() { return width + helper() + more(); } }
         using namespace own;""",
+    "a macro that is pushed and popped": """
+        #define WIDTH 3
+        #pragma push_macro("WIDTH")
+        #undef WIDTH
+        #define WIDTH 4
+        __device__ int helper() { return WIDTH; }
+        #pragma pop_macro("WIDTH")
+        __global__ int kernel() { return WIDTH + helper(); }""",
+    "declarations that macros make": """
+        template <int N> __device__ int helper() { return 1; }
+        #define SPECIAL(n) template <> __device__ int helper<n>() { return 3; }
+        #define GETTER(name, value) __device__ int get_##name() { return value; }
+        #define CONSTANT(name) constexpr int name = 1
+        SPECIAL(2)
+        GETTER(other, HOST)
+        GETTER(width, 3);
+        CONSTANT(one);
+        __global__ int kernel() { return helper<2>() + get_width() + one; }""",
+    "a macro that decorates the next line": """
+        #define TEMPLATE(name) template <int name>
+        TEMPLATE(N)
+        __device__ int helper() { return N; }
+        __global__ int kernel() { return helper<7>(); }""",
+    "a name that a macro pastes": """
+        constexpr int width32 = 3, unrelated = 0;
+        __device__ int fast_path() { return 4; }
+        #define WIDTH(n) width##n
+        #define PATH(kind) kind ## _path()
+        __global__ int kernel() { return WIDTH(32) + PATH(fast); }""",
+    "enums and operators": """
+        enum { kZero, kThree = 3 };
+        enum Size : int { kFour = 4 };
+        struct Gain { int value; };
+        __device__ int operator+(int left, const Gain & right) { return left + right.value; }
+        __global__ int kernel() { return int(kThree) + Gain{kFour}; }""",
+    "a qualified name": """
+        namespace detail { constexpr int width = 3; __device__ int helper() { return width + 1; } }
+        __global__ int kernel() { return detail::width + detail::helper(); }""",
+    "a header in angle brackets": "#include <once.h>\n__global__ int kernel() { return helper(); }",
+    "a header that is meant to be read twice": """
+        #define PASS 1
+        #include "twice.h"
+        #undef PASS
+        #define PASS 2
+        #include "twice.h"
+        __global__ int kernel() { return WIDTH; }""",
+    "a header's overload behind a macro": '#include "decorated.h"\n__global__ int kernel() { return helper(1); }',
     "a header with a guard": '#include "guarded.h"\n__global__ int kernel() { return WIDTH + helper(); }',
     "a header further down": '__global__ int kernel() { int WIDTH = 7; return WIDTH; }\n#include "guarded.h"',
     "a header that is not chosen": """
@@ -147,13 +194,16 @@ CASES = {
 }
 HEADERS = {
     "guarded.h": "#ifndef GUARDED\n#define GUARDED\n#define WIDTH 3\n__device__ int helper() { return 4; }\n#endif\n",
+    "twice.h": "#undef WIDTH\n#if PASS == 1\n#define WIDTH 1\n#else\n#define WIDTH 7\n#endif\n",
+    "decorated.h": "#define DEVICE __device__ inline\ntemplate <typename T> __device__ int helper(T) { return 1; }\n"
+    "DEVICE int helper(int) { return 7; }\n",
     "once.h": '#pragma once\n#include "once.h"\n__device__ int helper() { return 7; }\n',
 }
 
 
 def output_of(folder, text):
     (folder / "main.cpp").write_bytes((PRELUDE + text).encode())
-    subprocess.run(["c++", "-std=c++17", "-w", "main.cpp", "-o", "main"], cwd=folder, check=True)
+    subprocess.run(["c++", "-std=c++17", "-w", "-I.", "main.cpp", "-o", "main"], cwd=folder, check=True)
     return subprocess.run([folder / "main"], capture_output=True, text=True, check=True).stdout
 
 
@@ -191,6 +241,11 @@ def test_the_harness_gets_the_macros_that_it_names_and_keeps_those_that_it_provi
     text = "#define WAVE 64\n#define PART 3\n#define TOTAL (PART + WAVE)\n#undef TOTAL\n#undef WAVE\n"
     code = lifted(tmp_path, text, ("TOTAL",), provided=("WA*",)).text
     assert output_of(tmp_path, f'#define WAVE 4\n{code}int main() {{ printf("%d", TOTAL); }}') == "7"
+
+
+def test_branches_for_amds_compiler_are_listed(tmp_path):
+    text = "#ifdef __gfx1100__\nint other;\n#endif\nint kernel() {\n#if defined(__gfx1151__)\n#endif\n}\n"
+    assert lifted(tmp_path, text).amd_conditions == ("__gfx1151__ at kernel.hip:5",)
 
 
 def test_a_name_that_is_not_there_is_a_misfit(tmp_path):

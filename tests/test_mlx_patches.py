@@ -76,6 +76,29 @@ def test_mlxcel_is_followed_across_the_move_of_its_overlay(mlxcel):
     assert contents(mlxcel) == before
 
 
+def test_folders_left_at_mlxcels_other_root_hide_nothing(mlxcel):
+    (mlxcel / OLD_OVERLAY).parent.mkdir()
+    (mlxcel / OVERLAY).rename(mlxcel / OLD_OVERLAY)
+    (mlxcel / OVERLAY / QMM).parent.mkdir(parents=True)
+    assert state(mlxcel, WORD_PATH) == "applicable"
+
+
+@pytest.mark.parametrize("with_record", [True, False], ids=["record", "clone"])
+def test_an_edited_decode_helper_is_still_the_patchs(fork, with_record):
+    before = contents(fork)
+    pf("apply", "-C", fork)
+    repo = fork if with_record else cloned(fork)
+    edit(repo / QMM, "(nibble & 0x7) << 9", "(nibble & 0x7) << 8")
+    assert state(repo, WORD_PATH) == "modified"
+    pf("revert", "--force", "-C", repo)
+    assert contents(repo) == before
+
+
+def test_settings_that_a_bare_apply_drops_are_named(fork):
+    pf("apply", "-C", fork, *PADDED)
+    assert "no longer has activations=padded in_flight=2." in pf("apply", "-C", fork, "--set", "words=1").stderr
+
+
 def test_a_fork_from_before_the_batched_kernel_takes_the_other_two(tmp_path):
     fork = write_mlx(tmp_path / "fork", batched=False)
     assert "too-old" in pf("apply", WORD_PATH, "-C", fork, code=3).stderr
@@ -132,7 +155,10 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
     assert re.fullmatch(r"8\. \*\*[^*]+\.\*\* .*`mlx/backend/rocm/quantized/qmm.hip`.*", entry)
     edit(ledger, "\n\n## Dropped", "\n9. **Later.** Text.\n\n## Dropped")
     pf("apply", "-C", mlxcel, "--set", "kernels=shared")
-    assert sorted(re.findall(r"(?m)^(\d+)\. ", ledger.read_text())) == list("123456789")
+    edit(ledger, "\n\n## Runtime", "\n10. **Later still.** Text.\n\n## Runtime")
+    pf("apply", "-C", mlxcel, "--set", "kernels=noshared")
+    assert re.findall(r"(?m)^(\d+)\. ", ledger.read_text()) == ["1", "2", "3", "6", "8", "10", "4", "7", "5", "9"]
+    edit(ledger, "\n10. **Later still.** Text.", "")
     assert "batched_kernel" not in ledger.read_text()
     assert "lacks the number 8" in pf("revert", "-C", mlxcel).stderr
     assert ledger.read_text() == LEDGER.replace("\n\n## Dropped", "\n9. **Later.** Text.\n\n## Dropped")

@@ -39,6 +39,7 @@ def wheels(without_rocm, toy, tmp_path):
     write_script(venv / "bin/hipcc", "echo HIP version: 7.1.0")
     write_script(venv / "bin/hipconfig", f'echo unpacking; [ "$1" = -R ] && echo {root} || echo {root}/lib/llvm/bin')
     (root / "lib/cmake/hip").mkdir(parents=True)
+    (root / "include/hip").mkdir(parents=True)
     (root / "lib/cmake/hip/hip-config.cmake").write_text(f"link_libraries(-L{root}/lib -Wl,--no-as-needed -lwheel)\n")
     subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", root / "lib/libwheel.so"], check=True)
     check = f'if(NOT "$ENV{{ROCM_PATH}}" STREQUAL "{root}")\nmessage(FATAL_ERROR "ROCM_PATH")\nendif()\n'
@@ -70,7 +71,24 @@ def test_what_rocm_lacks_is_named_and_no_failure_is_stored(wheels, toy):
         assert "libwheel.so: cannot open" in pf_json(command, *test[1:], env=active, code=2)["error"]
     edit(toy / "CMakeLists.txt", "find_package(hip ", "find_package(hipblas PATHS /nowhere NO_DEFAULT_PATH ")
     assert "with hipBLAS and rocBLAS" in pf_json(*test, env=active, code=2)["error"]
-    assert not [run for run in pf_json("results")["results"] if run["passed"] is False]
+    assert pf_json("results")["results"] == []
+
+
+def test_a_message_that_only_the_patched_arm_gives_is_the_patchs_failure(toy, isolated):
+    say_and_die = "int speed(void) __attribute__((constructor)); int puts(const char *); void exit(int);"
+    edit(toy / "kernel.c", "int speed", f"{say_and_die}\nint speed")
+    manifest = isolated / "patches/faster/patch.toml"
+    manifest.write_text(
+        manifest.read_text() + '[[edits]]\nfile = "kernel.c"\nfunction = "speed"\naction = "insert-before"\n'
+        'find = "return"\ntext = \'puts("hipErrorOutOfMemory"); exit(1);\'\n'
+    )
+    assert pf_json("test", "-C", toy, code=1)["passed"] is False
+    assert "the patched arm exited" in pf_json("bench", "-C", toy, code=1)["error"]
+
+
+def test_a_stale_variable_is_the_first_advice(wheels):
+    found = pf_json("doctor", env={"VIRTUAL_ENV": str(wheels[0]), "HIP_PATH": "/gone"})
+    assert (found["advice"][0].startswith("HIP_PATH is /gone"), "libhipblas" in str(found["advice"])) == (True, False)
 
 
 def test_a_gpu_without_its_compiler_is_mentioned_first_and_in_every_result(without_rocm, toy):
@@ -85,6 +103,7 @@ def test_a_gpu_without_its_compiler_is_mentioned_first_and_in_every_result(witho
     [
         (["--backend", "cpu"], {}, "AMD gfx1201 went unused, because the backend is cpu"),
         (["--backend", "hip"], {"HIP_VISIBLE_DEVICES": "1"}, "gfx1151 went unused, because HIP_VISIBLE_DEVICES hides"),
+        (["--backend", "hip"], {}, "AMD gfx1201 went unused, because only the first GPU"),
         ([], {"ROCR_VISIBLE_DEVICES": ""}, "gfx1201 went unused, because ROCR_VISIBLE_DEVICES hides it"),
     ],
 )
@@ -121,6 +140,13 @@ def test_doctor_says_at_which_step_a_hip_program_stops(real_hipcc, tmp_path):
     headless = trial(HIPCC_COMPILE_FLAGS_APPEND="-nostdinc++")
     assert (headless["steps"], "install libstdc++-" in headless["fault"]) == ([], True)
     assert "does not know this GPU" in trial(HSA_OVERRIDE_GFX_VERSION="99.0.0")["fault"]
+
+
+@needs_hipcc
+def test_a_crash_of_both_arms_is_the_machines_if_the_test_program_fails_too(real_hipcc, toy):
+    crash = {"TOY_HOOK": "false"}
+    assert "a small test program" in pf_json("test", "-C", toy, "--backend", "hip", env=crash, code=2)["error"]
+    assert pf_json("results")["results"] == []
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ _OPEN_THE_GPU = (
     "Check that the driver is new enough and that you may open the device (on AMD, /dev/kfd and /dev/dri, through "
     "the groups render and video). `patchforge check --backend emulator` needs no GPU."
 )
+_DISK_FULL = "No space left on device"
 _STANDARD_HEADER = "cmath|cstdlib|algorithm|type_traits"
 # What the message looks like, what it means, and the next step.
 _FAULTS = (
@@ -28,7 +29,7 @@ _FAULTS = (
     (
         r"no kernel image is available.*|hipErrorNoBinaryForGpu.*|rocBLAS error: Cannot read .*",
         "there is no code for this GPU",
-        "Check --arch and HSA_OVERRIDE_GFX_VERSION, and install the runtime's libraries for this architecture.",
+        "Check HSA_OVERRIDE_GFX_VERSION, and install the runtime's libraries for this architecture.",
     ),
     (r"harness: out of memory|hipErrorOutOfMemory", "the GPU's memory is full", "End what else is using it."),
     (
@@ -44,7 +45,7 @@ _FAULTS = (
     (
         r"invalid target ID '[^']*'|[Uu]nsupported (?:HIP )?gpu architecture.*",
         "the compiler does not know this GPU",
-        "Check --arch, or install a newer ROCm or CUDA.",
+        "Install a newer ROCm or CUDA, unless the architecture's name is wrong.",
     ),
     (
         r"'hip/hip_runtime\.h' file not found|cannot find HIP runtime|find (?:library )?-lamdhip64",
@@ -56,7 +57,12 @@ _FAULTS = (
         "the build lacks a part of ROCm",
         f"To get it: {rocm.HOW_TO_GET}.",
     ),
-    (r"No space left on device", "the disk is full", "Free some space, or move the caches with PATCHFORGE_HOME."),
+    (
+        r"'rocwmma/rocwmma\.hpp' file not found",
+        "rocWMMA's headers are missing",
+        "Install them (AMD's packages: rocwmma-dev), or add the include folder of a clone to CPATH.",
+    ),
+    (_DISK_FULL, "the disk is full", "Free some space, or move the caches with PATCHFORGE_HOME."),
     (
         r"Killed signal terminated program.*|unable to execute command: Killed",
         "a compiler was killed, most likely for memory",
@@ -71,10 +77,19 @@ def fault_of(finished: Finished) -> MachineFault | None:
         if found := re.search(pattern, finished.stderr) or re.search(pattern, finished.stdout):
             said = " ".join(found[0].split())[:300].rstrip(".")
             return MachineFault(f"{meaning}: {said}. {advice.replace('{libstdcxx}', _libstdcxx_package())}")
-    if finished.status == -signal.SIGKILL and not finished.timed_out:
+    if _was_killed(finished):
         name = Path(finished.argv[0]).name
         return MachineFault(f"{name} was killed from outside, most likely for memory. Free some, and run it again.")
     return None
+
+
+def is_transient(finished: Finished) -> bool:
+    """Such a fault may spare the next run, which then proves nothing."""
+    return _was_killed(finished) or _DISK_FULL in finished.stderr
+
+
+def _was_killed(finished: Finished) -> bool:
+    return finished.status == -signal.SIGKILL and not finished.timed_out
 
 
 def _libstdcxx_package() -> str:

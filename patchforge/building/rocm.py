@@ -77,6 +77,15 @@ def program_folders() -> list[str]:
     ]
 
 
+def misleading_variables() -> list[str]:
+    """hipcc believes these, so a stale one breaks a sound installation."""
+    return [
+        f"{name} is {folder}, which has no include/hip. Correct it, or unset it."
+        for name in ("ROCM_PATH", "HIP_PATH")
+        if (folder := os.environ.get(name)) and not Path(folder, "include/hip").is_dir()
+    ]
+
+
 @cache
 def find() -> Rocm | None:
     hipcc = shutil.which("hipcc", path=os.pathsep.join(program_folders()))

@@ -12,6 +12,7 @@ from patchforge import hardware, process
 from patchforge.building import rocm
 from patchforge.errors import BadInput
 from patchforge.hardware import Gpu
+from patchforge.progress import warn_once
 from patchforge.targets import BackendName
 
 GPU_BACKENDS: tuple[BackendName, ...] = ("hip", "cuda")
@@ -121,6 +122,8 @@ def best_backend() -> BackendName:
 def select(backend: BackendName | None, architecture: str | None = None) -> Toolchain:
     backend = backend or best_backend()
     compiler = require(COMPILERS[backend])
+    for warning in rocm.misleading_variables() if backend == "hip" else ():
+        warn_once(warning)
     gpu = None if backend == "cpu" else hardware.gpu_for(backend)
     architecture = architecture or (gpu.architecture if gpu else "")
     if backend != "cpu" and not architecture:

@@ -59,9 +59,11 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     cases, mutations, compiled = examine(rig, compiler)
     notes = list(run.notes)
     if compiler.backend == "emulator" and not compiler.is_sanitized:
-        notes.append("The emulator ran without sanitizers, which this compiler lacks.")
+        notes.append("The emulator ran without sanitizers, which do not work here.")
     if compiled.note:
         notes.append(compiled.note)
+    if compiler.backend != "hip" and (tested := rig.lifted[PATCHED].amd_conditions):
+        notes.append(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
     if not mutations:
         notes.append("The patch declares no mutation, so nothing shows that this check can fail.")
     passed = all(case.outcome == "passed" for case in cases) and all(item["caught"] for item in mutations)

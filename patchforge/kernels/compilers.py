@@ -86,7 +86,7 @@ class KernelCompiler:
         if not sanitized.try_out().fault:
             return sanitized
         plain.require_working()
-        warn_once(f"{plain.program} has no working sanitizers, so accesses out of bounds may go unseen")
+        warn_once(f"{plain.program} cannot run sanitizers here, so accesses out of bounds may go unseen")
         return plain
 
     @staticmethod
@@ -114,7 +114,10 @@ class KernelCompiler:
             raise fault
         self.require_working(start=False)
         kept = self._cached(source).with_suffix(".cpp")
-        raise Failed(f"{what} does not compile:\n{first_error(built.stderr + built.stdout)}\nThe source is {kept}")
+        raise Failed(
+            f"{what} does not compile:\n{first_error(built.stderr + built.stdout)}\nThe source is {kept}. "
+            "If it lacks a declaration that the checkout has, the harness must provide that."
+        )
 
     def run(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
         """Run a program from `compile`. A crash is returned only if the machine is not the cause."""

@@ -1,6 +1,5 @@
 """What `doctor` reports. It believes a compiler only after trying it."""
 
-import os
 from dataclasses import dataclass
 
 from patchforge import hardware, paths
@@ -71,14 +70,16 @@ def diagnose() -> Diagnosis:
         Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
         Proof("ran", runs(backend), "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
     ]
-    advice = [*unused_gpus(backend), *(trial.fault for trial in trials.values() if trial.fault)]
+    misleading = rocm.misleading_variables() if installed else []
+    advice = [*misleading, *unused_gpus(backend, first_only=True)]
+    advice += [trial.fault for trial in trials.values() if trial.fault]
     if isinstance(assembler, str) and toolchains.find("clang-hip"):
         advice.append(assembler)
     findings = None
     if installed:
         packages = {name: installed.has_package(name) for name in _ROCM_PACKAGES}
         findings = RocmFindings(str(installed.root), installed.clang, packages)
-        advice += _rocm_advice(installed, packages)
+        advice += [] if misleading else _rocm_advice(installed, packages)
     folders = str(paths.data_dir()), str(paths.cache_dir())
     return Diagnosis(backend, hardware.gpus(), tools, evidence, *folders, findings, trials, advice)
 
@@ -90,7 +91,7 @@ def _trials() -> dict[str, Trial]:
         sanitized, plain = KernelCompiler.emulators()
         trials["emulator"] = sanitized.try_out(afresh=True)
         if trials["emulator"].fault and not plain.try_out(afresh=True).fault:
-            fault = f"{plain.program} has no working sanitizers. Install its libasan and libubsan."
+            fault = "Sanitizers do not work here. They need libasan and libubsan, no LD_PRELOAD and no `ulimit -v`."
             trials["emulator"] = Trial(plain.try_out().steps, fault)
     for backend in toolchains.GPU_BACKENDS:
         gpu = hardware.gpu_for(backend)
@@ -110,6 +111,4 @@ def _rocm_advice(installed: rocm.Rocm, packages: dict[str, bool]) -> list[str]:
     ]
     if installed.is_too_old:
         advice.append(f"{installed.version} is too old for current llama.cpp: {rocm.HOW_TO_GET}.")
-    if (chosen := os.environ.get("ROCM_PATH")) and not os.path.isdir(f"{chosen}/include/hip"):
-        advice.append(f"ROCM_PATH is {chosen}, which has no include/hip. Correct it, or unset it.")
     return advice

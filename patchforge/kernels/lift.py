@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from patchforge.errors import DoesNotFit
 from patchforge.kernels.declarations import Declaration
@@ -20,6 +21,9 @@ from patchforge.trees import Tree
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _USED_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
 _QUALIFIED_NAME = re.compile(r"::\s*(\w+)")
+_QUALIFIER = re.compile(r"(\w+)\s*::")
+_PASTED = re.compile(r"\b(\w+)\s*##\s*(?=(\w+))")
+_AMD_MACRO = re.compile(r"\b__(?:HIP|AMDGCN|AMDGPU|gfx|GFX)\w*")
 _CALLED_NAME = re.compile(r"(\w+)\s*[(<]")
 
 
@@ -29,12 +33,16 @@ class Lifted:
 
     text: str
     macros: frozenset[str]
+    # Where it tests a macro that only AMD's compiler defines.
+    amd_conditions: tuple[str, ...] = ()
 
 
 def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> Lifted:
     layout = rooted_in(tree, layout, [wanted.file for wanted in lifts])
     parts = [_lift_file(tree, layout, wanted) for wanted in lifts]
-    return Lifted("\n".join(part.text for part in parts), frozenset().union(*(part.macros for part in parts)))
+    macros = frozenset[str]().union(*(part.macros for part in parts))
+    conditions = tuple(condition for part in parts for condition in part.amd_conditions)
+    return Lifted("\n".join(part.text for part in parts), macros, conditions)
 
 
 def side_by_side(arms: Mapping[str, Lifted]) -> dict[str, str]:
@@ -72,16 +80,22 @@ class _Selection:
                 continue
             if piece.declaration is None:
                 self._macro_lines[piece.name].append(piece)
-            elif piece.path == path or piece.declaration.for_device:  # Headers also hold host code.
-                self._declared[piece.name].append((piece, piece.declaration))
+                continue
+            for item in unit.declared_by[piece]:
+                if piece.path == path or item.for_device:  # Headers also hold host code.
+                    for name in filterfalse(is_provided, (item.name, *item.other_names)):
+                        self._declared[name].append((piece, item))
         self._taken: set[Piece] = set()
         self._conditionals: set[Conditional] = set()
         self._named_macros: set[str] = set()
+        # Those around the named pieces, which are the harness's to open.
+        self._outer_namespaces: set[str] = set()
 
     def take_named(self, name: str) -> bool:
         """A named macro is for the harness, so it stays defined."""
         self._named_macros.add(name)
         defines = [piece for piece in self._macro_lines.get(name, ()) if piece.kind == "define"]
+        self._outer_namespaces.update(part for _, item in self._declared.get(name, ()) for part in item.namespace)
         found = [*(piece for piece, _ in self._declared.get(name, ())), *defines]
         self._take([*found, *(needed for piece in defines for needed in self._needs(piece, len(self._unit.pieces)))])
         return bool(found)
@@ -91,6 +105,9 @@ class _Selection:
             if (piece := pending.pop()) not in self._taken:
                 self._taken.add(piece)
                 pending += self._surrounding_lines(piece)
+                above = self._unit.pieces[max(piece.position - 1, 0)]
+                if piece.declaration and self._unit.declared_by.get(above) == []:
+                    pending.append(above)  # A macro on a line of its own that only decorates this.
                 if piece.kind in ("declaration", "condition"):
                     pending += self._needs(piece, piece.position)
 
@@ -99,7 +116,16 @@ class _Selection:
         pieces = sorted(self._taken, key=lambda piece: piece.position)
         inner = [line for piece in pieces for line in self._lines_inside.get(piece, ())]
         macros = frozenset(piece.name for piece in (*pieces, *inner) if piece.kind in ("define", "undef"))
-        return Lifted("".join(_spelled(piece) for piece in pieces if piece.inside not in self._taken), macros)
+        qualifiers = {name for piece in pieces for name in _QUALIFIER.findall(piece.skeleton)}
+        qualifiers -= self._outer_namespaces
+        text = "".join(_spelled(piece, qualifiers) for piece in pieces if piece.inside not in self._taken)
+        conditions = (line for line in (*pieces, *inner) if line.kind == "condition")
+        tested = [
+            f"{found[0]} at {line.path}:{line.line}"
+            for line in conditions
+            if (found := _AMD_MACRO.search(line.skeleton))
+        ]
+        return Lifted(text, macros, tuple(dict.fromkeys(tested)))
 
     def _take_undefs(self) -> None:
         """A macro ends where it did. That may bring in conditions, and so further macros."""
@@ -112,7 +138,8 @@ class _Selection:
                 line
                 for name, position in first.items()
                 for line in self._macro_lines.get(name, ())
-                if line.kind == "undef" and line.position > position and line not in self._taken
+                if line not in self._taken
+                and (line.kind == "push or pop" or (line.kind == "undef" and line.position > position))
                 if name not in self._named_macros or line is not self._macro_lines[name][-1]
             ]
             if not undefs:
@@ -140,7 +167,13 @@ class _Selection:
             return
         code = " ".join(texts)
         called, qualified = set(_CALLED_NAME.findall(code)), set(_QUALIFIED_NAME.findall(code))
-        for name in set(_USED_NAME.findall(code)) & self._declared.keys():
+        # The argument's half of a name that `##` forms is somewhere in the code.
+        halves = set(re.findall(r"\w+", code)) if "##" in code else ()
+        pasted = {
+            name for head, tail in _PASTED.findall(code) for half in halves for name in (head + half, half + tail)
+        }
+        called |= pasted
+        for name in {*_USED_NAME.findall(code), *pasted} & self._declared.keys():
             visible = self._visible(name, user, words, is_qualified=name in qualified)
             above = [item for piece, item in visible if piece.position <= position]
             for piece, item in visible:
@@ -151,11 +184,13 @@ class _Selection:
                     yield piece
 
     def _defines_in_force(self, name: str, user: Piece, position: int) -> Iterator[Piece]:
+        may_be_restored = False
         for line in reversed(self._macro_lines.get(name, ())):
             if line.position < position:
+                may_be_restored |= line.kind == "push or pop"
                 if line.kind == "define":
                     yield line
-                if line.is_certain_for(user):
+                if line.is_certain_for(user) and not may_be_restored:
                     return
 
     def _visible(
@@ -176,8 +211,9 @@ class _Selection:
 
     def _may_be_a_local(self, piece: Piece, item: Declaration, user: Piece) -> bool:
         """A kernel's variable may share its name with a host function, or with a header's function such as `exp`."""
-        in_kernel = user.declaration is None or user.declaration.for_device
-        return item.is_function and (piece.path != self._path or (in_kernel and not item.for_device))
+        in_kernel = all(own.for_device for own in self._unit.declared_by.get(user, ()))
+        is_function = item.is_function and not item.other_names
+        return is_function and (piece.path != self._path or (in_kernel and not item.for_device))
 
     def _found_by_argument(self, overload: Declaration, user: Piece) -> bool:
         """A template also sees a later overload that takes one of the unit's own types."""
@@ -186,9 +222,12 @@ class _Selection:
         return is_template and overload.is_function and overload.for_device and any(item.is_type for item in mentioned)
 
 
-def _spelled(piece: Piece) -> str:
-    if piece.kind in ("condition", "undef"):
+def _spelled(piece: Piece, qualifiers: set[str]) -> str:
+    if piece.kind not in ("declaration", "define"):
         return piece.text + "\n"
+    # Namespaces that the code names are kept. Being inline, they hide nothing from the rest.
+    kept = [name for name in piece.declaration.namespace if name in qualifiers] if piece.declaration else []
+    opened, closed = "".join(f"inline namespace {name} {{\n" for name in kept), "}\n" * len(kept)
     # The harness or a system header may have defined the macro differently.
     reset = f"#undef {piece.name}\n" if piece.kind == "define" else ""
-    return f'{reset}#line {piece.line} "{piece.path}"\n{piece.text}\n'
+    return f'{reset}{opened}#line {piece.line} "{piece.path}"\n{piece.text}\n{closed}'

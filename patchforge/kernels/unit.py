@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -13,10 +13,13 @@ from patchforge.patching.source import Source, Span, parse
 from patchforge.targets import Layout
 from patchforge.trees import Tree
 
-_DIRECTIVE = re.compile(r'\s*#\s*(\w+)\s*(?:"([^"\n]+)"|(\w+))?')
-_INCLUDE_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\b")
+_DIRECTIVE = re.compile(r'\s*#\s*(\w+)\s*(?:(["<][^">\n]+)|(\w+))?')
+_MACRO_STACK = re.compile(r'\s*#\s*pragma\s+(?:push|pop)_macro\s*\(\s*"(\w+)"')
+_DEFINE = re.compile(r"\s*#\s*define\s+\w+(?:\(([^)]*)\))?(.*)", re.DOTALL)
+_PRAGMA_ONCE = re.compile(r"#\s*pragma\s+once\b")
+_INCLUDE_GUARD = re.compile(r"\s*#\s*if(?:ndef\s|\s*!\s*defined)[\s(]*(\w+)[\s)]*#\s*define\s+\1\b")
 
-Kind = Literal["declaration", "define", "undef", "condition"]
+Kind = Literal["declaration", "define", "undef", "push or pop", "condition"]
 
 
 @dataclass(eq=False)
@@ -63,20 +66,28 @@ class Unit:
     def __init__(self, tree: Tree, layout: Layout, path: str, *, follow_includes: bool) -> None:
         self.pieces: list[Piece] = []
         self.conditional_of: dict[Piece, Conditional] = {}
+        # One for most pieces, but a macro's call may declare several things or none.
+        self.declared_by: dict[Piece, list[Declaration]] = {}
         self.used_namespaces: set[str] = set()
         self._tree, self._layout, self._follow_includes = tree, layout, follow_includes
         self._open: list[Branch] = []
         self._included_under: dict[str, list[set[Branch]]] = {}
+        self._reading: list[str] = []
+        self._macros: dict[str, Piece] = {}
         self._include(path)
 
     def _include(self, path: str) -> None:
-        """A header comes again only if the preprocessor may have skipped it before."""
+        """A header with a guard comes again only if the preprocessor may have skipped it before."""
+        source = parse(self._tree.read(path) or "")
+        is_once = bool(_INCLUDE_GUARD.match(source.code) or _PRAGMA_ONCE.search(source.skeleton))
         branches = _choices(self._open)
         earlier = self._included_under.setdefault(path, [])
-        if any(then <= branches for then in earlier):
+        if path in self._reading or (is_once and any(then <= branches for then in earlier)):
             return
         earlier.append(branches)
-        self._read(path, parse(self._tree.read(path) or ""), guarded=bool(branches) or len(earlier) > 1)
+        self._reading.append(path)
+        self._read(path, source, guarded=is_once and (bool(branches) or len(earlier) > 1))
+        self._reading.pop()
 
     def _read(self, path: str, source: Source, *, guarded: bool) -> None:
         self.used_namespaces.update(re.findall(r"\busing\s+namespace\s+[\w:]*?(\w+)\s*;", source.skeleton))
@@ -94,6 +105,7 @@ class Unit:
                 place = (len(self.pieces), text, skeleton, path, line, tuple(self._open))
                 holder, holder_end = Piece("declaration", declared.name, *place, declaration=declared), span.end
                 self.pieces.append(holder)
+                self.declared_by[holder] = self._expanded(declared)
                 continue
             inside = holder if span.start < holder_end else None
             self._directive(text, path, line, source.code[span.start : span.end], inside)
@@ -102,6 +114,19 @@ class Unit:
                 has_guard = False
         while len(self._open) > depth:
             self._directive("#endif", path)
+
+    def _expanded(self, declared: Declaration) -> list[Declaration]:
+        """With the macros in its head replaced, which may hide `__device__` or the whole declaration."""
+        if declared.is_macro_call:
+            macro = self._macros.get(declared.name)
+            inner = (
+                declarations(parse(_expansion(macro, declared.head) + ";" * declared.head.endswith(";")))
+                if macro
+                else ()
+            )
+            return [replace(item, namespace=declared.namespace) for item in inner]
+        bodies = (_expansion(self._macros[word]) for word in re.findall(r"\w+", declared.head) if word in self._macros)
+        return [replace(declared, head=" ".join((*bodies, declared.head)))]
 
     def _directive(self, text: str, path: str, line: int = 1, code: str = "", inside: Piece | None = None) -> None:
         found = _DIRECTIVE.match(code or text)
@@ -114,7 +139,14 @@ class Unit:
             return self.pieces[-1]
 
         if word in ("define", "undef"):
-            add("define" if word == "define" else "undef")
+            piece = add("define" if word == "define" else "undef")
+            if word == "define":
+                self._macros[piece.name] = piece
+            else:
+                self._macros.pop(piece.name, None)
+        elif stacked := _MACRO_STACK.match(code):
+            name = stacked[1]
+            add("push or pop")
         elif word.startswith("if") or (self._open and word.startswith(("el", "endif"))):
             conditional, branch = (Conditional(), -1) if word.startswith("if") else self._open.pop()
             piece = add("condition")
@@ -123,9 +155,18 @@ class Unit:
             if word != "endif":
                 self._open.append((conditional, branch + 1))
         elif word == "include" and header and self._follow_includes and not inside:
-            candidates = included_paths(path, header, self._layout)
+            candidates = included_paths(path if header[0] == '"' else None, header[1:], self._layout)
             if target := next((name for name in candidates if self._tree.read(name) is not None), None):
                 self._include(target)
+
+
+def _expansion(macro: Piece, call: str = "") -> str:
+    """One level deep, which is enough to see what it declares."""
+    parts = _DEFINE.match(macro.skeleton)
+    assert parts
+    given = call.partition("(")[2].rpartition(")")[0].split(",")
+    arguments = dict(zip(re.findall(r"\w+", parts[1] or ""), given, strict=False))
+    return re.sub(r"\s*##\s*", "", re.sub(r"\w+", lambda word: arguments.get(word[0], word[0]), parts[2]))
 
 
 @lru_cache(maxsize=256)

@@ -74,7 +74,7 @@ def _execute(
 ) -> Finished:
     finished = built.execute(argv, arm, environment, log_path(run, arm), workload.timeout)
     if not finished.ok:
-        built.blame_the_machine(finished, log_path(run, arm))
+        built.blame_the_machine(finished, arm, environment, log_path(run, arm), workload.timeout)
         trouble = last_trouble(finished.stderr.splitlines())
         raise Failed(
             f"the benchmark of the {arm} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 from patchforge import paths, process
 from patchforge.building.arms import Arm, Arms
 from patchforge.building.builder import Builder, Built
-from patchforge.building.machine_faults import fault_of
+from patchforge.building.machine_faults import fault_of, is_transient
 from patchforge.building.unused_gpus import unused_gpus
 from patchforge.errors import MachineFault
 from patchforge.kernels.compilers import KernelCompiler
@@ -101,15 +101,28 @@ class BuiltArms:
         ticker.clear()
         return finished
 
-    def blame_the_machine(self, finished: Finished, log: Path) -> None:
+    def blame_the_machine(
+        self, finished: Finished, arm: str, environment: Mapping[str, str], log: Path, timeout: float | None
+    ) -> None:
         """For a program that did not get through: raises MachineFault if the machine is the cause."""
-        if fault := fault_of(finished):
-            raise MachineFault(f"{fault}\nThe whole log is {log}")
+        fault = fault_of(finished) or self._fault_of_the_test_program(finished)
+        if fault is None:
+            return
+        if arm == PATCHED and not finished.ok and not self.identical and not is_transient(finished):
+            # A patch can bring about the same message, but then the baseline is spared.
+            old, new = (str(self.builds[name].binaries) for name in (BASELINE, PATCHED))
+            argv = [word.replace(new, old) for word in finished.argv]
+            if self.execute(argv, BASELINE, {**environment, **self.arms.baseline.environment}, log, timeout).ok:
+                return
+        raise MachineFault(f"{fault}\nThe whole log is {log}")
+
+    def _fault_of_the_test_program(self, finished: Finished) -> str | None:
         toolchain = self.builder.toolchain
-        if toolchain.gpu and not finished.timed_out:
-            trial = KernelCompiler.for_gpu(toolchain.backend, toolchain.gpu.architecture).try_out()
-            if "links" in trial.steps and trial.fault:  # An upstream may build with another compiler than that.
-                raise MachineFault(f"{trial.fault}\nSo no GPU program can run here. The upstream's log is {log}")
+        if toolchain.gpu is None or finished.timed_out:
+            return None
+        trial = KernelCompiler.for_gpu(toolchain.backend, toolchain.gpu.architecture).try_out()
+        # An upstream that merely ran no case is not explained by a compiler that it may not even use.
+        return trial.fault if not finished.ok or "links" in trial.steps else None
 
     def _loader_environment(self, arm: str) -> dict[str, str]:
         """An installed copy of the same libraries must not stand in for the arm's own."""
@@ -134,7 +147,7 @@ class BuiltArms:
             reason = f"the {toolchain.backend} backend does not compile it"
         elif self.arms.has_witness:
             gate = ", ".join(pattern for use in subject.patches for pattern in use.gate) or "any GPU"
-            reason = f"this workload never reached it on {toolchain.architecture}"
+            reason = f"this workload never reached it on {toolchain.architecture or 'the CPU'}"
             reason += "" if subject.measuring else f" (its gate: {gate})"
         elif self.identical:
             reason = "both arms built to the same binaries"
@@ -155,7 +168,7 @@ class BuiltArms:
             compiler=toolchain.version,
             flags=self.builder.flags,
             environment=relevant_environment(environment),
-            notes=(*self.arms.notes, *unused_gpus(toolchain.backend)),
+            notes=(*self.arms.notes, *unused_gpus(toolchain.backend, first_only=kind == "test")),
         )
 
     def portable(self, argv: Sequence[str]) -> tuple[str, ...]:

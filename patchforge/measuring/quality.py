@@ -38,7 +38,7 @@ def compare_outputs(built: BuiltArms, store: Store, model: Model, text: Path, ti
             outputs[arm] = finished = built.execute(argv, arm, environment, log_path(run, arm), timeout)
             commands.append(tuple(word.replace(scratch + "/", "") for word in built.portable(argv)))
             if not finished.ok:
-                built.blame_the_machine(finished, log_path(run, arm))
+                built.blame_the_machine(finished, arm, environment, log_path(run, arm), timeout)
                 raise Failed(
                     f"the {arm} arm {finished.ending}: {finished.tail(3)}\nThe whole log is {log_path(run, arm)}"
                 )

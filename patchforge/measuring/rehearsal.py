@@ -19,13 +19,14 @@ from patchforge.results.model import BASELINE, PATCHED, Case, Result, Run
 from patchforge.results.store import Store
 
 _NO_SPEED = "The emulator gives no speed. Run this on a GPU for that."
+_NO_VALUES = "The shapes only ran without a fault. `check` compares their values."
 
 
 def rehearse_benchmark(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store, workload: Workload) -> Result:
     say(f"running the benchmark of {patch.name} on the emulator")
     cases = _shapes(Rig.of(arms, patch), compiler, workload, (BASELINE, PATCHED))
     run, passed = new_run("kernel-bench", arms, compiler), all(case.outcome == "passed" for case in cases)
-    return store.finish(replace(run, passed=passed, notes=(*run.notes, _NO_SPEED)), cases)
+    return store.finish(replace(run, passed=passed, notes=(*run.notes, _NO_SPEED, _NO_VALUES)), cases)
 
 
 def rehearse_search(

@@ -34,7 +34,7 @@ def alternate(store: Store, result: Result, rounds: int, guard: Guard, measures:
     guarded = guard.guarded and result.run.guarded is not False
     notes = tuple(dict.fromkeys((*result.run.notes, *guard.notes)))
     run = replace(result.run, finished=False, alternated=True, guarded=guarded, notes=notes)
-    store.save(run)
+    store.save(run if result.samples else run.before_anything_ran)
     number = max((sample.round for sample in result.samples), default=0)
     for index in range(clean_rounds(result), rounds):
         order = (PATCHED, BASELINE) if index % 2 else (BASELINE, PATCHED)

@@ -40,7 +40,7 @@ def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: st
             if not finished.ok and (problem or not log.count("failed")):
                 problem = f"it {finished.ending}" + (f": {last}" if (last := _last_words(finished.stderr)) else "")
             if problem:
-                built.blame_the_machine(finished, log_path(run, arm))
+                built.blame_the_machine(finished, arm, environment, log_path(run, arm), timeout)
             logs[arm], summaries[arm] = log, {**log.counts, "problem": problem, "log": str(log_path(run, arm))}
             witness = witnessed(finished.stderr) if arm == PATCHED else witness
         store.save(run, cases=[replace(case, arm=arm) for case in logs[arm].cases])

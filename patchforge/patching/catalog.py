@@ -98,7 +98,9 @@ def _load(folder: Path) -> Patch:
             raise BadInput(f"{folder / 'patch.toml'}: `earlier` names {name}. Name a folder inside the patch's own.")
         manifests[home] = tomlfile.load(home / "patch.toml", Manifest)
     if all(manifest.marks for manifest in manifests.values()):  # A trace of any form is a trace of the patch.
-        marks = tuple(dict.fromkeys(mark for manifest in manifests.values() for mark in manifest.marks))
+        found = list(dict.fromkeys(mark for manifest in manifests.values() for mark in manifest.marks))
+        files = [mark.file for mark in found]
+        marks = tuple(sorted(found, key=lambda mark: files.index(mark.file)))
         manifests = {home: replace(manifest, marks=marks) for home, manifest in manifests.items()}
     current, *earlier = (Patch(folder.name, home, manifest) for home, manifest in manifests.items())
     return Patch(folder.name, folder, current.manifest, tuple(earlier))

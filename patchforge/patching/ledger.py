@@ -42,11 +42,14 @@ def add_entry(path: str, ledger: str, section: str | None, entry: str) -> str:
     while end and not lines[end - 1].strip():
         end -= 1
     entries = [index for index in range(start or 0, end) if _ENTRY.match(lines[index])]
-    if entries:  # Prose may close the section; only indented lines continue an entry.
-        end = next((index for index in range(entries[-1] + 1, end) if not lines[index].strip()), end)
     entry = " ".join(entry.split())
     if not _ENTRY.match(entry):
         entry = f"{max(_numbers(ledger), default=0) + 1}. {entry}"
+    # An entry that is written again goes back before those that came after it.
+    while len(entries) > 1 and max(_numbers(lines[entries[-1]])) > max(_numbers(entry)):
+        end = entries.pop()
+    if entries:  # Prose may close the section; only indented lines continue an entry.
+        end = next((index for index in range(entries[-1] + 1, end) if not lines[index].strip()), end)
     spaced = len(entries) > 1 and not lines[entries[-1] - 1].strip()
     gap = newline if spaced or not entries else ""
     head = "".join(lines[:end])

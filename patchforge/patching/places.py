@@ -90,9 +90,10 @@ def locate(place: Place, path: str, text: str) -> Located:
     return Located(place, path, parse(text, path.endswith(CXX_ENDINGS) and not place.match_comments))
 
 
-def included_paths(includer: str, header: str, layout: Layout) -> list[str]:
-    """Where in the tree `#include "header"` may lead, in the compiler's order."""
-    folders = (posixpath.dirname(includer), *(path_of(name, layout) for name in layout.include_folders))
+def included_paths(includer: str | None, header: str, layout: Layout) -> list[str]:
+    """Where in the tree `#include "header"` may lead, in the compiler's order. `<header>` has no includer."""
+    beside = [] if includer is None else [posixpath.dirname(includer)]
+    folders = (*beside, *(path_of(name, layout) for name in layout.include_folders))
     paths = (posixpath.normpath(posixpath.join(folder, header)) for folder in folders)
     return [path for path in paths if not path.startswith(("..", "/"))]
 

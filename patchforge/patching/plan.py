@@ -109,6 +109,7 @@ class Plan:
                 self.add_prerequisites([patch], settings)
                 status = self.status(patch, values)
             self._apply_one(patch, status, values, force=force, implied=False)
+            self._notice_dropped_settings(patch, status, values, settings)
         if all(step.action == "skipped" for step in self.steps):
             reasons = "\n".join(f"{step.name} is {step.detail}" for step in self.steps)
             raise DoesNotFit(f"{reasons or 'there is no patch for this target'}\nNothing was written.")
@@ -172,6 +173,14 @@ class Plan:
                     f"{path} now lacks the number {number}. Renumber the later entries to close the gap"
                 )
 
+    def _notice_dropped_settings(self, patch: Patch, status: Status, values: Values, settings: Settings) -> None:
+        held = status.found.values if status.found else {}
+        dropped = {
+            name: value for name, value in held.items() if name in values.keys() - settings and value != values[name]
+        }
+        if lost := patch.settings(dropped):
+            self.notices.append(f"{patch.name} no longer has {' '.join(lost)}. To keep a setting, give it with --set")
+
     def _executable(self) -> set[str]:
         edits = (edit for step in self.steps for edit in self.catalog.named(step.name).manifest.edits)
         return {path_of(edit.file, self.checkout.layout) for edit in edits if edit.executable}
@@ -208,7 +217,7 @@ class Plan:
             if not force:
                 raise DoesNotFit(
                     f"{patch.name} is modified: {status.reason}.\nNothing was written. "
-                    "Pass --force to overwrite those edits; a backup is kept."
+                    "`apply` and `revert` overwrite those edits with --force, and keep a backup."
                 )
             self._forced = True
         elif status.found is None:

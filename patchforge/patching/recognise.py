@@ -134,4 +134,15 @@ class Recogniser:
             bool(self._renderer.fact(self._manifest.facts[name], tree)) == bool(variables[name])
             for name in self._unknown
         )
-        return tree if guessed_right and not self._renderer.marks(tree) else None
+        is_whole = guessed_right and not self._renderer.marks(tree) and not self._leaves_its_own(tree, variables)
+        return tree if is_whole else None
+
+    def _leaves_its_own(self, tree: Tree, variables: Variables) -> bool:
+        """A fact may hold only because of lines that the patch wrote and someone edited. Those are not upstream's."""
+        active = [edit for edit, _ in self._edits(variables)]
+        unneeded = (edit for edit, _ in self._edits({**variables, **dict.fromkeys(self._unknown, 0)}))
+        return any(
+            (text := tree.read(edit.path)) and edit.unmake(text, loosely=True) != text
+            for edit in unneeded
+            if edit not in active and edit.edit.action.startswith("insert")
+        )

@@ -57,7 +57,8 @@ def inspect(renderer: Renderer, tree: Tree, record: Record | None = None, wanted
         return _applied(renderer, whole, wanted) if whole.form is patch else _outdated(whole)
     if record and recorded and edited and (marks or not patch.manifest.marks):
         usable = None if renderer.marks(recorded.without) else _with_its_form(renderer, tree, record, recorded)
-        return Status(patch.name, State.MODIFIED, f"the generated lines were edited at {edited}", usable)
+        if usable or tree.read(edited.rpartition(":")[0]) is not None:  # Else the files have moved.
+            return Status(patch.name, State.MODIFIED, f"the generated lines were edited at {edited}", usable)
 
     values = wanted or patch.defaults
     for condition in renderer.conditions(renderer.variables(tree, values)):

@@ -80,6 +80,11 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     details: dict[str, Any] = {}
 
     @property
+    def before_anything_ran(self) -> "Run":
+        """What may be stored until the first measurement, which may never come."""
+        return msgspec.structs.replace(self, level="compiled", executed=None)
+
+    @property
     def is_undecided(self) -> bool:
         """A comparison of outputs whose baseline was itself unsound. It is no failure of the patch, and no pass."""
         return self.kind == "quality" and self.finished and self.passed is None
