@@ -142,6 +142,10 @@ CASES = {
         TEMPLATE(N)
         __device__ int helper() { return N; }
         __global__ int kernel() { return helper<7>(); }""",
+    "a macro's statement above": """
+        #define REQUIRE(value) static_assert(value == 0)
+        REQUIRE(HOST);
+        __global__ int kernel() { return 7; }""",
     "a name that a macro pastes": """
         constexpr int width32 = 3, unrelated = 0;
         __device__ int fast_path() { return 4; }

@@ -106,7 +106,7 @@ class _Selection:
                 self._taken.add(piece)
                 pending += self._surrounding_lines(piece)
                 above = self._unit.pieces[max(piece.position - 1, 0)]
-                if piece.declaration and self._unit.declared_by.get(above) == []:
+                if piece.declaration and self._unit.declared_by.get(above) == [] and not above.text.endswith(";"):
                     pending.append(above)  # A macro on a line of its own that only decorates this.
                 if piece.kind in ("declaration", "condition"):
                     pending += self._needs(piece, piece.position)
