@@ -170,6 +170,8 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
 @pytest.mark.parametrize(("helper", "settings"), [("none", []), ("header", []), ("above", TUNED), ("none", PADDED)])
 def test_check_passes_and_catches_every_mutation(tmp_path, helper, settings):
     repo = write_mlx(tmp_path / "mlx", overlay=helper != "none", helper=helper)
+    if settings is PADDED:  # The tuned call must also do without the batched kernel's own pointers.
+        (repo / QMM).write_text((repo / QMM).read_text().replace("_batch_ptr", "_of_batch"))
     result = pf_json("check", "-C", repo, "--backend", "emulator", *settings)
     assert (result["passed"], result["executed"], result["subject"]["stand_in"]) == (True, True, True)
     assert len(result["cases"]) > 700

@@ -74,6 +74,6 @@ def test_runs_at_once_take_turns(fork):
     runs = [start("apply", "-C", fork, "--set", f"kernels={name}") for name in ("shared", "batched", "noshared") * 2]
     assert [(run.communicate(), run.returncode)[1] for run in runs] == [0] * 6
     assert state(fork, "mxfp4-word-path") == "applied"
-    assert (fork / QMM).read_text().count("constexpr bool kMxfp4WordPath") == 1
+    assert (fork / QMM).read_text().count("if constexpr (is_mxfp4<") == 1
     pf("revert", "-C", fork)
     assert contents(fork) == before
