@@ -183,7 +183,8 @@ def test_amd_assembly_that_fails_is_the_patchs_fault_only_if_the_baseline_compil
     refusal = "\n#ifdef __HIP__\n#error not for AMD\n#endif\n"
     pf("apply", "-C", fork, "--set", "kernels=noshared")
     edit(fork / QMM, "    float dot = 0.0f;\n", f"    float dot = 0.0f;{refusal}")
-    assert check(1) == ([], ["gfx1151 assembly"])
+    notes, failures = check(1)
+    assert ("may take other branches" in notes[0], failures) == (True, ["gfx1151 assembly"])
     edit(fork / QMM, "  switch (code % 16) {\n", f"  switch (code % 16) {{{refusal}")
     notes, failures = check(0)
     assert ("Not compiled for gfx1151: the baseline arm" in notes[0], failures) == (True, [])
