@@ -98,18 +98,17 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         if choice.baseline:
             old, old_folder, baseline_name = _other_baseline(project, choice.baseline, prerequisites, stack)
 
-        renderers = {patch: Renderer(earlier.get(patch, patch), checkout.layout) for patch in patches}
-        held = {renderers[patch].patch: values[patch] for patch in patches}
+        held = {earlier.get(patch, patch): values[patch] for patch in patches}
         new = mutated(changed, held, checkout, choice.mutation, backend or "") if choice.mutation else changed
         measuring = []
-        for patch in patches if backend else ():
-            renderer, mode = renderers[patch], renderers[patch].patch.manifest.measuring
-            new = _with_edits(renderer, renderer.patch.manifest.witness, new, values[patch], "witness")
+        for form, chosen in held.items() if backend else ():
+            renderer, mode = Renderer(form, checkout.layout), form.manifest.measuring
+            new = _with_edits(renderer, form.manifest.witness, new, chosen, "witness")
             if mode and choice.measuring != "off" and (backend in mode.backends or choice.measuring != "auto"):
-                new = _with_edits(renderer, mode.both_arms + mode.patched_arm, new, values[patch], "measuring mode")
+                new = _with_edits(renderer, mode.both_arms + mode.patched_arm, new, chosen, "measuring mode")
                 if choice.measuring != "patched":
                     edits = mode.both_arms + (mode.patched_arm if choice.baseline_settings else ())
-                    old = _with_edits(renderer, edits, old, values[patch], "measuring mode")
+                    old = _with_edits(renderer, edits, old, chosen, "measuring mode")
                 stock = "; but the baseline is left as upstream has it" if choice.measuring == "patched" else ""
                 measuring.append(mode.description + stock)
 

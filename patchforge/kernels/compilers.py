@@ -62,7 +62,7 @@ class KernelCompiler:
         backend = backend or toolchains.best_backend()
         warn_of_unused_gpus(backend, first_only=True)
         if backend == "emulator":
-            return KernelCompiler.for_emulator()
+            return KernelCompiler.best_emulator()
         name = next((name for name in toolchains.GPU_BACKENDS if name == backend), None)
         if name is None:
             raise BadInput(
@@ -81,7 +81,7 @@ class KernelCompiler:
         return KernelCompiler("emulator", program, (*flags, *_SANITIZERS)), KernelCompiler("emulator", program, flags)
 
     @staticmethod
-    def for_emulator() -> "KernelCompiler":
+    def best_emulator() -> "KernelCompiler":
         sanitized, plain = KernelCompiler.emulators()
         if not sanitized.try_out().fault:
             return sanitized

@@ -90,9 +90,9 @@ def _trials() -> dict[str, Trial]:
     if toolchains.find("c++"):
         sanitized, plain = KernelCompiler.emulators()
         trials["emulator"] = sanitized.try_out(afresh=True)
-        if trials["emulator"].fault and not plain.try_out(afresh=True).fault:
+        if trials["emulator"].fault and (without := plain.try_out(afresh=True)).works:
             fault = "Sanitizers do not work here. They need libasan and libubsan, no LD_PRELOAD and no `ulimit -v`."
-            trials["emulator"] = Trial(plain.try_out().steps, fault)
+            trials["emulator"] = Trial(without.steps, fault)
     for backend in toolchains.GPU_BACKENDS:
         gpu = hardware.gpu_for(backend)
         if toolchains.find(toolchains.COMPILERS[backend]) and (gpu or backend == "hip"):

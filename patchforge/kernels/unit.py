@@ -9,7 +9,7 @@ from typing import Literal
 from patchforge.files import digest
 from patchforge.kernels.declarations import Declaration, declarations
 from patchforge.patching.places import included_paths
-from patchforge.patching.source import Source, Span, parse
+from patchforge.patching.source import Source, Span
 from patchforge.targets import Layout
 from patchforge.trees import Tree
 
@@ -60,6 +60,16 @@ def _choices(branches: Iterable[Branch]) -> set[Branch]:
     return {branch for branch in branches if not branch[0].is_guard}
 
 
+@dataclass(frozen=True)
+class _File:
+    source: Source
+    # Its declarations and preprocessor lines in order, with their line numbers.
+    spans: list[tuple[Span, Declaration | None, int]]
+    has_guard: bool
+    is_once: bool
+    used_namespaces: list[str]
+
+
 class Unit:
     """The pieces of one translation unit. Headers outside the tree are not part of it."""
 
@@ -78,28 +88,27 @@ class Unit:
 
     def _include(self, path: str) -> None:
         """A header with a guard comes again only if the preprocessor may have skipped it before."""
-        source = parse(self._tree.read(path) or "")
-        is_once = bool(_INCLUDE_GUARD.match(source.code) or _PRAGMA_ONCE.search(source.skeleton))
+        file = _scanned(self._tree.read(path) or "")
         branches = _choices(self._open)
         earlier = self._included_under.setdefault(path, [])
-        if path in self._reading or (is_once and any(then <= branches for then in earlier)):
+        if path in self._reading or (file.is_once and any(then <= branches for then in earlier)):
             return
         earlier.append(branches)
         self._reading.append(path)
-        self._read(path, source, guarded=is_once and (bool(branches) or len(earlier) > 1))
+        self._read(path, file, guarded=file.is_once and (bool(branches) or len(earlier) > 1))
         self._reading.pop()
 
-    def _read(self, path: str, source: Source, *, guarded: bool) -> None:
-        self.used_namespaces.update(re.findall(r"\busing\s+namespace\s+[\w:]*?(\w+)\s*;", source.skeleton))
+    def _read(self, path: str, file: _File, *, guarded: bool) -> None:
+        self.used_namespaces.update(file.used_namespaces)
         depth = len(self._open)
         if guarded:  # `#pragma once` means nothing in lifted text.
             guard = f"PATCHFORGE_INCLUDED_{digest(path)}"
             self._directive(f"#ifndef {guard}", path)
             self._directive(f"#define {guard}", path)
             self._open[-1][0].is_guard = True
-        has_guard = bool(_INCLUDE_GUARD.match(source.code))
+        source, has_guard = file.source, file.has_guard
         holder, holder_end = None, 0
-        for span, declared, line in _in_order(source):
+        for span, declared, line in file.spans:
             text, skeleton = source.text[span.start : span.end].rstrip(), source.skeleton[span.start : span.end]
             if declared:
                 place = (len(self.pieces), text, skeleton, path, line, tuple(self._open))
@@ -108,7 +117,7 @@ class Unit:
                 self.declared_by[holder] = self._expanded(declared)
                 continue
             inside = holder if span.start < holder_end else None
-            self._directive(text, path, line, source.code[span.start : span.end], inside)
+            self._directive(text, path, line, source.code[span.start : span.end], skeleton, inside)
             if has_guard:
                 self._open[-1][0].is_guard = True
                 has_guard = False
@@ -120,7 +129,7 @@ class Unit:
         if declared.is_macro_call:
             macro = self._macros.get(declared.name)
             inner = (
-                declarations(parse(_expansion(macro, declared.head) + ";" * declared.head.endswith(";")))
+                declarations(Source(_expansion(macro, declared.head) + ";" * declared.head.endswith(";")))
                 if macro
                 else ()
             )
@@ -128,13 +137,14 @@ class Unit:
         bodies = (_expansion(self._macros[word]) for word in re.findall(r"\w+", declared.head) if word in self._macros)
         return [replace(declared, head=" ".join((*bodies, declared.head)))]
 
-    def _directive(self, text: str, path: str, line: int = 1, code: str = "", inside: Piece | None = None) -> None:
+    def _directive(
+        self, text: str, path: str, line: int = 1, code: str = "", skeleton: str = "", inside: Piece | None = None
+    ) -> None:
         found = _DIRECTIVE.match(code or text)
         word, header, name = found.groups() if found else ("", None, None)
 
         def add(kind: Kind) -> Piece:
-            skeleton = parse(code).skeleton if '"' in code else code or text
-            place = (len(self.pieces), text, skeleton, path, line, tuple(self._open))
+            place = (len(self.pieces), text, skeleton or text, path, line, tuple(self._open))
             self.pieces.append(Piece(kind, name or "", *place, inside))
             return self.pieces[-1]
 
@@ -170,12 +180,16 @@ def _expansion(macro: Piece, call: str = "") -> str:
 
 
 @lru_cache(maxsize=256)
-def _in_order(source: Source) -> list[tuple[Span, Declaration | None, int]]:
-    """The declarations and preprocessor lines of one file, with their line numbers."""
+def _scanned(text: str) -> _File:
+    """Each arm, mutant and variant is lifted anew, and they differ in one or two files of many."""
+    source = Source(text)
     spans: list[tuple[Span, Declaration | None]] = [(item.span, item) for item in declarations(source)]
     spans += [(span, None) for span in source.directives]
     numbered, line, counted = [], 1, 0
     for span, declared in sorted(spans, key=lambda item: item[0]):
-        line, counted = line + source.text.count("\n", counted, span.start), span.start
+        line, counted = line + text.count("\n", counted, span.start), span.start
         numbered.append((span, declared, line))
-    return numbered
+    has_guard = bool(_INCLUDE_GUARD.match(source.code))
+    is_once = has_guard or bool(_PRAGMA_ONCE.search(source.skeleton))
+    namespaces = re.findall(r"\busing\s+namespace\s+[\w:]*?(\w+)\s*;", source.skeleton)
+    return _File(source, numbered, has_guard, is_once, namespaces)

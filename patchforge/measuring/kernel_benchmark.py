@@ -20,7 +20,12 @@ from patchforge.progress import say
 from patchforge.results.model import Result, Sample
 from patchforge.results.store import Store
 
-NO_SHAPE = "the harness timed no shape. Check the filter after `--`."
+
+class NoShape(Failed):
+    """The user's filter left nothing to run, which is no fault of a variant."""
+
+    def __init__(self) -> None:
+        super().__init__("the harness timed no shape. Check the filter after `--`.")
 
 
 def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
@@ -46,7 +51,7 @@ def time_kernels(
         for record in records(finished.stdout)
     ]
     if not samples:
-        raise Failed(NO_SHAPE)
+        raise NoShape
     return samples
 
 

@@ -12,7 +12,7 @@ from patchforge.kernels.check import crash_of, inspect_assembly, new_run, run_ca
 from patchforge.kernels.compilers import KernelCompiler
 from patchforge.kernels.harness import Rig, in_parallel, records
 from patchforge.measuring.benchmark import Workload
-from patchforge.measuring.kernel_benchmark import NO_SHAPE, compile_benchmark
+from patchforge.measuring.kernel_benchmark import NoShape, compile_benchmark
 from patchforge.patching.catalog import Patch, Values
 from patchforge.progress import say
 from patchforge.results.model import BASELINE, PATCHED, Case, Result, Run
@@ -51,9 +51,9 @@ def rehearse_search(
             notes.update(filter(None, [compiled.note]))
             found += filter(None, [compiled.case])
             found += _shapes(rig, compiler, workload, (PATCHED,)) if rig.harness.bench else ()
+        except NoShape:
+            raise
         except Failed as error:
-            if str(error) == NO_SHAPE:
-                raise
             return Case(name, "failed", " ".join(str(error).split())[:300], name)
         failure = next((f"{case.name}: {case.detail}" for case in found if case.outcome == "failed"), "")
         return Case(name, "failed" if failure else "passed", failure[:300], name)
@@ -81,5 +81,5 @@ def _shapes(rig: Rig, compiler: KernelCompiler, workload: Workload, arms: Sequen
         return cases if finished.ok else [*cases, Case(f"the {arm} arm's benchmark", "failed", crash_of(finished), arm)]
 
     if not (cases := [case for arm in arms for case in run(arm)]):
-        raise Failed(NO_SHAPE)
+        raise NoShape
     return cases

@@ -52,14 +52,15 @@ class Search:
     def run(self, run: Run, *, restart: bool) -> Result:
         """An unfinished search of the same thing is taken up where it stopped."""
         earlier = [item for item in self.store.runs() if item.kind == "tune" and item.fingerprint == run.fingerprint]
+        has_samples = False
         if earlier and not earlier[-1].finished and not restart:
             run = replace(earlier[-1], level=run.level, executed=run.executed)
+            has_samples = bool(self.store.get(run.id).samples)
             say(f"resuming the search {run.id}")
         guarded = self.guard.guarded and run.guarded is not False
         run = replace(
             run, guarded=guarded, alternated=True, notes=tuple(dict.fromkeys((*run.notes, *self.guard.notes)))
         )
-        has_samples = earlier and run.id == earlier[-1].id and self.store.get(run.id).samples
         self.store.save(run if has_samples else run.before_anything_ran)
         space = search_space(self.patch, self.fixed)
         complete = self._screen(run, space)

@@ -50,11 +50,13 @@ def inspect(renderer: Renderer, tree: Tree, record: Record | None = None, wanted
         return _applied(renderer, recorded, wanted)
 
     marks = renderer.marks(tree)
-    recognisers = [
-        Recogniser(form, tree) for form in renderer.forms if not form.patch.manifest.marks or form.marks(tree)
-    ]
-    if whole := next(filter(None, (recogniser.whole() for recogniser in recognisers)), None):
-        return _applied(renderer, whole, wanted) if whole.form is patch else _outdated(whole)
+    recognisers = []
+    for form in renderer.forms:
+        own = form.patch.manifest.marks
+        if not own or (marks if own == patch.manifest.marks else form.marks(tree)):
+            recognisers.append(Recogniser(form, tree))
+            if whole := recognisers[-1].whole():
+                return _applied(renderer, whole, wanted) if whole.form is patch else _outdated(whole)
     if record and recorded and edited and (marks or not patch.manifest.marks):
         usable = None if renderer.marks(recorded.without) else _with_its_form(renderer, tree, record, recorded)
         if usable or tree.read(edited.rpartition(":")[0]) is not None:  # Else the files have moved.
