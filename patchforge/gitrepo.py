@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from patchforge import process
 from patchforge.errors import BadInput
-from patchforge.files import decode
+from patchforge.files import decode, encode
+from patchforge.trees import Mode
 
 if TYPE_CHECKING:
     import git
@@ -24,7 +25,7 @@ class Blob(NamedTuple):
 def query(root: Path, *arguments: str) -> str | None:
     """One quick read-only command, for paths where importing GitPython would be felt."""
     finished = process.run(["git", "--no-optional-locks", "-C", root, *arguments])
-    return finished.stdout if finished.ok else None
+    return decode(finished.stdout_bytes) if finished.ok else None
 
 
 @contextmanager
@@ -90,3 +91,10 @@ class Commit:
             except ValueError:
                 self._texts[path] = None
         return self._texts[path]
+
+    def mode(self, path: str) -> Mode:
+        folder, _, name = path.rpartition("/")
+        if self.read(path) is None:
+            return Mode.PLAIN
+        listing = self._repo.git.get_object_data(f"{self.sha}:{folder}")[3]
+        return next((mode for mode in Mode if encode(f"{mode} {name}\0") in listing), Mode.PLAIN)

@@ -32,6 +32,7 @@ class Finished:
     stdout: str
     stderr: str
     timed_out: bool
+    stdout_bytes: bytes = b""
 
     @property
     def ok(self) -> bool:
@@ -115,7 +116,7 @@ def run(
         except subprocess.TimeoutExpired:
             timed_out = True
     stdout, stderr = (data.decode(errors="replace") for data in captured)
-    return Finished(words, child.returncode, stdout, stderr, timed_out)
+    return Finished(words, child.returncode, stdout, stderr, timed_out, bytes(captured[0]))
 
 
 def run_attached(argv: Argv, *, stdout_to_stderr: bool = False) -> int:
