@@ -1,6 +1,7 @@
 """The schema of `patch.toml`. docs/patch-format.md describes each key."""
 
 import re
+from datetime import datetime
 from typing import Literal
 
 from patchforge.patching.anchors import parse_anchor
@@ -52,7 +53,7 @@ class Fact(Place, frozen=True, kw_only=True):
 
 
 class Edit(Place, frozen=True, kw_only=True):
-    action: Literal["insert-before", "insert-after", "replace", "create", "delete", "ledger"]
+    action: Literal["insert-before", "insert-after", "replace", "create", "delete", "chmod", "ledger"]
     intent: str = ""
     template: str | None = None
     text: str | None = None
@@ -65,7 +66,7 @@ class Edit(Place, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.template is None) == (self.text is None):
+        if self.action != "chmod" and (self.template is None) == (self.text is None):
             raise ValueError("give either `template` (a file) or `text`.")
         if self.action == "replace" and (not self.find or parse_anchor(self.find).has_wildcards_in_marked):
             raise ValueError(
@@ -167,6 +168,13 @@ class Manifest(Table, frozen=True):
     edits: tuple[Edit, ...]
     format: int = FORMAT
     requires: tuple[str, ...] = ()
+    # The commit that the patch was last fitted to, and the one by which upstream had taken it in.
+    base: str = ""
+    merged: str = ""
+    # What `export` puts in the patch's mail, with the summary.
+    author: str = ""
+    date: str = ""
+    message: str = ""
     # Folders that hold the patch as it once rendered, so that checkouts which have that text can be updated.
     earlier: tuple[str, ...] = ()
     indent: int = 0
@@ -193,6 +201,19 @@ class Manifest(Table, frozen=True):
             raise ValueError(f"format {self.format} is newer than this patchforge reads. Upgrade patchforge.")
         if any(edit.count == "all" for edit in self.edits):
             raise ValueError('`count = "all"` is for mutations only. State the number of matches.')
+        if not all(re.fullmatch(r"([0-9a-f]{7,64})?", commit) for commit in (self.base, self.merged)):
+            raise ValueError("`base` and `merged` name commits by their hash. Give what `git rev-parse` prints.")
+        if self.author and not re.fullmatch(r"[^<>\n]*<[^<>\n]*>", self.author):
+            raise ValueError("write `author` as `Name <address>`.")
+        if self.date and not _is_moment(self.date):
+            raise ValueError("write `date` as `2026-01-31T12:00:00+01:00`.")
         for name in (*self.parameters, *self.facts):
             if not re.fullmatch(r"[A-Za-z]\w*", name):
                 raise ValueError(f"templates cannot use the name `{name}`. Keep to letters, digits and `_`.")
+
+
+def _is_moment(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).tzinfo is not None
+    except ValueError:
+        return False
