@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from patchforge.carrying.changes import Change
 from patchforge.errors import DoesNotFit
 from patchforge.kernels.declarations import declarations
 from patchforge.patching.anchors import literal, parse_anchor
@@ -14,6 +13,7 @@ from patchforge.patching.diffs import Hunk, hunks
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
 from patchforge.patching.source import CXX_ENDINGS, Source, Span, parse, split_lines
+from patchforge.trees import FileChange, Mode
 
 _TOKEN = re.compile(r"\w+|\S")
 # Fewer names than this could turn up once, somewhere else, in a later upstream.
@@ -22,13 +22,19 @@ _MAX_TOKENS = 120
 _WIDENINGS = (0, 1, 3, 10)
 
 
-def derive(change: Change) -> list[Edit]:
+def derive(path: str, change: FileChange) -> list[Edit]:
     """Their `text` is literal, not yet a template."""
-    path, before, after = change.path, change.before, change.after
-    if before is None:
-        return [Edit(file=path, action="create", text=after, executable=change.executable)]
-    if after is None:
-        return [Edit(file=path, action="delete", text=before)]
+    before, after = change.before, change.after
+    was_executable, executable = (mode is Mode.EXECUTABLE for mode in (change.mode_before, change.mode_after))
+    if before is not None and after is not None and (edits := _text_edits(path, before, after)) is not None:
+        return edits + (
+            [Edit(file=path, action="chmod", executable=executable)] if executable != was_executable else []
+        )
+    deletion = [] if before is None else [Edit(file=path, action="delete", text=before, executable=was_executable)]
+    return deletion + ([] if after is None else [Edit(file=path, action="create", text=after, executable=executable)])
+
+
+def _text_edits(path: str, before: str, after: str) -> list[Edit] | None:
     lines, wanted = split_lines(before), split_lines(after)
     edits = []
     for hunk in hunks(lines, wanted):
@@ -37,7 +43,7 @@ def derive(change: Change) -> list[Edit]:
         following = [*lines[: here.old_start], *wanted[here.new_start : here.new_end], *lines[here.old_end :]]
         edit = _anchored(path, lines, following, here)
         if edit is None:  # Mixed line ends, or nothing unique nearby.
-            return [Edit(file=path, action="delete", text=before), Edit(file=path, action="create", text=after)]
+            return None
         edits.append(edit)
         lines = following
     return edits

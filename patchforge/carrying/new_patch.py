@@ -17,7 +17,7 @@ from patchforge.files import encode
 from patchforge.patching.catalog import Patch
 from patchforge.patching.manifest import FORMAT, Edit, Manifest
 from patchforge.patching.render import Renderer
-from patchforge.trees import Edited, Folder
+from patchforge.trees import Edited, FileChange, Folder, Mode
 
 _DEFAULTS = msgspec.to_builtins(Edit(file="", action="delete", text="\0"))
 
@@ -37,7 +37,9 @@ def write_patch(
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as scratch:
         draft = Path(scratch, folder.name)
         draft.mkdir()
-        edits = [_stored(edit, draft, number) for number, edit in enumerate((e for c in changes for e in derive(c)), 1)]
+        modes = {c.path: Mode.EXECUTABLE if c.executable else Mode.PLAIN for c in changes}
+        derived = (e for c in changes for e in derive(c.path, FileChange(c.before, c.after, *[modes[c.path]] * 2)))
+        edits = [_stored(edit, draft, number) for number, edit in enumerate(derived, 1)]
         document = {"format": FORMAT, "target": checkout.target.name, "summary": summary, "requires": list(requires)}
         # A multi-line TOML string would lose its carriage returns.
         tables = (

@@ -35,6 +35,8 @@ class Rendered:
             raise DoesNotFit(f"{self.path}: expected no such file, since the patch creates it")
         if current is None:
             raise DoesNotFit(f"{self.path}: expected this file, but it does not exist")
+        if action == "chmod":
+            return current
         if action == "delete":
             if _same_file(current, self.text):
                 return None
@@ -56,6 +58,8 @@ class Rendered:
             return self.text
         if current is None or action in ("create", "delete"):
             raise NotThere
+        if action == "chmod":
+            return current
         if action == "ledger":
             if (without := ledger.remove_entry(current, self.text, by_title=loosely)) is None:
                 raise NotThere
