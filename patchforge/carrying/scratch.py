@@ -1,14 +1,16 @@
 """A throwaway repository, in which git works on a few files without the user's objects, hooks or settings."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from patchforge import process
 from patchforge.carrying.changeset import Description
+from patchforge.errors import BadInput
 from patchforge.files import encode
 from patchforge.trees import Tree
 
@@ -18,6 +20,7 @@ _ISOLATED = {
     "GIT_CONFIG_COUNT": "0",
     "GIT_CONFIG_PARAMETERS": "",
     "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_DIFF_OPTS": "",
     "LC_ALL": "C",
 }
 
@@ -31,6 +34,9 @@ class Scratch:
         self._environment = {**_ISOLATED, "XDG_CONFIG_HOME": str(home)}
         self.folder.mkdir()
         self.git("init", "--quiet", "--template=").require()
+        # This outranks any .gitattributes among the files, which would have git convert them.
+        (self.folder / ".git/info").mkdir()
+        (self.folder / ".git/info/attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
 
     def git(self, *arguments: str | Path, given: bytes = b"") -> process.Finished:
         self._input.write_bytes(given)
@@ -45,9 +51,7 @@ def commit_command(
 ) -> bytes:
     """For `add_commits`: a commit that takes these paths from the tree, on `parent` or else on the branch's tip."""
     about = description or Description()
-    when = datetime.fromisoformat(about.date or "2000-01-01T00:00:00+00:00")
-    signature = f"{about.author or 'unknown <unknown@localhost>'} {int(when.timestamp())} {when:%z}"
-    parts = [encode(f"commit refs/heads/{branch}\ncommitter {signature}\n")]
+    parts = [encode(f"commit refs/heads/{branch}\ncommitter {_signature(about)}\n")]
     parts.append(_data(f"{about.summary}\n\n{about.message}".strip() + "\n"))
     if parent:
         parts.append(encode(f"from refs/heads/{parent}\n"))
@@ -59,6 +63,18 @@ def commit_command(
     return b"".join(parts)
 
 
+def _signature(about: Description) -> str:
+    author = re.fullmatch(r"([^<>\n]*?) *<([^<>\n]*)>", about.author.strip() or "unknown <unknown@localhost>")
+    if not author:
+        raise BadInput(f"git cannot take '{about.author}' as an author. Write it as: Name <address>")
+    try:
+        when = datetime.fromisoformat(about.date or "2000-01-01")
+    except ValueError as error:
+        raise BadInput(f"'{about.date}' is not a date. Write it as: 2026-01-31T12:00:00+01:00") from error
+    when = when if when.tzinfo else when.replace(tzinfo=UTC)
+    return f"{author[1] or author[2]} <{author[2]}> {max(int(when.timestamp()), 0)} {when:%z}"
+
+
 def _data(text: str) -> bytes:
     data = encode(text)
     return b"data %d\n%s\n" % (len(data), data)
@@ -67,4 +83,4 @@ def _data(text: str) -> bytes:
 @contextmanager
 def scratch_repository() -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory() as home:
-        yield Scratch(Path(home))
+        yield Scratch(Path(home).resolve())
