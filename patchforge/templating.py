@@ -1,70 +1,16 @@
 """Jinja in a sandbox: no Python internals, no files outside one folder, bounded work and output."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.exceptions import SecurityError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from patchforge.errors import BadInput
 from patchforge.files import decode
-
-MAX_OUTPUT_CHARS = 4 << 20
-MAX_STEPS = 200_000
-_MAX_EXPONENT = 64
-# These build a string as long as a number asks for, before any limit could see it.
-_WIDENING_FILTERS = ("center", "indent", "batch", "slice")
-_WIDENING_METHODS = {"center", "ljust", "rjust", "zfill", "expandtabs"}
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "+"})
-    steps = 0
-
-    def spend(self, steps: int) -> None:
-        self.steps += steps
-        if self.steps > MAX_STEPS:
-            raise SecurityError(f"it takes more than {MAX_STEPS} steps")
-
-    def counted_range(self, *bounds: int) -> range:
-        self.spend(len(range(*bounds)))
-        return range(*bounds)
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.spend(1)
-        if getattr(function, "__name__", "") in _WIDENING_METHODS:
-            function = _bounded(function)
-        result = super().call(context, function, *args, **kwargs)
-        _limit(len(result) if isinstance(result, str) else 0)
-        return result
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**" and (abs(right) > _MAX_EXPONENT or abs(left) > 1 << _MAX_EXPONENT):
-            raise SecurityError("a power is too large")
-        for sequence, other in ((left, right), (right, left)):
-            if isinstance(sequence, str | list | tuple):
-                _limit(len(sequence) * (other if operator == "*" else 1))
-        return super().call_binop(context, operator, left, right)
-
-
-def _limit(size: int) -> None:
-    if size > MAX_OUTPUT_CHARS:
-        raise SecurityError(f"its output is over the limit of {MAX_OUTPUT_CHARS >> 20} MiB")
-
-
-def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        for argument in (*args, *kwargs.values()):
-            _limit(argument if isinstance(argument, int) else 0)
-        return function(*args, **kwargs)
-
-    return checked
+from patchforge.sandbox import MAX_OUTPUT_CHARS, Sandbox, limit
 
 
 class Templates:
@@ -72,16 +18,13 @@ class Templates:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._sandbox = _Sandbox(
+        self._sandbox = Sandbox(
             loader=jinja2.FunctionLoader(self.source),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        self._sandbox.globals = {"range": self._sandbox.counted_range, "dict": dict}
-        for name in _WIDENING_FILTERS:
-            self._sandbox.filters[name] = _bounded(self._sandbox.filters[name])
         self._inline = cache(self._sandbox.from_string)
         self._expression = cache(lambda text: self._sandbox.compile_expression(text, undefined_to_none=False))
 
@@ -107,7 +50,7 @@ class Templates:
 
     def value(self, expression: str, variables: Mapping[str, object]) -> Any:
         with self._rendering(repr(expression)):
-            value = self._expression(expression)(variables)
+            value = self._sandbox.budget.weighed(self._expression(expression)(variables))
             bool(value)  # An undefined name raises only when it is used.
             return value
 
@@ -123,7 +66,7 @@ class Templates:
 
     @contextmanager
     def _rendering(self, what: str) -> Iterator[None]:
-        self._sandbox.steps = 0
+        self._sandbox.budget.spent = 0
         try:
             yield
         except BadInput:
@@ -137,7 +80,7 @@ def _collect(pieces: Iterator[str]) -> str:
     collected, size = [], 0
     for piece in pieces:
         size += len(piece)
-        _limit(size)
+        limit(size)
         collected.append(piece)
     return "".join(collected)
 

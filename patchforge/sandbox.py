@@ -1,0 +1,310 @@
+"""A Jinja environment in which every operation pays from one budget, before it runs."""
+
+import re
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from functools import wraps
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.environment import TemplateModule
+from jinja2.exceptions import SecurityError
+from jinja2.filters import do_forceescape
+from jinja2.lexer import Token, TokenStream
+from jinja2.runtime import Context, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
+
+MAX_OUTPUT_CHARS = 4 << 20
+MAX_STEPS = 200_000
+_MAX_EXPONENT = 64
+_MAX_BITS = 8192
+_MAX_DEPTH = 20
+
+# Work is counted in characters handled. These are the prices of a step, and of one value or syntax node.
+_STEP = 128
+_ITEM = 16
+
+# Filters and tests that take the same time for any value.
+_CONSTANT_TIME = {"count", "d", "default", "defined", "first", "last", "length", "none", "undefined"}
+# Any other filter may walk a string as a list of characters.
+_TEXT_FILTERS = {"center", "format", "indent", "lower", "replace", "safe", "string", "tojson", "trim", "upper"}
+
+
+def limit(size: int) -> None:
+    if size > MAX_OUTPUT_CHARS:
+        raise SecurityError(f"its output is over the limit of {MAX_OUTPUT_CHARS >> 20} MiB")
+
+
+class Budget(threading.local):
+    """The work of one rendering. Threads share a sandbox, so each has its own count."""
+
+    spent = 0
+
+    def spend(self, work: int) -> None:
+        self.spent += work
+        if self.spent > MAX_STEPS * _STEP:
+            raise SecurityError(f"it takes more than {MAX_STEPS} steps")
+
+    def weigh(self, value: Any, depth: int = 0) -> int:
+        """Pay for reading a value, and return about how long it is as text. A shared item counts each time."""
+        if isinstance(value, str | bytes):
+            size = len(value)
+        elif isinstance(value, int):
+            if value.bit_length() > _MAX_BITS:
+                raise SecurityError("a number is too large")
+            size = value.bit_length() // 3
+        elif isinstance(value, jinja2.Undefined):
+            size = 0
+        elif isinstance(value, Collection):
+            if depth > _MAX_DEPTH:
+                raise SecurityError(f"a value is nested more than {_MAX_DEPTH} deep")
+            self.spend(_ITEM * (len(value) + 1))
+            items = value.items() if isinstance(value, Mapping) else value
+            size = sum(self.weigh(item, depth + 1) + 1 for item in items)
+            limit(size)
+            return size
+        else:
+            size = len(str(value))
+        limit(size)
+        self.spend(_ITEM + size)
+        return size
+
+    def weighed(self, value: Any) -> Any:
+        self.weigh(value)
+        return value
+
+
+class _Generator(CodeGenerator):
+    """Adds payments for what Jinja compiles to plain Python, out of a sandbox's sight."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._to_weigh: set[int] = set()
+
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> None:
+        self._to_weigh.update(map(id, _operands(node)))
+        if id(node) in self._to_weigh and not isinstance(node, nodes.Const | nodes.Slice):
+            self.write("environment.budget.weighed(")
+            super().visit(node, *args, **kwargs)
+            self.write(")")
+        else:
+            super().visit(node, *args, **kwargs)
+
+    def blockvisit(self, body: Iterable[nodes.Node], frame: Frame) -> None:
+        self.writeline(f"environment.budget.spend({_STEP // 2 + _price(body)})")
+        super().blockvisit(body, frame)
+
+    def visit_For(self, node: nodes.For, frame: Frame) -> None:
+        if node.test:  # A turn that the test rejects never reaches the body.
+            node.test = nodes.Or(_payment([node.target, node.test]), node.test)
+        super().visit_For(node, frame)
+
+    def macro_body(self, node: nodes.Macro | nodes.CallBlock, frame: Frame) -> Any:
+        if node.args:
+            node.body.insert(0, nodes.ExprStmt(_payment([*node.args, *node.defaults]), lineno=node.lineno))
+        return super().macro_body(node, frame)
+
+
+def _operands(node: nodes.Node) -> list[nodes.Node | None]:
+    """What this node copies, compares, hashes or unpacks."""
+    match node:
+        case nodes.Concat():
+            return [*node.nodes]
+        case nodes.Compare() | nodes.Operand():
+            return [node.expr]
+        case nodes.Getitem():
+            return [node.node if isinstance(node.arg, nodes.Slice) else node.arg]
+        case nodes.For():
+            return [node.iter]
+        case nodes.Dict():
+            return [pair.key for pair in node.items]
+        case nodes.Call() | nodes.Filter() | nodes.Test():
+            return [node.dyn_args, node.dyn_kwargs]
+        case nodes.Include() | nodes.Import() | nodes.FromImport() | nodes.Extends():
+            return [node.template]
+    return []
+
+
+def _price(body: Iterable[nodes.Node]) -> int:
+    """Of one pass through these nodes. The blocks inside them pay when they are entered."""
+    price = 0
+    for node in body:
+        text = node.data if isinstance(node, nodes.TemplateData) else getattr(node, "value", "")
+        price += _ITEM + (len(text) if isinstance(text, str) else 0)
+        price += _price(node.iter_child_nodes(exclude=("body", "else_")))
+    return price
+
+
+def _payment(body: list[nodes.Node]) -> nodes.Call:
+    return nodes.Call(nodes.EnvironmentAttribute("budget.spend"), [nodes.Const(_price(body))], [], None, None)
+
+
+class _Template(jinja2.Template):
+    def _get_default_module(self, ctx: Context | None = None) -> TemplateModule:
+        return self.make_module()  # Jinja would keep it, and replay its output for free.
+
+
+class _TrialFormatter(SandboxedFormatter):
+    """Pays for `str.format` field by field, since a width can itself be a field."""
+
+    def __init__(self, sandbox: "Sandbox") -> None:
+        super().__init__(sandbox)
+        self._budget = sandbox.budget
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        self._budget.spend(_STEP)
+        return super().convert_field(self._budget.weighed(value), conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        limit(_sum_of_numbers(format_spec))
+        return self._budget.weighed(super().format_field(value, format_spec))
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Generator
+    template_class = _Template
+    intercepted_binops = frozenset(ImmutableSandboxedEnvironment.default_binop_table)
+
+    def __init__(self, **options: Any) -> None:
+        self.budget = Budget()
+        # Both options also keep Jinja from working out constants while it compiles.
+        finalize = jinja2.pass_context(lambda _, value: self.budget.weighed(value))
+        super().__init__(optimized=False, finalize=finalize, **options)
+        self.globals = {"range": range, "dict": dict}
+        self.filters = {name: self._metered(name, function) for name, function in self.filters.items()}
+        self.tests = {name: self._metered(name, function) for name, function in self.tests.items()}
+
+    def _tokenize(self, source: str, name: str | None, *args: Any, **kwargs: Any) -> TokenStream:
+        def paid(token: Token) -> Token:
+            self.budget.spend(4 * _STEP)
+            return token
+
+        # One file has endless names, and each is compiled anew.
+        self.budget.spend(100 * _STEP + 2 * len(source))
+        stream = super()._tokenize(source, name, *args, **kwargs)
+        return TokenStream(map(paid, stream), name, stream.filename)
+
+    def _load_template(self, *args: Any, **kwargs: Any) -> jinja2.Template:
+        self.budget.spend(4 * _STEP)
+        return super()._load_template(*args, **kwargs)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        self.budget.spend(_ITEM)  # A filter's `attribute` can be a path of any length.
+        return super().getitem(obj, argument)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.budget.spend(_STEP + _ITEM * (len(args) + len(kwargs)))
+        if not isinstance(function, Macro):  # A macro pays for what it does with its arguments.
+            scopes = ("_loop_vars", "_block_vars")
+            self._prepay_method(function, args, {key: value for key, value in kwargs.items() if key not in scopes})
+        return self._result(super().call(context, function, *args, **kwargs))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = self.budget.weigh(left), self.budget.weigh(right)
+        if operator == "**" and (abs(right) > _MAX_EXPONENT or abs(left) > 1 << _MAX_EXPONENT):
+            raise SecurityError("a power is too large")
+        if operator == "%" and isinstance(left, str | bytes):
+            limit(_printf_size(left, right if isinstance(right, tuple) else [right], sizes[1]))
+        if operator == "*":
+            for sequence, size, times in ((left, sizes[0], right), (right, sizes[1], left)):
+                if isinstance(times, int) and isinstance(sequence, Sized):
+                    limit(size * times)
+        return self.budget.weighed(super().call_binop(context, operator, left, right))
+
+    def _metered(self, name: str, function: Any) -> Any:
+        if name in _CONSTANT_TIME:
+            return function
+        first = int(hasattr(function, "jinja_pass_arg"))
+
+        @wraps(function)
+        def metered(*args: Any, **kwargs: Any) -> Any:
+            subject, *others = args[first:]
+            walks_text = isinstance(subject, str | bytes) and name in self.filters and name not in _TEXT_FILTERS
+            self.budget.spend(_STEP + (_ITEM * len(subject) if walks_text else 0))
+            self._prepay(name, subject, others, kwargs)
+            return self._result(function(*args, **kwargs))
+
+        return metered
+
+    def _result(self, value: Any) -> Any:
+        """A lazy result becomes a list: what takes it next must know its size beforehand."""
+        if not isinstance(value, Iterator):
+            return self.budget.weighed(value)
+        items = []
+        for item in value:
+            self.budget.spend(_STEP // 2)
+            items.append(self.budget.weighed(item))
+        return items
+
+    def _prepay_method(self, method: Any, args: tuple[Any, ...], named: Mapping[str, Any]) -> None:
+        if not hasattr(method, "__self__"):  # Jinja hands out `str.format` in a wrapper.
+            method = getattr(method, "__wrapped__", method)
+        name, owner = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+        if name in ("format", "format_map") and isinstance(owner, str):
+            fields = args[0] if args and name == "format_map" else named
+            _TrialFormatter(self).vformat(self.budget.weighed(owner), args, fields)
+        elif name == "join" and args:  # The filter takes them the other way round.
+            self._prepay(name, args[0], [owner], named)
+        else:  # A look-up does not read the whole table.
+            self._prepay(name, None if name == "get" else owner, args, named)
+
+    def _prepay(self, name: str, subject: Any, args: Iterable[Any], named: Mapping[str, Any]) -> None:
+        """Refuse a filter or method whose result or time is a product of its arguments, while that is still cheap."""
+        weigh, spend = self.budget.weigh, self.budget.spend
+        others = [*args, *named.values()]
+        size, sizes = weigh(subject), [weigh(other) for other in others]
+        widest = max([0, *sizes, *(abs(other) for other in others if isinstance(other, int))])
+        match name:
+            case "batch" | "center" | "ljust" | "rjust" | "slice" | "to_bytes" | "zfill":
+                limit(widest)
+            case "expandtabs":
+                limit(_text(subject).count("\t") * widest)
+            case "indent":
+                limit((len(_text(subject).splitlines()) + 1) * widest)
+            case "join" if isinstance(subject, Sized):
+                limit((len(subject) - 1) * widest)
+            case "replace" if len(others) > 1:
+                old = _text(named.get("old", others[0]))
+                # Under `autoescape`, the search is in the escaped text.
+                matches = max(text.count(old) for text in (_text(subject), do_forceescape(_text(subject))))
+                limit(matches * weigh(named.get("new", others[1])))
+            case "translate" if others and isinstance(others[0], Collection):
+                table = others[0].values() if isinstance(others[0], Mapping) else others[0]
+                limit(size * max(map(weigh, table), default=0))
+            case "format":
+                limit(_printf_size(subject, others, sum(sizes)))
+            case "tojson":
+                limit(size * widest * _MAX_DEPTH)
+            case "pprint":
+                spend(size * _STEP)
+            case "round":
+                spend(widest**2)
+            case "sum" if any(isinstance(other, list | tuple) for other in others):
+                spend(len(subject) * (size + widest) // _ITEM)
+            case "lstrip" | "rfind" | "rindex" | "rpartition" | "rsplit" | "rstrip" | "strip" | "trim":
+                spend(size * max(sizes, default=0) // _ITEM)
+            case "wordwrap":
+                spend(sum(len(line) ** 2 for line in _text(subject).splitlines()))
+                limit(size * max(sizes, default=0))
+            case "striptags" | "urlize":
+                spend(size * (size + sum(sizes)))
+            case "encode" | "decode" if others and others[0] not in ("ascii", "utf-8"):
+                spend(size**2)
+
+
+def _text(value: Any) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _sum_of_numbers(text: str) -> int:
+    return sum(int(digits[0]) for digits in re.finditer(r"\d+", text))
+
+
+def _printf_size(form: Any, values: Iterable[Any], values_size: int) -> int:
+    """At least what `form % values` adds to the form."""
+    text = _text(form)
+    widths = " ".join(re.findall(r"[%)][-+# 0]*+([\d.*]+)", text))
+    starred = sum(abs(value) for value in values if isinstance(value, int)) if "*" in widths else 0
+    return _sum_of_numbers(widths) + starred + values_size * max(text.count("%("), 1)
