@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,25 +34,52 @@ class Checkout:
         return paths.data_dir() / "checkouts" / digest(self.root)
 
 
-def find_checkout(start: Path, targets: Iterable[Target]) -> Checkout:
-    """The outermost match within one repository: an overlay inside a project belongs to the project."""
+def find_checkout(start: Path, targets: Iterable[Target], *, named: bool = True) -> Checkout:
+    """The nearest checkout at or above `start`, within one repository.
+
+    A folder that the user `named`, unlike the current one, leads upwards only if git tracks files in it.
+    """
     if not start.is_dir():
         raise BadInput(f"{start} is not a folder. Name a checkout with -C, or get one with `checkout`.")
     known = list(targets)
-    found = None
     start = start.resolve()
-    for folder in (start, *start.parents):
-        here = _recognise(folder, known)
-        if here and (found is None or here.target.name == found.target.name):
-            found = here
-        if (folder / ".git").exists():
-            break
-    if found is None:
+    folders = _up_to_the_repository(start)
+    matches = filter(None, (_recognise(folder, known) for folder in folders))
+    nearest = next(matches, None)
+    if nearest is None:
         raise BadInput(
             f"{start} is not a checkout of {' or '.join(target.name for target in known)}. "
             "Name one with -C DIR, or get one with `patchforge checkout TARGET DIR`."
         )
+    found = next((outer for outer in matches if _is_overlay_of(nearest, outer)), nearest)
+    if named and start != nearest.root and not ((folders[-1] / ".git").exists() and _has_tracked_files(start)):
+        raise BadInput(
+            f"{start} is not a checkout, and git does not track it as part of the {found.target.name} checkout "
+            f"around it. If you mean that one, name {shlex.quote(str(found.root))} instead."
+        )
     return found
+
+
+def _up_to_the_repository(start: Path) -> list[Path]:
+    folders = [start]
+    for parent in start.parents:
+        if (folders[-1] / ".git").exists():
+            break
+        folders.append(parent)
+    return folders
+
+
+def _is_overlay_of(inner: Checkout, outer: Checkout) -> bool:
+    overlays = (outer.root / root for root in outer.layout.earlier_roots)
+    return inner.target.name == outer.target.name and inner.root in overlays
+
+
+def _has_tracked_files(folder: Path) -> bool:
+    from patchforge import process  # Importing it would be a tenth of `status`.
+
+    listing = process.run(["git", "-C", folder, "ls-files"]).stdout
+    # The empty folder of a submodule that was never fetched lists itself.
+    return listing.strip() not in ("", "./")
 
 
 def _recognise(folder: Path, targets: list[Target]) -> Checkout | None:

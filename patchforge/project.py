@@ -16,6 +16,7 @@ from patchforge.targets import Target, load_targets
 class Project:
     def __init__(self, directory: Path | None = None, patch_folders: Sequence[Path] = ()) -> None:
         self.directory = directory or Path.cwd()
+        self._is_named = directory is not None
         self.config = load_config(Path.cwd(), self.directory)
         self.folders = (*map(Path, self.config.patches), *patch_folders)
 
@@ -36,7 +37,7 @@ class Project:
 
     @cached_property
     def checkout(self) -> Checkout:
-        return find_checkout(self.directory, self.targets.values())
+        return find_checkout(self.directory, self.targets.values(), named=self._is_named)
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
