@@ -133,6 +133,16 @@ def test_an_encoded_mail(read):
     assert (changeset.files, changeset.description) == (EDIT, DESCRIPTION)
 
 
+def test_a_mailbox_that_lost_its_first_line(read):
+    second = f"{HEADERS}\n{creation('b/new')}"
+    assert files(read(MAIL.partition("\n")[2] + second)) == [EDIT, {"new": FileChange(None, "new\n")}]
+
+
+def test_an_author_without_an_address_keeps_the_credit(read):
+    (changeset,) = read(f"From: zoe\nIssue: 70\nSubject: Shout\n\n{diff()}").changesets
+    assert changeset.description == Description("Shout", "", "zoe <unknown@localhost>")
+
+
 def test_prose_above_a_diff_describes_it(read):
     (changeset,) = read(f"# Shout\n#\n# It is louder.\n\nIndex: src/k.cu\n{'=' * 67}\n{diff()}").changesets
     assert changeset.description == Description("Shout", "It is louder.")
@@ -188,6 +198,15 @@ def test_path_prefixes(read, names):
     assert files(read(diff(*names))) == [EDIT]
 
 
+@pytest.mark.parametrize(("folder", "strip"), [("", None), ("", 1), ("vendor/", None)])
+def test_a_bare_rename_beside_an_edit(read, checkout, folder, strip):
+    (checkout / "old").write_text("x\n")
+    old, new, kernel = (folder + name for name in ("old", "new", "src/k.cu"))
+    rename = f"diff --git a/{old} b/{new}\nsimilarity index 100%\nrename from {old}\nrename to {new}\n"
+    text = f"{rename}diff --git a/{kernel} b/{kernel}\n{diff(f'a/{kernel}', f'b/{kernel}')}"
+    assert files(read(text, strip=strip)) == [EDIT | {"old": FileChange("x\n", None), "new": FileChange(None, "x\n")}]
+
+
 def test_an_ambiguous_prefix_needs_strip(read, checkout):
     (checkout / "k.cu").write_text(KERNEL)
     assert files(read(diff())) == [EDIT]
@@ -221,14 +240,13 @@ def test_a_series_file_gives_order_and_levels(read):
 
 
 def test_fuzz_is_taken_only_on_request_and_shown(read, checkout):
-    (checkout / "src/k.cu").write_text("above\n" * 10 + KERNEL.replace("two", "2") + "x\n" * 9 + "y\nz\n")
+    moved = "above\n" * 10 + KERNEL.replace("two", "2") + "x\n" * 9 + "y\nz\n"
+    (checkout / "src/k.cu").write_text(moved)
     text = diff() + "@@ -17,4 +17,4 @@\n x\n x\n-y\n+Y\n z\n"
     with pytest.raises(BadInput, match=r"src/k.cu:15\. Pass `--fuzz`"):
         read(text)
     imported = read(text, fuzz=True)
-    assert files(imported)[0]["src/k.cu"].after == (checkout / "src/k.cu").read_text().replace("five", "FIVE").replace(
-        "y", "Y"
-    )
+    assert files(imported)[0]["src/k.cu"].after == moved.replace("five", "FIVE").replace("y", "Y")
     assert [notice.partition(": ")[2] for notice in imported.notices] == [
         "fuzz put a hunk at src/k.cu:15. Check that it belongs there."
     ]
@@ -254,6 +272,7 @@ GIT_NEW = "diff --git a/{0} b/{0}\nnew file mode {1}\n"
         (diff().partition("+FIVE")[0], "damaged"),
         (diff(hunk=""), "damaged"),
         (creation("b/new") + "+uncounted\n", "damaged"),
+        (f"{diff()}diff --git a/src/k.cu b/k.cu\nrename from src/k.cu\nrename to k.cu\n", "a file of its own"),
         (creation("src/new.cu"), "--strip N"),
         (creation("b/src/k.cu"), "already exists"),
         (creation("b/src/k.cu/inner"), "does not apply"),

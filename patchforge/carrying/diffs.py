@@ -15,6 +15,8 @@ from patchforge.trees import FileChange, Folder, Mode, Tree, file_changes, safe_
 
 FUZZ = ("-C1", "--unidiff-zero")  # One line of context a side must still match, as with patch's default.
 
+_MOVE = re.compile(r"^diff --git (.*)\n(?:\w+ (?:mode|index) .*\n)*(?:rename|copy) from (.*)", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -39,11 +41,18 @@ class Diff:
         uncarried += [f"{name} is a link or a submodule" for name in re.findall(r"mode 1[26]0000 (.*)", summary)]
         if uncarried:
             raise _uncarried(uncarried[0])
+        edited = {new for new, old in zip(self.names, self._old_names, strict=True) if new == old} - self._created
+        if both := edited.intersection(re.findall(r"(?m)^rename from (.*)", text)):  # Git would lose the edit.
+            raise Unreadable(
+                None, f"it joins an edit of {min(both)} to its rename. Put each diff in a file of its own."
+            )
         if len(re.findall(r"(?m)^\+(?!\+\+ )", text)) > sum(int(added) for added, _, _ in rows):
             raise _damaged("a hunk adds more lines than its @@ line counts")
 
     def _listing(self, *options: str) -> tuple[int, list[list[str]], str]:
-        for level in (0, 1):  # Git cannot read a rename or a mode change with a/ and b/ left on.
+        # With a/ and b/ left on, git cannot read a mode change, and lists a rename without them.
+        moves = _MOVE.findall(_with_lf(self._text))
+        for level in (1,) if any(not header.startswith(origin) for header, origin in moves) else (0, 1):
             given = encode(_with_lf(self._text))
             listed = self._scratch.git("apply", "--numstat", "--summary", "-z", f"-p{level}", *options, given=given)
             if listed.ok:
@@ -108,7 +117,7 @@ class Diff:
             file = self._scratch.folder / path
             if origins.get(path, path) in crlf and file.is_file():
                 file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-        errors = [line.partition(": ")[2] for line in applied.stderr.splitlines() if not line.startswith("warning")]
+        errors = re.findall(r"(?m)^(?:error|fatal): (.*)", applied.stderr)
         complaint = "; ".join([error for error in errors if not error.endswith("does not apply")][:5])
         return Attempt(
             file_changes(tree, Folder(self._scratch.folder), paths), "" if applied.ok else complaint or applied.ending

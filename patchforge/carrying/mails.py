@@ -80,7 +80,9 @@ def read_mails(text: str, scratch: Scratch) -> list[Mail]:
     with tempfile.TemporaryDirectory() as home:
         folder = Path(home)
         escaped = ["--mboxrd"] if start[0].startswith("From mboxrd@") else []
-        given = encode(text[start.start() :])
+        # Git splits nothing unless the first line is a separator.
+        separator = "" if start[0].startswith("From ") else "From - Mon Sep 17 00:00:00 2001\n"
+        given = encode(separator + text[start.start() :])
         scratch.git("mailsplit", "-b", "--keep-cr", *escaped, f"-o{folder}", given=given).require()
         mails = [file.read_bytes() for file in sorted(folder.iterdir())]
         letters = [mail for mail in mails if not _COVER_LETTER.search(decode(mail).partition("\n\n")[0])]
@@ -98,7 +100,11 @@ def _read_mail(mail: bytes, scratch: Scratch, folder: Path) -> Mail:
         raise Unreadable(None, f"git cannot read this mail ({read.tail(1)}). Save it again as UTF-8 text.")
     headers = dict(re.findall(r"(?m)^(\w+): (.*)", read.stdout))
     message = (folder / "message").read_text("utf-8", "replace").lstrip("\n").rstrip()
-    author = f"{headers.get('Author', '')} <{headers['Email']}>" if headers.get("Email") else ""
+    if headers.get("Email"):
+        author = f"{headers.get('Author', '')} <{headers['Email']}>"
+    else:  # Git drops a name that comes without an address.
+        name = re.search(r"(?m)^From: +([^<>\n]*[^<>\s])", mail.decode(errors="replace").partition("\n\n")[0])
+        author = f"{name[1]} <unknown@localhost>" if name else ""
     return Mail(
         _split_at_diff(_with_own_line_ends(decode((folder / "diff").read_bytes())))[1],
         Description(
@@ -112,7 +118,8 @@ def _read_mail(mail: bytes, scratch: Scratch, folder: Path) -> Mail:
 
 def _described(above: str) -> Description:
     """From the head of `git show`, or else from the lines that a person wrote."""
-    text, author, date = encode(above).decode(errors="replace"), "", ""
+    text = _COLOUR.sub("", encode(above).decode(errors="replace")).replace("\0", "").replace("\xa0", " ")
+    author = date = ""
     if shown := _SHOWN_COMMIT.search(text):
         author, date, text = shown[1], _iso_date(shown[2]), textwrap.dedent(shown[3])
     else:
