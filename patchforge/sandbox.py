@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from functools import wraps
+from types import BuiltinMethodType
 from typing import Any
 
 import jinja2
@@ -30,6 +31,10 @@ _ITEM = 16
 _CONSTANT_TIME = {"count", "d", "default", "defined", "first", "last", "length", "none", "undefined"}
 # Any other filter may walk a string as a list of characters.
 _TEXT_FILTERS = {"center", "format", "indent", "lower", "replace", "safe", "string", "tojson", "trim", "upper"}
+# Templates call these for every line, and `status` may render hundreds of times, so they skip the general checks.
+_LINE_TESTS = {"startswith", "endswith"}
+# Jinja adds these to the arguments of a call.
+_SCOPES = {"_loop_vars", "_block_vars"}
 
 
 def limit(size: int) -> None:
@@ -72,7 +77,10 @@ class Budget(threading.local):
         return size
 
     def weighed(self, value: Any) -> Any:
-        self.weigh(value)
+        if type(value) is str and len(value) <= MAX_OUTPUT_CHARS:  # Nearly every value.
+            self.spend(_ITEM + len(value))
+        else:
+            self.weigh(value)
         return value
 
 
@@ -194,11 +202,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.budget.spend(_ITEM)  # A filter's `attribute` can be a path of any length.
         return super().getitem(obj, argument)
 
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return not attr.startswith("_") if type(obj) is str else super().is_safe_attribute(obj, attr, value)
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.budget.spend(_STEP + _ITEM * (len(args) + len(kwargs)))
+        if type(function) is BuiltinMethodType and function.__name__ in _LINE_TESTS and kwargs.keys() <= _SCOPES:
+            return function(*map(self.budget.weighed, args))
         if not isinstance(function, Macro):  # A macro pays for what it does with its arguments.
-            scopes = ("_loop_vars", "_block_vars")
-            self._prepay_method(function, args, {key: value for key, value in kwargs.items() if key not in scopes})
+            self._prepay_method(function, args, {key: value for key, value in kwargs.items() if key not in _SCOPES})
         return self._result(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
