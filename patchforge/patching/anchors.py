@@ -104,15 +104,15 @@ def _find(anchor: Anchor, source: Source, scope: Span) -> tuple[Match, ...]:
 
 @lru_cache(maxsize=1024)
 def _compile(anchor: Anchor) -> list[re.Pattern[str]]:
-    segments, named = [""], set[str]()
+    segments, named, spacing = [""], set[str](), ""
     for token in (*tokens(anchor.before), "$[", *tokens(anchor.marked), "$]", *tokens(anchor.after)):
         if token == _GAP:
             segments.append("")
         elif token in ("$[", "$]"):
             segments[-1] += "(?P<_open>)" if token == "$[" else "(?P<_close>)"
         else:
-            started = bool(re.sub(r"\(\?P<_\w+>\)", "", segments[-1])) or len(segments) > 1
-            segments[-1] += (r"\s*" if started else "") + _token_pattern(token, named)
+            segments[-1] += spacing + _token_pattern(token, named)
+            spacing = r"\s*"
     return [re.compile(segment) for segment in segments]
 
 

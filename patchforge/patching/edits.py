@@ -9,7 +9,7 @@ from patchforge.patching import ledger
 from patchforge.patching.anchors import Anchor, Match, literal, parse_anchor
 from patchforge.patching.manifest import Edit
 from patchforge.patching.places import Located, locate
-from patchforge.patching.source import Source, Span, parse, split_lines, squeeze
+from patchforge.patching.source import BYTE_ORDER_MARK, Source, Span, parse, split_byte_order_mark, split_lines, squeeze
 
 # Inserted lines with this many characters are recognised even after they moved from their anchor.
 _DISTINCTIVE_CHARS = 60
@@ -41,13 +41,14 @@ class Rendered:
             if _same_file(current, self.text):
                 return None
             raise DoesNotFit(f"{self.path}: expected the content that the patch deletes, found another")
+        mark, current = self._without_mark(current)
         if action == "ledger":
-            return ledger.add_entry(self.path, current, self.edit.section, self.text)
+            return mark + ledger.add_entry(self.path, current, self.edit.section, self.text)
         here = locate(self.edit, self.path, current)
         splices = self._replacements(here) if action == "replace" else self._insertions(here)
         if len(splices) != (self.count or max(len(splices), 1)):
             raise here.misfit(self.count or 1, [span for span, _ in splices])
-        return _spliced(current, splices)
+        return mark + _spliced(current, splices)
 
     def unmake(self, current: str | None, *, loosely: bool = False) -> str | None:
         """Raises NotThere unless the text holds this edit. `loosely` accepts edited lines too."""
@@ -60,15 +61,21 @@ class Rendered:
             raise NotThere
         if action == "chmod":
             return current
+        mark, current = self._without_mark(current)
         if action == "ledger":
             if (without := ledger.remove_entry(current, self.text, by_title=loosely)) is None:
                 raise NotThere
-            return without
+            return mark + without
         here = locate(self.edit, self.path, current)
         splices = self._restorations(here) if action == "replace" else self._removals(here, loosely)
         if len(splices) != self.count and not loosely:
             raise NotThere
-        return _spliced(current, splices)
+        return mark + _spliced(current, splices)
+
+    def _without_mark(self, current: str) -> tuple[str, str]:
+        """A byte-order mark belongs to no line, and stays first, unless the edit itself spells one."""
+        spelled = (self.text, self.edit.remove, self.edit.find or "")
+        return ("", current) if any(BYTE_ORDER_MARK in part for part in spelled) else split_byte_order_mark(current)
 
     def _replacements(self, here: Located) -> list[Splice]:
         splices = []
@@ -82,7 +89,7 @@ class Rendered:
     def _restorations(self, here: Located) -> list[Splice]:
         anchor = parse_anchor(self.edit.find or "")
         source = here.source
-        after_edit = Anchor(anchor.before, literal(parse(self.text).code), anchor.after)
+        after_edit = Anchor(anchor.before, literal(parse(self.text, source.is_cxx).code), anchor.after)
         untouched = [match.marked for match in here.matches()]
         splices = []
         for match in here.matches(after_edit) if str(after_edit) else []:
@@ -90,7 +97,7 @@ class Rendered:
             if any(old.start <= start and end <= old.end and old != match.marked for old in untouched):
                 continue  # `int` for `const int` also matches where the edit was never made.
             written = self._inline(source, match, self.text)
-            lead = len(written) - len(parse(written).code.lstrip())
+            lead = len(written) - len(parse(written, source.is_cxx).code.lstrip())
             if source.text.startswith(written, start - lead):
                 start, end = start - lead, start - lead + len(written)
             elif squeeze(source.text[start:end]) != squeeze(written):
@@ -100,7 +107,7 @@ class Rendered:
 
     def _inline(self, source: Source, match: Match, text: str) -> str:
         start = match.marked.start
-        return text.replace("\n", source.newline(start) + source.indentation(start))
+        return text.replace("\n", source.newline(start) + ("" if self.edit.verbatim else source.indentation(start)))
 
     def _insertions(self, here: Located) -> list[Splice]:
         splices = []
@@ -156,8 +163,8 @@ class Rendered:
             return Span(point, point + len(exact))
         if not forwards and source.text.endswith(exact, 0, point):
             return Span(point - len(exact), point)
-        if not lines.strip():
-            return None
+        if not lines.strip() or squeeze(self.text) == squeeze(self.edit.remove):
+            return None  # Spacing is all that tells these lines from others.
         room = 4 * len(lines) + 200
         window = Span(point, point + room) if forwards else Span(max(point - room, 0), point)
         for span in _anywhere(source, window, lines):

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 CXX_ENDINGS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".metal", ".mm")
+BYTE_ORDER_MARK = "\ufeff"
 
 _LEXEME = re.compile(
     r"""//(?:[^\r\n\\]+|\\\r?\n|\\)*|/\*.*?\*/"""
@@ -38,14 +39,14 @@ class Function(NamedTuple):
 
 class Source:
     def __init__(self, text: str, *, is_cxx: bool = True) -> None:
-        self.text = text
+        self.text, self.is_cxx = text, is_cxx
         self._functions: dict[str, list[Function]] = {}
         self.code = self.skeleton = text  # `code` has no comments; `skeleton` has no literals either.
         if is_cxx:
             # An edit changes one definition, so the others' masks are reused.
             pieces = [_masked(piece) for piece in text.split(_BETWEEN_DEFINITIONS)]
             if any(is_open for _, _, is_open in pieces):
-                pieces = [_masked(text)]
+                pieces = [_masked.__wrapped__(text)]  # Each version of a whole file would fill the cache.
             self.code, self.skeleton = (
                 _BETWEEN_DEFINITIONS.join(texts) for texts in list(zip(*pieces, strict=True))[:2]
             )
@@ -166,7 +167,7 @@ def _masked(text: str) -> tuple[str, str, bool]:
         skeleton += [between, f'{lexeme[0]:<{len(lexeme) - 1}}"' if is_literal else code[-1]]
         done = match.end()
     bare = "".join(skeleton) + text[done:]
-    return "".join(code) + text[done:], bare, is_open or "/*" in bare or 'R"' in text
+    return "".join(code) + text[done:], bare, is_open or "/*" in bare or 'R"' in bare
 
 
 def starts_token(text: str, offset: int) -> bool:
@@ -180,6 +181,12 @@ def is_word(character: str) -> bool:
 def split_lines(text: str) -> list[str]:
     """Lines with their ends. Unlike `str.splitlines`, only a line feed ends one, as for git."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def split_byte_order_mark(text: str) -> tuple[str, str]:
+    """The mark, if the text starts with one, and the rest."""
+    rest = text.lstrip(BYTE_ORDER_MARK)
+    return text[: len(text) - len(rest)], rest
 
 
 def squeeze(text: str) -> str:
