@@ -13,15 +13,13 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from patchforge.carrying.changes import Change
-from patchforge.carrying.new_patch import write_patch
+from patchforge.carrying.derive import derive
 from patchforge.errors import DoesNotFit
 from patchforge.patching import diffs
-from patchforge.patching.catalog import Patch
-from patchforge.patching.render import Renderer
+from patchforge.patching.edits import Rendered
+from patchforge.patching.render import make_all
 from patchforge.patching.source import split_lines
-from patchforge.project import Project
-from patchforge.trees import Edited, Folder
+from patchforge.trees import Edited, FileChange, Folder
 
 SLACK_LINES = 3
 
@@ -49,7 +47,7 @@ def by_program(command: list[str], path: str, text: str, diff: str, scratch: Pat
 
 
 def main(earlier: Path, base: Path, later: Path) -> None:
-    checkout, target = Project(base).checkout, Folder(later)
+    target = Folder(later)
     counts: Counter[str] = Counter()
     for file in sorted(base.glob("ggml/src/ggml-cuda/*.cu*")):
         path = str(file.relative_to(base))
@@ -61,9 +59,9 @@ def main(earlier: Path, base: Path, later: Path) -> None:
             diff = diffs.unified(Folder(base), Edited(Folder(base), {path: edited}))
             with tempfile.TemporaryDirectory() as name:
                 scratch = Path(name)
-                manifest = write_patch(scratch / "p", checkout, [Change(path, "".join(lines), edited)], "One hunk.")
+                edits = derive(path, FileChange("".join(lines), edited))
                 try:
-                    ours = Renderer(Patch("p", scratch / "p", manifest), checkout.layout).apply(target, {}).read(path)
+                    ours = make_all(target, (Rendered(edit, path, edit.text or "", 1, 0) for edit in edits)).read(path)
                 except DoesNotFit:
                     ours = None
                 results = {
