@@ -37,7 +37,8 @@ class Checkout:
 def find_checkout(start: Path, targets: Iterable[Target], *, named: bool = True) -> Checkout:
     """The nearest checkout at or above `start`, within one repository.
 
-    A folder that the user `named`, unlike the current one, leads upwards only if git tracks files in it.
+    A folder that the user `named`, unlike the current one, leads upwards only if git tracks files in it
+    or it is a build folder.
     """
     if not start.is_dir():
         raise BadInput(f"{start} is not a folder. Name a checkout with -C, or get one with `checkout`.")
@@ -52,7 +53,7 @@ def find_checkout(start: Path, targets: Iterable[Target], *, named: bool = True)
             "Name one with -C DIR, or get one with `patchforge checkout TARGET DIR`."
         )
     found = next((outer for outer in matches if _is_overlay_of(nearest, outer)), nearest)
-    if named and start != nearest.root and not ((folders[-1] / ".git").exists() and _has_tracked_files(start)):
+    if named and start != nearest.root and not ((folders[-1] / ".git").exists() and _is_part_of_it(start)):
         raise BadInput(
             f"{start} is not a checkout, and git does not track it as part of the {found.target.name} checkout "
             f"around it. If you mean that one, name {shlex.quote(str(found.root))} instead."
@@ -74,12 +75,12 @@ def _is_overlay_of(inner: Checkout, outer: Checkout) -> bool:
     return inner.target.name == outer.target.name and inner.root in overlays
 
 
-def _has_tracked_files(folder: Path) -> bool:
+def _is_part_of_it(folder: Path) -> bool:
     from patchforge import process  # Importing it would be a tenth of `status`.
 
     listing = process.run(["git", "-C", folder, "ls-files"]).stdout
     # The empty folder of a submodule that was never fetched lists itself.
-    return listing.strip() not in ("", "./")
+    return listing.strip() not in ("", "./") or (folder / "CMakeCache.txt").is_file()
 
 
 def _recognise(folder: Path, targets: list[Target]) -> Checkout | None:

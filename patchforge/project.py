@@ -1,16 +1,20 @@
 """Everything that a command knows before it starts: configuration, targets, patches and the checkout."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from patchforge.checkouts import Checkout, find_checkout
 from patchforge.config import load_config
 from patchforge.errors import BadInput, suggest
+from patchforge.patching import transaction
 from patchforge.patching.catalog import Catalog
-from patchforge.patching.plan import Plan, planning
+from patchforge.patching.history import History
+from patchforge.patching.plan import Plan
+from patchforge.patching.records import load_records
 from patchforge.targets import Target, load_targets
+from patchforge.trees import Folder
 
 
 class Project:
@@ -44,5 +48,11 @@ class Project:
             raise BadInput(f"there is no target '{name}'. {suggest(name, self.targets)}")
         return self.targets[name]
 
-    def planning(self) -> AbstractContextManager[Plan]:
-        return planning(self.checkout, self.catalog, self.config.parameters)
+    @contextmanager
+    def planning(self) -> Iterator[Plan]:
+        checkout = self.checkout
+        with transaction.holding(checkout) as was_interrupted:
+            if was_interrupted:  # Settling that may have changed patch folders.
+                self.__dict__.pop("catalog", None)
+            records, history = load_records(checkout.state_dir), History(checkout.git_dir and checkout.root)
+            yield Plan(checkout, self.catalog, Folder(checkout.root), records, self.config.parameters, history)

@@ -19,16 +19,22 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of everything that is read from TOML."""
 
 
-def load(path: Path, kind: type[T]) -> T:
+def read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Is it the right file?")
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        document = tomllib.loads(text)
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}. Correct it there.") from error
+
+
+def load(path: Path, kind: type[T]) -> T:
+    try:
+        document = tomllib.loads(read(path))
+    except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct it there.") from error
     try:
         return msgspec.convert(document, kind)

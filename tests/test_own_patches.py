@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchforge.carrying.changes import Change
-from patchforge.carrying.new_patch import write_patch
+from patchforge.carrying.changeset import Changeset
+from patchforge.carrying.new_patch import drafted
 from patchforge.checkouts import Checkout
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.plan import Plan
 from patchforge.targets import load_targets
-from patchforge.trees import Edited, Folder
+from patchforge.trees import Edited, FileChange, Folder
 from tests.helpers import MMQ_CUH, cloned, commit_all, contents, edit, git, pf, pf_json, state
 
 TARGET = load_targets()["llama.cpp"]
@@ -45,12 +45,12 @@ def test_a_new_patch_reproduces_any_edit_and_reverts_it(tmp_path_factory, origin
         return
     folder = tmp_path_factory.mktemp("new")
     checkout = Checkout(folder, TARGET, TARGET.layouts[0])
-    write_patch(folder / "mine", checkout, [Change(path, before, after)], "Mine.")
-    plan = Plan(checkout, Catalog([folder]), Edited(Folder(folder), {path: before}), {})
-    plan.apply(["mine"], {})
-    assert plan.tree.read(path) == after
-    plan.revert(plan.select(["mine"]))
-    assert plan.tree.read(path) == before
+    with drafted("mine", checkout, Changeset({path: FileChange(before, after)}))[0].loaded() as patch:
+        plan = Plan(checkout, Catalog([patch.folder]), Edited(Folder(folder), {path: before}), {})
+        plan.apply(["mine"], {})
+        assert plan.tree.read(path) == after
+        plan.revert(plan.select(["mine"]))
+        assert plan.tree.read(path) == before
 
 
 @pytest.mark.parametrize("origin", ["uncommitted", "commit", "file"])

@@ -19,7 +19,7 @@ from patchforge.patching.catalog import Patch, Values, check_settings
 from patchforge.patching.manifest import Edit, Mutation
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer, make_all
-from patchforge.patching.state import State, removed
+from patchforge.patching.state import State
 from patchforge.project import Project
 from patchforge.results.model import BASELINE, PATCHED, PatchUse, Run, Subject
 from patchforge.trees import Edited, Folder, Tree, differences
@@ -86,6 +86,7 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         with project.planning() as plan:
             folder = sources.of_folder(checkout.root)
             patches = _chosen(plan, choice)
+            _drop_dependants(plan, patches)
             plan.add_prerequisites(patches)
             prerequisites = tuple(
                 patch.name
@@ -188,7 +189,30 @@ def _chosen(plan: Plan, choice: Choice) -> list[Patch]:
         reasons = "".join(f"{status.name} is {status.state}: {status.reason}\n" for status in unfit)
         raise DoesNotFit(f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF.")
     check_settings({**choice.settings, **choice.baseline_settings}, patches)
-    return patches
+    # A patch between two chosen ones cannot be in the baseline, and the upper one needs it.
+    chosen = {patch.name for patch in patches}
+    for patch in (stack := plan.with_prerequisites(patches)):
+        if chosen & set(patch.manifest.requires) and plan.status(patch).state.fits:
+            chosen.add(patch.name)
+    return [patch for patch in stack if patch.name in chosen]
+
+
+def _drop_dependants(plan: Plan, patches: Sequence[Patch]) -> None:
+    """Patches that edit the chosen ones' lines cannot stay in the baseline, so they are in neither arm."""
+    above = dict.fromkeys(
+        other for patch in patches for other in plan.present_dependants(patch) if other not in patches
+    )
+    if not above:
+        return
+    trial = plan.fork()
+    try:
+        for patch in reversed(patches):
+            if trial.presence(patch):
+                trial.take_out(patch, force=True)
+    except DoesNotFit:
+        for patch in reversed(plan.with_prerequisites(above)):
+            if patch in above:
+                plan.take_out(patch, force=True)
 
 
 def _with_switches(patches: Sequence[Patch], choice: Choice) -> Mapping[str, object]:
@@ -208,11 +232,9 @@ def _without_and_with(
     present: dict[Patch, Values] = {}
     earlier: dict[Patch, Patch] = {}
     for patch in reversed(patches):
-        status = stripped.status(patch)
-        if status.state.is_present:
-            found = removed(plan.renderer(patch), stripped.tree, status)
-            stripped.tree, present[patch] = found.without, {**patch.defaults, **found.values}
-            stripped.records.pop(patch.name, None)
+        if stripped.presence(patch):
+            found = stripped.take_out(patch, force=True)
+            present[patch] = {**patch.defaults, **found.values}
             if found.form is not patch:
                 earlier[patch] = found.form
     values: dict[Patch, Values] = {

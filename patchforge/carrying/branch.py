@@ -1,11 +1,15 @@
 """A local branch that holds the diff, made without touching the user's branch, index or files."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patchforge import gitrepo
-from patchforge.carrying.changes import tree_with_diff
+from patchforge.carrying.changes import scratch_index
 from patchforge.errors import BadInput
 from patchforge.files import encode
+
+if TYPE_CHECKING:
+    import git
 
 
 def make_branch(root: Path, name: str, diff: str, message: str) -> str:
@@ -14,9 +18,19 @@ def make_branch(root: Path, name: str, diff: str, message: str) -> str:
             raise BadInput(f"'{name}' is not a valid branch name. Choose another.")
         if name in repo.heads:
             raise BadInput(f"the branch {name} exists, and is left as it is. Choose another name.")
-        # In a CRLF checkout the diff has line ends that the repository does not.
-        spellings = [encode(diff), encode(diff.replace("\r\n", "\n"))]
-        tree = tree_with_diff(repo, spellings, "the diff (is it committed already?)")
-        commit = str(repo.git.commit_tree(tree, "-p", "HEAD", "-m", message))
+        commit = str(repo.git.commit_tree(_head_with(repo, diff), "-p", "HEAD", "-m", message))
         repo.git.update_ref(f"refs/heads/{name}", commit, "")
     return commit
+
+
+def _head_with(repo: "git.Repo", diff: str) -> str:
+    with scratch_index(repo) as scratch:
+        repo.git.read_tree(gitrepo.resolve(repo, "HEAD"))
+        # In a CRLF checkout the diff has line ends that the repository does not.
+        for spelling in (diff, diff.replace("\r\n", "\n")):
+            (scratch / "diff").write_bytes(encode(spelling))
+            arguments = ("--cached", "--whitespace=nowarn", str(scratch / "diff"))
+            status, _, error = repo.git.apply(*arguments, with_exceptions=False, with_extended_output=True)
+            if status == 0:
+                return str(repo.git.write_tree())
+    raise BadInput(f"the diff does not apply to HEAD: {error}\nIs it committed already? Check out the commit below.")

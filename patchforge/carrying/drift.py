@@ -1,32 +1,42 @@
-"""Follow a patch through a range of commits, reading git's objects and never the work tree."""
+"""Follow patches through a range of commits, reading git's objects and never the work tree."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from patchforge import gitrepo
-from patchforge.errors import BadInput
-from patchforge.patching.catalog import Patch, Values
+from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
-from patchforge.patching.state import State
+from patchforge.patching.state import Refused, State, Status
 from patchforge.progress import Ticker
 from patchforge.project import Project
 
 
 @dataclass
 class Stretch:
-    """Consecutive commits in which the patch has one state."""
+    """Consecutive commits in which the patches have one state. `patch` is the one that decides it."""
 
     state: State
     reason: str
     first: str
     subject: str
     last: str
+    patch: str
+    # Whether `apply` would succeed there.
+    fits: bool
     commits: int = 0
 
 
-def follow(project: Project, patch: Patch, values: Values | None, revisions: str) -> tuple[list[Stretch], int]:
+def follow(
+    project: Project, names: Sequence[str], settings: Mapping[str, object], revisions: str
+) -> tuple[list[Stretch], int]:
     """The stretches along the first parents, oldest first, and how many commits had to be read."""
-    checkout = project.checkout
+    checkout, catalog = project.checkout, project.catalog
+    patches = catalog.with_prerequisites(
+        [it.name for it in catalog.select(names, checkout.target.name)], checkout.target.name
+    )
+    files = [edit.file for patch in patches for edit in patch.manifest.edits]
     start, dots, end = revisions.partition("..")
     if end.startswith("."):
         raise BadInput(f"'{revisions}' is not a line of history. Use OLD..NEW, or one commit for all up to it.")
@@ -41,18 +51,47 @@ def follow(project: Project, patch: Patch, values: Values | None, revisions: str
         commits = [*base, *repo.git.rev_list(*walk, "--").split()]
         touching = {commits[0]}
         for index, sha in enumerate(commits):
-            if sha in touching:
+            if sha in touching or sha == commits[-1]:
                 ticker.show(f"commit {index + 1} of {len(commits)}")
-                tree, visited = gitrepo.Commit(repo, sha), visited + 1
-                layout = rooted_in(tree, checkout.layout, [edit.file for edit in patch.manifest.edits])
-                status = Plan(replace(checkout, layout=layout), project.catalog, tree, {}).status(patch, values)
+                tree, visited = gitrepo.Commit(repo, sha), visited + (sha in touching)
+                there = replace(checkout, layout=rooted_in(tree, checkout.layout, files))
+                history = History(checkout.root, sha, tree)
+                status, fits = _verdict(
+                    Plan(there, catalog, tree, {}, project.config.parameters, history), names, settings
+                )
                 # The state can change only with a file that it was read from, included headers too.
                 if not tree.paths_read <= watched:
                     watched |= tree.paths_read
                     touching = set(repo.git.rev_list(*walk, "--", *(f":(literal){path}" for path in watched)).split())
-                if not stretches or stretches[-1].state is not status.state:
-                    stretches.append(Stretch(status.state, status.reason, sha, str(repo.commit(sha).summary), sha))
+                if not stretches or (stretches[-1].state, stretches[-1].patch, stretches[-1].fits) != (
+                    status.state,
+                    status.name,
+                    fits,
+                ):
+                    subject = str(repo.commit(sha).summary)
+                    stretches.append(Stretch(status.state, status.reason, sha, subject, sha, status.name, fits))
             stretches[-1].last = sha
             stretches[-1].commits += 1
     ticker.clear()
     return stretches, visited
+
+
+def _verdict(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> tuple[Status, bool]:
+    """Whether `apply` would succeed, by planning it, with the status of the first patch in its way or else the last."""
+    chosen = plan.select(names)
+    if not chosen:
+        raise DoesNotFit("there is no patch for this target.")
+    statuses = [
+        plan.status(patch, plan.values(patch, settings) if settings else None)
+        for patch in plan.with_prerequisites(chosen)
+    ]
+    try:
+        plan.apply(names, settings)
+    except DoesNotFit as misfit:
+        asked = {patch.name for patch in chosen}
+        blocking = [it for it in statuses if it.state in (State.DRIFTED, State.MODIFIED)]
+        moot = [it for it in statuses if it.name in asked and not it.state.fits]
+        cause = misfit.cause if isinstance(misfit, Refused) else str(misfit)
+        own_first = moot if len(asked) == 1 and moot and moot[0].state is not State.DRIFTED else [*blocking, *moot]
+        return next(iter(own_first), Status(statuses[-1].name, State.DRIFTED, cause)), False
+    return next((it for it in reversed(statuses) if it.state.fits), statuses[-1]), True

@@ -1,73 +1,125 @@
-"""Write a patch folder, and keep it only if it reproduces the change byte for byte."""
+"""Make patch folders from changes, and keep each only if it reproduces its change byte for byte."""
 
-import re
-import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-import tomli_w
-
-from patchforge import tomlfile
-from patchforge.carrying.changes import Change
+from patchforge.carrying.changes import read_commits
+from patchforge.carrying.changeset import Changeset, Description
 from patchforge.carrying.derive import derive
+from patchforge.carrying.drafts import Draft
+from patchforge.carrying.isolating import WorkTree
+from patchforge.carrying.patch_files import read_patches
+from patchforge.carrying.refit import reproduces
 from patchforge.checkouts import Checkout
-from patchforge.errors import BadInput, Failed
-from patchforge.files import encode
-from patchforge.patching.catalog import Patch
-from patchforge.patching.manifest import FORMAT, Edit, Manifest
+from patchforge.errors import BadInput, DoesNotFit, Failed
+from patchforge.patching.manifest import FORMAT
+from patchforge.patching.plan import Plan
+from patchforge.patching.records import Record
 from patchforge.patching.render import Renderer
-from patchforge.trees import Edited, FileChange, Folder, Mode
-
-_DEFAULTS = msgspec.to_builtins(Edit(file="", action="delete", text="\0"))
+from patchforge.trees import Folder, Tree
 
 
-def as_template(text: str) -> str:
-    """Jinja that renders to this text. It would otherwise read `{{` as its own, and unify line ends."""
-    special = r"\{(?=[{%#\r\ufeff])|[\r\ufeff]"
-    return re.sub(special, lambda found: '{{ "' + found[0].encode("unicode_escape").decode() + '" }}', text)
+@dataclass(frozen=True)
+class Origin:
+    """Where the changes come from: a commit or range, a file or folder of patches, or else the work tree."""
+
+    commits: str | None = None
+    patch_files: Path | None = None
+    strip: int | None = None
+    fuzz: bool = False
 
 
-def write_patch(
-    folder: Path, checkout: Checkout, changes: Sequence[Change], summary: str, requires: Sequence[str] = ()
-) -> Manifest:
-    if folder.exists():
-        raise BadInput(f"{folder} exists. Choose another name, or remove that folder.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as scratch:
-        draft = Path(scratch, folder.name)
-        draft.mkdir()
-        modes = {c.path: Mode.EXECUTABLE if c.executable else Mode.PLAIN for c in changes}
-        derived = (e for c in changes for e in derive(c.path, FileChange(c.before, c.after, *[modes[c.path]] * 2)))
-        edits = [_stored(edit, draft, number) for number, edit in enumerate(derived, 1)]
-        document = {"format": FORMAT, "target": checkout.target.name, "summary": summary, "requires": list(requires)}
-        # A multi-line TOML string would lose its carriage returns.
-        tables = (
-            "[[edits]]\n" + tomli_w.dumps(edit, multiline_strings="\r" not in str(edit.get("remove"))) for edit in edits
-        )
+@dataclass(frozen=True)
+class Made:
+    name: str
+    folder: Path
+    requires: Sequence[str]
+    edits: int
+    files: Sequence[str]
+
+
+def make_patches(
+    plan: Plan, name: str, origin: Origin, folders: Sequence[Path], summary: str | None, requires: Sequence[str]
+) -> list[Made]:
+    """Writes them into the first of the user's `folders`. In a stack each requires the last, and the top is `name`."""
+    _require_free(plan, name, folders[0])
+    base = plan.history.head
+    if origin.commits:
+        base, changesets = read_commits(plan.checkout.root, origin.commits)
+    elif origin.patch_files:
+        changesets = _from_files(plan, origin.patch_files, origin, requires)
+    else:
+        requires, changesets = _from_work_tree(plan, name, folders, requires)
+    if not changesets:
+        raise BadInput("there is no change to make a patch from, beside the applied patches. Edit the checkout first.")
+    made, files = [], dict[Path, str | None]()
+    for number, changeset in enumerate(changesets, 1):
+        is_top = number == len(changesets)
+        own_name = name if is_top else f"{name}-{number}"
+        _require_free(plan, own_name, folders[0])
+        if summary and is_top:
+            changeset = replace(changeset, description=replace(changeset.description, summary=summary))
+        draft, edits = drafted(own_name, plan.checkout, changeset, requires, base)
+        files |= draft.writes(folders[0] / own_name)
+        made.append(Made(own_name, folders[0] / own_name, requires, edits, list(changeset.files)))
+        requires = [own_name]
+    plan.write(outside=files)
+    return made
+
+
+def drafted(
+    name: str, checkout: Checkout, changeset: Changeset, requires: Sequence[str] = (), base: str | None = None
+) -> tuple[Draft, int]:
+    """The folder's files, and the number of edits in it."""
+    about, paths = changeset.description, list(changeset.files)
+    keys: dict[str, object] = {"format": FORMAT, "target": checkout.target.name}
+    keys["summary"] = about.summary or f"Changes {', '.join(paths[:3])}."
+    known = {"requires": list(requires), "base": base, "author": about.author, "date": about.date}
+    keys |= {key: value for key, value in (known | {"message": about.message}).items() if value}
+    edits = [edit for path, change in changeset.files.items() for edit in derive(path, change)]
+    draft = Draft.new(name, keys, edits)
+    with draft.loaded() as patch:
+        if not reproduces(Renderer(patch, checkout.layout), {}, Folder(checkout.root), changeset.files):
+            raise Failed(f"{name} would not reproduce its change, so nothing was written. Please report this edit.")
+    return draft, len(edits)
+
+
+def _require_free(plan: Plan, name: str, home: Path) -> None:
+    if name in plan.catalog.patches:
+        raise BadInput(f"there is a patch {name} already, in {plan.catalog.patches[name].folder}. Choose another name.")
+    if (home / name).exists():
+        raise BadInput(f"{home / name} exists. Choose another name, or remove that folder.")
+
+
+def _from_files(plan: Plan, source: Path, origin: Origin, requires: Sequence[str]) -> list[Changeset]:
+    tree: Tree = plan.history.committed or plan.tree
+    if requires:
+        beneath = plan.on(tree, plan.history)
         try:
-            (draft / "patch.toml").write_bytes("\n".join((tomli_w.dumps(document), *tables)).encode())
-        except UnicodeEncodeError as error:
-            raise BadInput("the changed lines or their neighbours are not UTF-8. Convert that file first.") from error
-        manifest = tomlfile.load(draft / "patch.toml", Manifest)
-        original = Edited(Folder(checkout.root), {change.path: change.before for change in changes})
-        patched = Renderer(Patch(folder.name, draft, manifest), checkout.layout).apply(original, {})
-        for change in changes:
-            if patched.read(change.path) != change.after:
-                raise Failed(
-                    f"the patch would not reproduce {change.path}, so none was written. Please report this edit."
-                )
-        draft.rename(folder)
-    return manifest
+            beneath.apply(requires, {}, keep_present=True)
+            tree = beneath.tree
+        except DoesNotFit as misfit:
+            plan.notices.append(f"{source} is read without its prerequisites, since {str(misfit).splitlines()[0]}")
+    imported = read_patches(source, tree, strip=origin.strip, fuzz=origin.fuzz)
+    plan.notices += imported.notices
+    return imported.changesets
 
 
-def _stored(edit: Edit, folder: Path, number: int) -> dict[str, object]:
-    table = {
-        key: value for key, value in msgspec.to_builtins(edit).items() if value != _DEFAULTS[key] or key == "action"
-    }
-    text = as_template(table.pop("text"))
-    if text.count("\n") <= 1:
-        return table | {"text": text}
-    name = re.sub(r"[^\w.-]", "_", f"{number:02}-{edit.function or Path(edit.file).stem}{Path(edit.file).suffix}.j2")
-    (folder / name).write_bytes(encode(text))
-    return table | {"template": name}
+def _from_work_tree(
+    plan: Plan, name: str, folders: Sequence[Path], requires: Sequence[str]
+) -> tuple[list[str], list[Changeset]]:
+    work = WorkTree(plan, folders)
+    named = [plan.catalog.named(required) for required in requires]
+    implied = [patch for patch in work.edited_patches if patch not in plan.with_prerequisites(named)]
+    isolated = work.isolate([*named, *implied])
+    for patch in implied:
+        plan.notices.append(
+            f"the edits change lines of {patch.name}, so {name} requires it. "
+            f"To put them into {patch.name} itself, remove {name} and use `patchforge refresh {patch.name}`"
+        )
+    if isolated.changes:
+        plan.records[name] = Record({}, isolated.changes, head=plan.history.head)
+    return [*requires, *(patch.name for patch in implied)], [Changeset(isolated.changes, Description())] * bool(
+        isolated.changes
+    )

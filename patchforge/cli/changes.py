@@ -1,4 +1,4 @@
-"""What `apply` and `revert` do with a finished plan."""
+"""What commands do with a finished plan."""
 
 import sys
 
@@ -13,10 +13,14 @@ def describe(plan: Plan) -> str:
     return "\n".join([*lines, *(f"  {path}" for path in plan.changes)])
 
 
-def carry_out(plan: Plan, *, dry_run: bool) -> None:
-    backup = None if dry_run else plan.write()
+def warn(plan: Plan) -> None:
     for notice in plan.notices:
         say(f"warning: {notice}")
+
+
+def carry_out(plan: Plan, *, dry_run: bool) -> None:
+    backup = None if dry_run else plan.write()
+    warn(plan)
     document = {
         "target": plan.checkout.target.name,
         "dry_run": dry_run,

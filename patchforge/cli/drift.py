@@ -1,3 +1,5 @@
+import textwrap
+
 import click
 
 from patchforge.carrying.drift import follow
@@ -9,27 +11,37 @@ from patchforge.project import Project
 
 
 @click.command()
-@options.patch_name
+@options.patch_names
 @click.argument("revisions", metavar="RANGE")
 @options.settings
 @options.with_project
-def command(project: Project, name: str, revisions: str, settings: dict[str, str]) -> int:
-    """Show over which commits of RANGE (OLD..NEW) a patch fits, and where and why it stopped.
+def command(project: Project, names: tuple[str, ...], revisions: str, settings: dict[str, str]) -> int:
+    """Show over which commits of RANGE (OLD..NEW) patches (default: all) fit, and where and why they stopped.
 
-    Exits 3 unless it fits the newest one.
+    Exits 3 if `apply` would on the newest one.
     """
-    patch = project.catalog.named(name, project.checkout.target.name)
-    check_settings(settings, [patch])
-    wanted = {**project.config.parameters.get(name, {}), **settings}
-    stretches, visited = follow(project, patch, patch.values(wanted) if wanted else None, revisions)
+    patches = project.catalog.select(names, project.checkout.target.name)
+    if not names and revisions in project.catalog.patches:
+        raise click.UsageError("give a range after the patch, such as HEAD..origin/master.")
+    check_settings(settings, patches)
+    stretches, visited = follow(project, names, settings, revisions)
     lines = []
     for item in stretches:
-        lines.append(
-            f"{item.first[:9]}..{item.last[:9]}  {item.state:<10}  {item.commits} commit{'s' * (item.commits != 1)}"
-        )
-        if not item.state.fits:
-            lines += [f"    from {item.first[:9]} {item.subject}", f"    {item.reason}"]
-    fits = stretches[-1].state.fits
-    stop = None if fits else stretches[-1]
-    answer({"patch": name, "fits": fits, "stopped": stop, "stretches": stretches, "visited": visited}, "\n".join(lines))
-    return 0 if fits else DoesNotFit.exit_code
+        count = f"{item.commits} commit{'s' * (item.commits != 1)}"
+        lines.append(f"{item.first[:9]}..{item.last[:9]}  {item.state:<10}  {count}")
+        if not item.fits:
+            reason = item.reason if (item.patch,) == names else f"{item.patch}: {item.reason}"
+            lines += [f"    from {item.first[:9]} {item.subject}", textwrap.indent(reason, "    ")]
+    last = stretches[-1]
+    answer(
+        {
+            "patch": names[-1] if names else last.patch,
+            "patches": [patch.name for patch in patches],
+            "fits": last.fits,
+            "stopped": None if last.fits else last,
+            "stretches": stretches,
+            "visited": visited,
+        },
+        "\n".join(lines),
+    )
+    return 0 if last.fits else DoesNotFit.exit_code

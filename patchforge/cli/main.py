@@ -31,8 +31,11 @@ COMMANDS = {
     "results": "List, show, compare and export recorded results.",
     "report": "Write results as one HTML page, with charts.",
     "pr": "Prepare a pull request's diff, tables and readiness list.",
-    "drift": "Find the upstream commit at which a patch stopped fitting.",
-    "new": "Turn an edit into a patch folder.",
+    "new": "Turn edits, commits or patch files into patch folders.",
+    "refresh": "Fold the work tree's edits into a patch.",
+    "drift": "Find the upstream commit at which patches stopped fitting.",
+    "rebase": "Refit patches to a checkout that has moved on.",
+    "export": "Write patches as a series for git am, patch and quilt.",
 }
 _MODULES = {"list": "list_", "import": "import_"}
 INTERRUPTED = 130

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from patchforge.carrying.changes import read_changes
-from patchforge.carrying.new_patch import write_patch
+from patchforge.carrying.folders import home_of_patches
+from patchforge.carrying.new_patch import Origin, make_patches
 from patchforge.cli import options
+from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
 from patchforge.errors import BadInput
 from patchforge.project import Project
@@ -14,10 +15,15 @@ from patchforge.project import Project
 
 @click.command()
 @click.argument("name")
-@click.option("--commit", metavar="REV", help="Take this commit's change instead of the uncommitted edits.")
+@click.option("--commit", metavar="REV", help="Take this commit, or each of OLD..NEW, not the uncommitted edits.")
 @click.option(
-    "--from", "patch_file", type=options.EXISTING_FILE, help="Take this .patch file, which must apply to HEAD."
+    "--from",
+    "source",
+    type=click.Path(exists=True, path_type=Path),
+    help="Take this diff, mailbox or folder of patches, which must apply to HEAD.",
 )
+@click.option("--strip", type=click.IntRange(0), metavar="N", help="For --from: as in `patch -pN`.  [default: guessed]")
+@click.option("--fuzz", is_flag=True, help="For --from: take hunks whose context has changed, and show where.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -30,40 +36,43 @@ def command(
     project: Project,
     name: str,
     commit: str | None,
-    patch_file: Path | None,
+    source: Path | None,
+    strip: int | None,
+    fuzz: bool,
     out: Path | None,
     summary: str | None,
     requires: tuple[str, ...],
 ) -> None:
-    """Turn uncommitted edits, a commit or a .patch file into a patch folder."""
+    """Turn uncommitted edits, commits or patch files into patch folders.
+
+    Several commits or patches become a stack: NAME-1, NAME-2 and so on, with NAME on top.
+    """
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise BadInput(f"'{name}' cannot name a folder. Use letters, digits and hyphens.")
-    if commit and patch_file:
+    if commit and source:
         raise click.UsageError("give either --commit or --from.")
-    checkout = project.checkout
-    if name in project.catalog.patches:
-        raise BadInput(
-            f"there is a patch {name} already, in {project.catalog.patches[name].folder}. Choose another name."
-        )
-    for required in requires:
-        project.catalog.named(required, checkout.target.name)
-    home = (out or next(iter(project.folders), Path("patches"))).resolve()
-    if home.is_relative_to(checkout.root) and not out and not project.folders:
-        raise BadInput("./patches would lie inside the checkout. Name a folder outside it with --out.")
-    changes = read_changes(checkout.root, commit, patch_file)
-    manifest = write_patch(
-        home / name, checkout, changes, summary or f"Changes {', '.join(c.path for c in changes[:3])}.", requires
-    )
+    if not source and (fuzz or strip is not None):
+        raise click.UsageError("--strip and --fuzz go with --from.")
+    root = project.checkout.root
+    home = out.resolve() if out else home_of_patches(project.folders, root)
     is_known = home in (folder.resolve() for folder in project.folders)
-    usage = shlex.join(
-        ["patchforge", "status", name, "-C", str(checkout.root), *([] if is_known else ["--patches", str(home)])]
-    )
+    if not is_known and home.is_dir():  # Its patches may be applied, or required.
+        project.folders = (*project.folders, home)
+    with project.planning() as plan:
+        for required in requires:
+            plan.catalog.named(required, plan.checkout.target.name)
+        origin = Origin(commit, source, strip, fuzz)
+        made = make_patches(plan, name, origin, [home, *project.folders], summary, requires)
+    warn(plan)
+    usage = shlex.join(["patchforge", "status", name, "-C", str(root), *([] if is_known else ["--patches", str(home)])])
+    lines = [f"wrote {item.folder}: {item.edits} edits in {len(item.files)} files" for item in made]
     answer(
         {
             "name": name,
             "folder": home / name,
-            "edits": len(manifest.edits),
-            "files": [change.path for change in changes],
+            "edits": sum(item.edits for item in made),
+            "files": sorted({path for item in made for path in item.files}),
+            "patches": made,
         },
-        f"wrote {home / name}: {len(manifest.edits)} edits in {len(changes)} files\nNext: {usage}",
+        "\n".join([*lines, f"Next: {usage}"]),
     )

@@ -3,6 +3,7 @@ import click
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.patching.catalog import check_settings
+from patchforge.patching.records import REBASE_FILE_NAME
 from patchforge.project import Project
 
 
@@ -27,13 +28,19 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str]) 
     ]
     checkout = project.checkout
     width = max((len(status.name) for status in statuses), default=0)
-    lines = [f"  {status.name:<{width}}  {status.state:<10}  {status.reason}" for status in statuses]
+    lines = [
+        f"  {status.name:<{width}}  {status.state:<10}  {status.reason}".replace("\n", "\n" + " " * (width + 16))
+        for status in statuses
+    ]
+    if is_rebasing := (checkout.state_dir / REBASE_FILE_NAME).exists():
+        lines.append("A rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
     answer(
         {
             "target": checkout.target.name,
             "layout": checkout.layout.name,
             "root": checkout.root,
             "patches": rows,
+            "rebasing": is_rebasing,
         },
         "\n".join([f"{checkout.target.name} at {checkout.root}", *lines]),
     )

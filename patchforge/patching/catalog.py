@@ -2,8 +2,10 @@
 
 import graphlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -90,7 +92,7 @@ def _read_value(name: str, parameter: Parameter, text: str) -> Value:
     return tuple(str(known[word]) for word in known if word in words) if is_set else known[words[0]]
 
 
-def _load(folder: Path) -> Patch:
+def load_patch(folder: Path) -> Patch:
     manifests = {folder: tomlfile.load(folder / "patch.toml", Manifest)}
     for name in manifests[folder].earlier:
         home = (folder / name).resolve()
@@ -114,7 +116,7 @@ class Catalog:
         for folder in (paths.bundled("templates"), *extra_folders):
             for path in (*sorted(folder.glob("*/patch.toml")), *folder.glob("patch.toml")):
                 home = path.parent.resolve()
-                self.patches[home.name] = _load(home)
+                self.patches[home.name] = load_patch(home)
 
     def named(self, name: str, target: str | None = None) -> Patch:
         if name not in self.patches:
@@ -134,9 +136,11 @@ class Catalog:
 
     def with_prerequisites(self, names: Iterable[str], target: str) -> list[Patch]:
         graph: dict[str, tuple[str, ...]] = {}
-        pending = list(names)
+        pending = deque(names)
         while pending:
-            patch = self.named(pending.pop(0), target)
+            patch = self.named(pending.popleft(), target)
+            if patch.name in graph:
+                continue
             for required in patch.manifest.requires:
                 if required not in self.patches:
                     raise BadInput(
@@ -150,6 +154,37 @@ class Catalog:
         except graphlib.CycleError as error:
             circle = " -> ".join(error.args[1])
             raise BadInput(f"patches require each other: {circle}. Remove one from `requires`.") from error
+
+    def dependants(self, patch: Patch) -> list[Patch]:
+        """Those that need it, directly or not, each after those that it requires."""
+        names = self._reachable(patch.name, lambda name: self._required_by.get(name, ())) - {patch.name}
+        return [other for other in self.stack_of(patch) if other.name in names] if names else []
+
+    def stack_of(self, patch: Patch) -> list[Patch]:
+        """All that are tied to it by `requires` in either direction, each after those that it requires."""
+        target = patch.manifest.target
+
+        def neighbours(name: str) -> list[str]:
+            requires = (other for other in self.patches[name].manifest.requires if other in self.patches)
+            return [*requires, *self._required_by.get(name, ())]
+
+        return self.with_prerequisites(sorted(self._reachable(patch.name, neighbours)), target)
+
+    @cached_property
+    def _required_by(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for patch in self.patches.values():
+            for required in patch.manifest.requires:
+                names.setdefault(required, []).append(patch.name)
+        return names
+
+    @staticmethod
+    def _reachable(start: str, neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+        seen, pending = {start}, [start]
+        while pending:
+            pending += (new := set(neighbours(pending.pop())) - seen)
+            seen |= new
+        return seen
 
 
 def check_settings(settings: Mapping[str, object], patches: Iterable[Patch]) -> None:

@@ -1,14 +1,17 @@
-"""Line differences: as a diff for git, and to take a known change out of a file edited since."""
+"""Line differences between two texts, and between two trees as a diff for git."""
 
+import bisect
 import difflib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from patchforge.patching.source import split_lines
-from patchforge.trees import Tree, differences
+from patchforge.trees import FileChange, Tree, file_changes
 
 _CONTEXT = 3
+# difflib is quadratic, so a longer region is first split at lines that occur once on each side.
+_SHORT_REGION_LINES = 200
 
 
 class Hunk(NamedTuple):
@@ -20,30 +23,83 @@ class Hunk(NamedTuple):
     new_end: int
 
 
-def hunks(old: list[str], new: list[str]) -> list[Hunk]:
-    shortest = min(len(old), len(new))
-    head = next((index for index in range(shortest) if old[index] != new[index]), shortest)
-    tail = next((index for index in range(shortest - head) if old[~index] != new[~index]), shortest - head)
-    middle = old[head : len(old) - tail], new[head : len(new) - tail]
+def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    found = []
+    pending = [Hunk(0, len(old), 0, len(new))]
+    while pending:
+        region = _trimmed(old, new, pending.pop())
+        is_long = region.old_end - region.old_start + region.new_end - region.new_start > _SHORT_REGION_LINES
+        if is_long and (parts := _between_unique_lines(old, new, region)):
+            pending += reversed(parts)
+        else:
+            found += _matched(old, new, region)
+    return found
+
+
+def _trimmed(old: Sequence[str], new: Sequence[str], region: Hunk) -> Hunk:
+    old_start, old_end, new_start, new_end = region
+    while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
+        old_start, new_start = old_start + 1, new_start + 1
+    while old_start < old_end and new_start < new_end and old[old_end - 1] == new[new_end - 1]:
+        old_end, new_end = old_end - 1, new_end - 1
+    return Hunk(old_start, old_end, new_start, new_end)
+
+
+def _matched(old: Sequence[str], new: Sequence[str], region: Hunk) -> list[Hunk]:
+    left, right = old[region.old_start : region.old_end], new[region.new_start : region.new_end]
+    if not left or not right:
+        return [region] if left or right else []
     # Blank lines and braces recur everywhere; indexing them only pays in a small region.
-    matcher = difflib.SequenceMatcher(None, *middle, autojunk=len(middle[1]) > 1500)
-    return [Hunk(*(head + bound for bound in bounds)) for tag, *bounds in matcher.get_opcodes() if tag != "equal"]
+    opcodes = difflib.SequenceMatcher(None, left, right, autojunk=len(right) > 1500).get_opcodes()
+    return [
+        Hunk(region.old_start + a, region.old_start + b, region.new_start + c, region.new_start + d)
+        for tag, a, b, c, d in opcodes
+        if tag != "equal"
+    ]
 
 
-def unified(before: Tree, after: Tree, executable: Collection[str] = ()) -> str:
+def _between_unique_lines(old: Sequence[str], new: Sequence[str], region: Hunk) -> list[Hunk]:
+    """The parts that differ, between the longest run of unique lines that keeps its order."""
+    left, right = old[region.old_start : region.old_end], new[region.new_start : region.new_end]
+    in_left, in_right = Counter(left), Counter(right)
+    places = {line: at for at, line in enumerate(right, region.new_start) if in_right[line] == 1 == in_left.get(line)}
+    pairs = [(at, places[line]) for at, line in enumerate(left, region.old_start) if line in places]
+    ends: list[int] = []
+    previous: dict[int, int | None] = {}
+    for _, at in pairs:
+        length = bisect.bisect_left(ends, at)
+        previous[at] = ends[length - 1] if length else None
+        ends[length : length + 1] = [at]
+    kept, last = set(), ends[-1] if ends else None
+    while last is not None:
+        kept.add(last)
+        last = previous[last]
+    parts, a, b = [], region.old_start, region.new_start
+    for next_a, next_b in (*(pair for pair in pairs if pair[1] in kept), (region.old_end, region.new_end)):
+        if old[a:next_a] != new[b:next_b]:
+            parts.append(Hunk(a, next_a, b, next_b))
+        a, b = next_a + 1, next_b + 1
+    return parts if kept else []
+
+
+def unified(before: Tree, after: Tree) -> str:
     """A diff that `git apply` accepts."""
-    changes = differences(before, after).items()
-    return "".join(_file_diff(path, before.read(path), text, path in executable) for path, text in changes)
+    return "".join(_file_diff(path, change) for path, change in file_changes(before, after).items())
 
 
-def _file_diff(path: str, before: str | None, after: str | None, executable: bool) -> str:
+def _file_diff(path: str, change: FileChange) -> str:
+    before, after = change.before, change.after
     old, new = split_lines(before or ""), split_lines(after or "")
-    mode = "100755" if executable else "100644"
     text = f"diff --git a/{path} b/{path}\n"
-    if before is None or after is None:
-        text += f"{'new' if before is None else 'deleted'} file mode {mode}\n"
+    if before is None:
+        text += f"new file mode {change.mode_after}\n"
+    elif after is None:
+        text += f"deleted file mode {change.mode_before}\n"
+    elif change.mode_before != change.mode_after:
+        text += f"old mode {change.mode_before}\nnew mode {change.mode_after}\n"
     groups: list[list[Hunk]] = []
-    for hunk in hunks(old, new):
+    # Stored results know their code by a hash of this diff, so its choice of hunks must not change.
+    for hunk in _matched(old, new, _trimmed(old, new, Hunk(0, len(old), 0, len(new)))):
         if groups and hunk.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
             groups[-1].append(hunk)
         else:
@@ -74,50 +130,3 @@ def _group_diff(old: list[str], new: list[str], group: list[Hunk]) -> str:
     return header + "".join(
         line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
     )
-
-
-@dataclass(frozen=True)
-class Undone:
-    text: str | None
-    intact: int  # How many hunks were found as they were written.
-    edited_lines: tuple[int, ...] = ()  # Where the others are. `text` has lost those edits.
-
-
-def undo(before: str | None, after: str | None, now: str | None) -> Undone:
-    """Take the change from `before` to `after` out of `now`, and keep whatever else changed."""
-    if now == after:
-        return Undone(before, 1)
-    if before is None or after is None or now is None:
-        converted = None not in (now, after) and _plain([now or ""]) == _plain([after or ""])
-        return Undone(before, 1) if converted else Undone(before, 0, (1,))
-    old, written, current = split_lines(before), split_lines(after), split_lines(now)
-    since = hunks(_plain(written), _plain(current))
-    edited, ours = [], hunks(old, written)
-    for hunk in reversed(ours):
-        start, end = _mapped(since, hunk.new_start, is_end=False), _mapped(since, hunk.new_end, is_end=True)
-        end = max(start, end)
-        restored = old[hunk.old_start : hunk.old_end]
-        if _plain(current[start:end]) != _plain(written[hunk.new_start : hunk.new_end]):
-            edited.append(start + 1)
-        if ("\r\n" in now) != ("\r\n" in after):  # Git converted the line ends since.
-            restored = [line.replace("\n", "\r\n" if "\r\n" in now else "\n") for line in _plain(restored)]
-        current[start:end] = restored
-    return Undone("".join(current), len(ours) - len(edited), tuple(reversed(edited)))
-
-
-def _plain(lines: list[str]) -> list[str]:
-    return [line.replace("\r\n", "\n") for line in lines]
-
-
-def _mapped(since: list[Hunk], boundary: int, *, is_end: bool) -> int:
-    """Where a hunk's first or last boundary went. Lines inserted right at it stay outside the hunk."""
-    shift = 0
-    for edit in since:
-        if edit.old_start >= boundary and (is_end or edit.old_end > boundary):
-            break
-        if edit.old_end > boundary:
-            if edit.old_end - edit.old_start == edit.new_end - edit.new_start:
-                break  # Changed line for line, so the boundary holds.
-            return edit.new_end if is_end else edit.new_start
-        shift = edit.new_end - edit.old_end
-    return boundary + shift

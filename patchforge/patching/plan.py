@@ -1,23 +1,25 @@
 """Work out the whole effect of a command in memory. Only `write` touches the checkout."""
 
+import copy
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import msgspec
 
 from patchforge.checkouts import Checkout
 from patchforge.errors import BadInput, DoesNotFit
 from patchforge.files import encode, write_synced
-from patchforge.patching import diffs, ledger, transaction
+from patchforge.patching import diffs, notices, overlaps, records, transaction
 from patchforge.patching.catalog import Catalog, Patch, Values, check_settings
-from patchforge.patching.places import path_of
-from patchforge.patching.records import FileChange, Record, dump_records, load_records
+from patchforge.patching.history import History
+from patchforge.patching.presence import Presence
+from patchforge.patching.recognise import Recognised, Recogniser
+from patchforge.patching.records import Record
 from patchforge.patching.render import Renderer
-from patchforge.patching.state import State, Status, inspect, removed
-from patchforge.trees import Edited, Folder, Tree, differences
+from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present
+from patchforge.patching.survey import Survey
+from patchforge.patching.tracing import is_whole, take_out, trace
+from patchforge.trees import FileChanges, Tree, file_changes, with_changes
 
 Settings = Mapping[str, object]
 
@@ -31,6 +33,8 @@ class Step:
 
 
 class Plan:
+    """A checkout as patches go in and out of it: `original` is where it started, and `tree` where it is now."""
+
     def __init__(
         self,
         checkout: Checkout,
@@ -38,20 +42,46 @@ class Plan:
         tree: Tree,
         records: Mapping[str, Record],
         preferences: Mapping[str, Settings] | None = None,
+        history: History | None = None,
     ) -> None:
         self.checkout = checkout
         self.catalog = catalog
+        self.history = history or History()
         self.original = tree
-        self.tree = tree
         self.records = dict(records)
         self.steps: list[Step] = []
         self.notices: list[str] = []
+        self.overwrites_edits = False
+        self._tree = tree
         self._preferences = preferences or {}
         self._original_records = dict(records)
-        self._forced = False
+        self._survey = Survey(checkout, catalog, tree, records, self.history)
+        self._since_survey: dict[str, Presence | None] = {}
+        # For each patch asked about, this plan with its prerequisites added. The next in a stack builds on that.
+        self._trials: dict[str, Plan] = {}
+
+    @property
+    def tree(self) -> Tree:
+        return self._tree
+
+    @tree.setter
+    def tree(self, tree: Tree) -> None:
+        self._tree, self._trials = tree, {}
+
+    @property
+    def changes(self) -> FileChanges:
+        return file_changes(self.original, self.tree)
 
     def fork(self) -> "Plan":
-        return Plan(self.checkout, self.catalog, self.tree, self.records, self._preferences)
+        other = copy.copy(self)
+        other.original = other.tree = self.tree
+        other.records, other._since_survey = dict(self.records), dict(self._since_survey)
+        other.steps, other.notices = [], []
+        return other
+
+    def on(self, tree: Tree, history: History | None = None, records: Mapping[str, Record] | None = None) -> "Plan":
+        """A plan for another tree of the same target."""
+        return Plan(self.checkout, self.catalog, tree, records or {}, self._preferences, history)
 
     def renderer(self, patch: Patch) -> Renderer:
         return Renderer(patch, self.checkout.layout)
@@ -59,7 +89,7 @@ class Plan:
     def select(self, names: Sequence[str]) -> list[Patch]:
         return self.catalog.select(names, self.checkout.target.name)
 
-    def with_prerequisites(self, patches: Sequence[Patch]) -> list[Patch]:
+    def with_prerequisites(self, patches: Iterable[Patch]) -> list[Patch]:
         return self.catalog.with_prerequisites([patch.name for patch in patches], self.checkout.target.name)
 
     def values(self, patch: Patch, settings: Settings) -> Values:
@@ -67,22 +97,25 @@ class Plan:
         check_settings(preferred, [patch])
         return patch.values({**preferred, **settings})
 
+    def presence(self, patch: Patch) -> Presence | None:
+        return self._since_survey[patch.name] if patch.name in self._since_survey else self._survey.presence(patch)
+
+    def present_dependants(self, patch: Patch) -> list[Patch]:
+        return [other for other in self.catalog.dependants(patch) if self.presence(other)]
+
     def status(self, patch: Patch, wanted: Values | None = None) -> Status:
-        status = inspect(self.renderer(patch), self.tree, self.records.get(patch.name), wanted)
-        if status.state is State.MODIFIED and (dependants := self._present_dependants(patch)):
-            trial = self.fork()  # The edits may be those of a patch that builds on this one.
-            trial.revert(dependants, force=True, keep_prerequisites=True)
-            beneath = trial.status(patch, wanted)
-            if beneath.state.is_present:
-                return Status(patch.name, beneath.state, beneath.reason)
-        if status.state is State.DRIFTED and patch.manifest.requires:
-            trial = self.fork()  # Its anchors may be in what a prerequisite adds.
-            try:
-                trial.add_prerequisites([patch])
-            except DoesNotFit:
-                return status
-            return inspect(self.renderer(patch), trial.tree, None, wanted) if trial.changes else status
-        return status
+        requires = patch.manifest.requires
+        if self.presence(patch) or all(self.presence(self.catalog.named(name)) for name in requires):
+            return self._status_as_it_stands(patch, wanted)
+        nearest = next((self._trials[name] for name in reversed(requires) if name in self._trials), self)
+        trial = self._trials[patch.name] = nearest.fork()  # Its anchors may be in what a prerequisite adds.
+        try:
+            trial.add_prerequisites([patch])
+        except Refused as refusal:
+            alone = self._status_as_it_stands(patch, wanted)
+            is_moot = alone.state in (State.SUPERSEDED, State.TOO_OLD)
+            return alone if is_moot else Status(patch.name, State.DRIFTED, f"its prerequisite {refusal.cause}")
+        return replace(trial._status_as_it_stands(patch, wanted), result=None)
 
     def apply(
         self, names: Sequence[str], settings: Settings, *, force: bool = False, keep_present: bool = False
@@ -93,7 +126,7 @@ class Plan:
         """
         patches = self.select(names)
         check_settings(settings, patches)
-        required = {name for patch in patches for name in patch.manifest.requires}
+        required = {name for patch in patches if not patch.manifest.merged for name in patch.manifest.requires}
         for patch in patches:
             if not names and patch.name in required:
                 continue
@@ -102,14 +135,17 @@ class Plan:
             if keep_present and status.found and status.state is not State.MODIFIED:
                 values = patch.values(status.found.values)
                 status = self.status(patch, values)
-            if not names and status.state in (State.SUPERSEDED, State.TOO_OLD):
+            is_merged = status.state is State.SUPERSEDED and bool(patch.manifest.merged)
+            if is_merged or (not names and status.state in (State.SUPERSEDED, State.TOO_OLD)):
+                self.add_prerequisites([patch] if is_merged else [], settings)
                 self.steps.append(Step(patch.name, "skipped", f"{status.state}: {status.reason}"))
                 continue
             if status.state.fits and patch.manifest.requires:
+                tree = self.tree
                 self.add_prerequisites([patch], settings)
-                status = self.status(patch, values)
+                status = status if self.tree is tree else self._status_as_it_stands(patch, values)
             self._apply_one(patch, status, values, force=force, implied=False)
-            self._notice_dropped_settings(patch, status, values, settings)
+            self.notices += notices.dropped_settings(patch, status, values, settings)
         if all(step.action == "skipped" for step in self.steps):
             reasons = "\n".join(f"{step.name} is {step.detail}" for step in self.steps)
             raise DoesNotFit(f"{reasons or 'there is no patch for this target'}\nNothing was written.")
@@ -117,152 +153,165 @@ class Plan:
     def add_prerequisites(self, patches: Sequence[Patch], settings: Settings | None = None) -> None:
         for patch in self.with_prerequisites(patches):
             if patch not in patches:
-                status = self.status(patch)
-                if status.state not in (State.APPLIED, State.MODIFIED, State.SUPERSEDED):
-                    implied = self.records[patch.name].implied if patch.name in self.records else True
-                    self._apply_one(patch, status, self.values(patch, settings or {}), False, implied)
+                presence = self.presence(patch)
+                if presence and not presence.is_from_other_templates:
+                    continue
+                values = self.values(patch, settings or {})
+                status = self._status_as_it_stands(patch, values)
+                if status.state is not State.SUPERSEDED:
+                    implied = self.records[patch.name].implied if presence and patch.name in self.records else True
+                    self._apply_one(patch, status, values, force=False, implied=implied)
 
-    def revert(self, patches: Sequence[Patch], *, force: bool = False, keep_prerequisites: bool = False) -> None:
+    def revert(self, patches: Sequence[Patch], *, force: bool = False) -> None:
         involved = self.with_prerequisites(patches)
+        removed = []
         for patch in reversed(involved):
-            record = self.records.get(patch.name)
-            asked = patch in patches
-            if not asked and (keep_prerequisites or not record or not record.implied):
+            record, presence = self.records.get(patch.name), self.presence(patch)
+            is_asked = patch in patches
+            if not is_asked and not (record and record.implied):
                 continue
-            status = self.status(patch)
-            dependants = self._present_dependants(patch)
-            if not asked and (dependants or status.state is State.MODIFIED):
+            dependants = self.present_dependants(patch) if presence else []
+            if not is_asked and (dependants or (presence and presence.damage)):
                 continue
-            if status.state.is_present and dependants:
-                names = " ".join(dependant.name for dependant in dependants)
+            if dependants:
+                names = " ".join(dependant.name for dependant in reversed(dependants))
                 raise BadInput(f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`.")
-            if status.state.is_present:
-                self.tree = self._without(patch, status, force)
+            if presence:
+                removed.append(self.take_out(patch, force=force))
             self.records.pop(patch.name, None)
-            done = ("reverted", "") if status.state.is_present else ("unchanged", "it is not applied")
-            self.steps.append(Step(patch.name, *done))
-        self._notice_ledger_gaps(involved)
+            self.steps.append(Step(patch.name, *(("reverted", "") if presence else ("unchanged", "it is not applied"))))
+        self.notices += notices.committed_lines(removed, self.tree, self.history)
+        self.notices += notices.ledger_gaps(map(self.renderer, involved), self.original, self.tree)
 
-    @property
-    def changes(self) -> dict[str, str | None]:
-        return differences(self.original, self.tree)
+    def take_out(self, patch: Patch, *, force: bool = False) -> Recognised:
+        """Remove a patch that is present, and nothing else. With `force` the edits to its lines go too."""
+        presence = self.presence(patch)
+        assert presence
+        if presence.damage and not force:
+            raise Refused(
+                f"{patch.name} is modified: {presence.damage}.",
+                f"`patchforge refresh {patch.name}` keeps those edits in the patch. "
+                "`apply` and `revert` overwrite them with --force, and keep a backup.",
+            )
+        self.overwrites_edits |= bool(presence.damage)
+        nearest = (Recogniser(form, self.tree).nearest() for form in self.renderer(patch).forms)
+        found = presence.found or (None if presence.is_conflicted else next(filter(None, nearest), None))
+        if not found or not found.changes:
+            raise Refused(
+                f"{patch.name}: {presence.damage}, and too little of it matches to tell which lines are the patch's.",
+                "Take it out with git or by hand, then apply it again.",
+            )
+        if not is_whole(spots := trace(found.changes, self.tree)):
+            raise Refused(f"another patch edits the lines of {patch.name}.", "Revert that one first.")
+        self.tree = take_out(self.tree, found.changes, spots)
+        self.forget(patch)
+        return found
+
+    def uncover(self, patch: Patch, *, force: bool = False) -> list[tuple[Patch, Values, bool]]:
+        """Take out its dependants if they edit its lines. Returns what `put_in` needs to bring them back."""
+        presence = self.presence(patch)
+        if not presence or not presence.found or is_whole(trace(presence.found.changes, self.tree)):
+            return []
+        lifted: list[tuple[Patch, Values, bool]] = []
+        for other in reversed(self.present_dependants(patch)):
+            implied = other.name in self.records and self.records[other.name].implied
+            lifted.append((other, other.values(self.take_out(other, force=force).values), implied))
+        return lifted[::-1]
+
+    def put_in(self, patch: Patch, values: Values, implied: bool, *, replacing: Tree | None = None) -> None:
+        """Add a patch that is absent, and nothing else."""
+        try:
+            after = self.renderer(patch).apply(self.tree, values, replacing=replacing)
+        except DoesNotFit as misfit:
+            raise Refused(f"{patch.name} does not fit: {misfit}") from misfit
+        self.enter(patch, values, file_changes(self.tree, after, self.renderer(patch).paths), implied)
+
+    def enter(self, patch: Patch, values: Values, changes: FileChanges, implied: bool) -> None:
+        """Make these changes, and record them as the patch's."""
+        if others := overlaps.candidates(changes, self.records):
+            allowed = {other.name for other in self.with_prerequisites([patch])}
+            held = [name for name in others if name not in allowed and name in self.catalog.patches]
+            overlaps.refuse(patch, changes, self.tree, {n: self.records[n] for n in held if self._holds(n)})
+        self.tree = with_changes(self.tree, changes)
+        self.records.pop(patch.name, None)  # Records are kept in the order in which they went in.
+        self.records[patch.name] = Record(dict(values), changes, implied, self.history.head)
+        self._since_survey[patch.name] = Presence(Recognised(patch, values, changes))
+
+    def forget(self, patch: Patch) -> None:
+        """Count the patch as absent, whatever lines the tree has."""
+        self.records.pop(patch.name, None)
+        self._since_survey[patch.name] = None
+
+    def restore_records(self, earlier: Mapping[str, Record]) -> None:
+        self.records = dict(earlier)
+        self._survey, self._since_survey = Survey(self.checkout, self.catalog, self.tree, earlier, self.history), {}
 
     def diff(self) -> str:
-        return diffs.unified(self.original, self.tree, self._executable())
+        return diffs.unified(self.original, self.tree)
 
-    def write(self) -> Path | None:
-        """Returns the backup folder, if `force` overwrote someone's edits."""
-        files = {path: FileChange(self.original.read(path), text) for path, text in self.changes.items()}
-        backup = None
-        if self._forced:
-            backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
-            for path, change in files.items():
-                if change.before is not None:
-                    write_synced(backup / path, encode(change.before))
-        if files or self.records != self._original_records:
-            transaction.commit(self.checkout, files, dump_records(self.records), self._executable())
+    def write(
+        self, state: Mapping[str, str | None] | None = None, outside: Mapping[Path, str | None] | None = None
+    ) -> Path | None:
+        """Also writes these files of the state folder and elsewhere. Returns the backup folder, if one was needed."""
+        files, state_dir = self.changes, self.checkout.state_dir
+        if not (files or state or outside or self.records != self._original_records):
+            return None
+        if (state_dir / records.REBASE_FILE_NAME).exists() and records.REBASE_FILE_NAME not in (state or {}):
+            raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
+        backup = self._back_up(files if self.overwrites_edits else {}, outside or {})
+        known = self._survey.found | self._since_survey
+        kept = {name: record for name, record in self.records.items() if known.get(name, True)}
+        texts = {records.FILE_NAME: records.dump_records(kept), **(state or {})}
+        transaction.commit(self.checkout, files, texts, outside or {})
         return backup
 
-    def _notice_ledger_gaps(self, patches: Sequence[Patch]) -> None:
-        """Later entries are not renumbered, since other texts cite them by number."""
-        files = {edit.file for patch in patches for edit in patch.manifest.edits if edit.action == "ledger"}
-        for path in sorted(path_of(file, self.checkout.layout) for file in files):
-            before, after = (ledger.gaps(tree.read(path) or "") for tree in (self.original, self.tree))
-            for number in sorted(after - before):
-                self.notices.append(
-                    f"{path} now lacks the number {number}. Renumber the later entries to close the gap"
-                )
+    def _back_up(self, files: FileChanges, outside: Mapping[Path, str | None]) -> Path | None:
+        kept = {Path(path): encode(item.before) for path, item in files.items() if item.before is not None}
+        for path, text in outside.items():
+            if path.is_file() and (text is None or path.read_bytes() != encode(text)):
+                kept[Path("patch-folders", *path.parts[-2:])] = path.read_bytes()
+        backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
+        for path, data in kept.items():
+            write_synced(backup / path, data)
+        return backup if kept else None
 
-    def _notice_dropped_settings(self, patch: Patch, status: Status, values: Values, settings: Settings) -> None:
-        held = status.found.values if status.found else {}
-        dropped = {
-            name: value for name, value in held.items() if name in values.keys() - settings and value != values[name]
-        }
-        if lost := patch.settings(dropped):
-            self.notices.append(f"{patch.name} no longer has {' '.join(lost)}. To keep a setting, give it with --set")
+    def _holds(self, name: str) -> bool:
+        return self.presence(self.catalog.patches[name]) is not None
 
-    def _executable(self) -> set[str]:
-        edits = (edit for step in self.steps for edit in self.catalog.named(step.name).manifest.edits)
-        return {path_of(edit.file, self.checkout.layout) for edit in edits if edit.executable}
+    def _status_as_it_stands(self, patch: Patch, wanted: Values | None) -> Status:
+        if presence := self.presence(patch):
+            return of_present(patch, presence, wanted)
+        return of_merged(patch, self.history) or of_absent(self.renderer(patch), self.tree, wanted or patch.defaults)
 
-    def _apply_one(self, patch: Patch, status: Status, values: Values, force: bool, implied: bool) -> None:
+    def _apply_one(self, patch: Patch, status: Status, values: Values, *, force: bool, implied: bool) -> None:
         if status.state is State.APPLIED:
             if (record := self.records.get(patch.name)) and record.implied and not implied:
-                self.records[patch.name] = msgspec.structs.replace(record, implied=False)
+                self.records[patch.name] = replace(record, implied=False)
             self.steps.append(Step(patch.name, "unchanged", "it is already applied", values))
             return
-        if not status.state.fits:
-            self._report_overlap(patch)
-            raise DoesNotFit(
-                f"{patch.name} is {status.state}: {status.reason}\nNothing was written. {_ADVICE[status.state]}"
-            )
         renderer = self.renderer(patch)
-        before = self._without(patch, status, force) if status.state.is_present else self.tree
-        try:
-            after = renderer.apply(before, values, replacing=self.tree)
-        except DoesNotFit as misfit:
-            raise DoesNotFit(f"{patch.name} does not fit: {misfit}\nNothing was written.") from misfit
-        self._refuse_overlap(patch, after)
-        variables = renderer.variables(before, values)
-        self.notices += [item.text for item in patch.manifest.notices if renderer.holds(item.when, variables)]
-        files = {path: FileChange(before.read(path), text) for path, text in differences(before, after).items()}
-        self.records[patch.name] = Record(dict(values), files, implied)
-        self.tree = after
-        action = "replaced" if status.state.is_present else "applied"
+        if not status.state.fits:
+            below = {other.name for other in self.with_prerequisites([patch])}
+            overlaps.blame(renderer, values, self.tree, {n: r for n, r in self.records.items() if n not in below})
+            raise Refused(f"{patch.name} is {status.state}: {status.reason}", _ADVICE[status.state].format(patch.name))
+        replaced, lifted = self.tree, self.uncover(patch, force=force)
+        if status.state.is_present:
+            self.take_out(patch, force=force)
+        if patch.manifest.notices:
+            variables = renderer.variables(self.tree, values)
+            self.notices += [item.text for item in patch.manifest.notices if renderer.holds(item.when, variables)]
+        if status.result:
+            self.enter(patch, values, file_changes(self.tree, status.result, renderer.paths), implied)
+        else:
+            self.put_in(patch, values, implied, replacing=replaced)
+        for dependant in lifted:
+            self.put_in(*dependant, replacing=replaced)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
-        self.steps.append(Step(patch.name, action, detail, values))
-
-    def _without(self, patch: Patch, status: Status, force: bool) -> Tree:
-        if status.state is State.MODIFIED:
-            if not force:
-                raise DoesNotFit(
-                    f"{patch.name} is modified: {status.reason}.\nNothing was written. "
-                    "`apply` and `revert` overwrite those edits with --force, and keep a backup."
-                )
-            self._forced = True
-        elif status.found is None:
-            names = " ".join(dependant.name for dependant in self._present_dependants(patch))
-            raise DoesNotFit(f"{names} edits lines of {patch.name}. Revert {names} first.")
-        return removed(self.renderer(patch), self.tree, status).without
-
-    def _present_dependants(self, patch: Patch) -> list[Patch]:
-        others = (other for other in self.catalog.patches.values() if patch.name in other.manifest.requires)
-        return [other for other in others if self.status(other).state.is_present]
-
-    def _refuse_overlap(self, patch: Patch, after: Tree) -> None:
-        allowed = {other.name for other in self.with_prerequisites([patch])}
-        for name, record in self.records.items():
-            for path in record.files.keys() & differences(self.tree, after).keys() if name not in allowed else ():
-                change = record.files[path]
-                now, then = (diffs.undo(change.before, change.after, t.read(path)) for t in (self.tree, after))
-                if then.intact < now.intact:
-                    raise _overlap(patch.name, name, f"{path}:{then.edited_lines[0]}")
-
-    def _report_overlap(self, patch: Patch) -> None:
-        """Blame another patch when this one would fit without it."""
-        for name, record in self.records.items():
-            files = record.files.items()
-            undone = {path: diffs.undo(item.before, item.after, self.tree.read(path)) for path, item in files}
-            alone = Edited(self.tree, {path: item.text for path, item in undone.items() if item.intact})
-            if name != patch.name and inspect(self.renderer(patch), alone).state is State.APPLICABLE:
-                raise _overlap(patch.name, name, ", ".join(record.files))
+        self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
 
 
 _ADVICE = {
     State.SUPERSEDED: "To see what upstream's own change gains, use `patchforge bench --baseline REF`.",
     State.TOO_OLD: "Update the checkout first.",
-    State.DRIFTED: "Adjust that anchor in the patch's patch.toml, or use a commit that `patchforge drift` lists.",
+    State.DRIFTED: "`patchforge rebase {}` refits it to this checkout.",
 }
-
-
-def _overlap(name: str, other: str, where: str) -> DoesNotFit:
-    return DoesNotFit(
-        f"{name} and {other} overlap in {where}. Nothing was written. "
-        f"Apply only one of them, or rebuild {name} on top of {other} and list that in its `requires`."
-    )
-
-
-@contextmanager
-def planning(checkout: Checkout, catalog: Catalog, preferences: Mapping[str, Settings]) -> Iterator[Plan]:
-    with transaction.holding(checkout):
-        yield Plan(checkout, catalog, Folder(checkout.root), load_records(checkout.state_dir), preferences)

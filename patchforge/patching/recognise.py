@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
+from patchforge.errors import DoesNotFit
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.diffs import hunks
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
-from patchforge.patching.render import Renderer, Variables
-from patchforge.patching.source import squeeze
-from patchforge.trees import Edited, Tree
+from patchforge.patching.render import Renderer, Variables, made, unmade
+from patchforge.patching.source import split_lines, squeeze
+from patchforge.trees import FileChanges, Tree, file_changes
 
 MAX_RENDERINGS = 50_000
-# A shorter edit could match by chance, so alone it is no sign of the patch.
+# A shorter edit could match by chance, so unless it is a whole statement it is no sign of the patch.
 _TELLING_CHARS = 24
 
 
@@ -25,10 +28,38 @@ class Recognised:
     # The patch itself, or one of its earlier forms.
     form: Patch
     values: Values
-    without: Tree
+    # From the tree without it to the tree as it is.
+    changes: FileChanges
+
+
+def parts_held(renderer: Renderer, tree: Tree, values: Values) -> dict[int, str]:
+    """The edits, by number, whose text already stands where they would put it, each with that file and line."""
+    held = {}
+    for number, edit in enumerate(renderer.edits(tree, values)):
+        with suppress(NotThere):
+            if _is_telling(edit):
+                texts = (unmade(tree, edit).read(edit.path), tree.read(edit.path))
+                changed = hunks(*(split_lines(text or "") for text in texts))
+                held[number] = f"{edit.path}:{changed[0].new_start + 1 if changed else 1}"
+        with suppress(DoesNotFit):
+            tree = tree if number in held else made(tree, edit)
+    return held
+
+
+@lru_cache(maxsize=64)
+def _bare(text: str) -> str:
+    return squeeze(text).replace("\\", "")
+
+
+def _is_telling(edit: Rendered) -> bool:
+    text = squeeze(edit.text)
+    is_statement = re.search(r"\w.*;|^#include", text) and edit.edit.action.startswith("insert")
+    return edit.edit.action != "delete" and (len(text) >= _TELLING_CHARS or bool(is_statement))
 
 
 class Recogniser:
+    """Searches one tree for one form of a patch."""
+
     def __init__(self, renderer: Renderer, tree: Tree) -> None:
         self._renderer = renderer
         self._manifest = renderer.patch.manifest
@@ -38,7 +69,6 @@ class Recogniser:
         self._unknown = [name for name, fact in self._manifest.facts.items() if fact.changed_by_patch]
         self._inputs = [self._inputs_of(edit) for edit in self._manifest.edits]
         self._rendered: dict[tuple[object, ...], tuple[Rendered | None, bool]] = {}
-        self._squeezed: dict[str, str] = {}
 
     def whole(self) -> Recognised | None:
         """The one rendering that the tree holds entirely, if there is one."""
@@ -51,21 +81,12 @@ class Recogniser:
                 edits.append(edit)
             else:
                 if edits and (without := self._undo(edits, values, variables)):
+                    found = self._recognised(values, without)
                     if self._manifest.marks:  # None is left, so no larger rendering can match.
-                        return Recognised(self._renderer.patch, values, without)
+                        return found
                     size = sum(len(edit.text) for edit in edits)
-                    best = (
-                        best if best and best[0] >= size else (size, Recognised(self._renderer.patch, values, without))
-                    )
+                    best = best if best and best[0] >= size else (size, found)
         return best[1] if best else None
-
-    def has_part(self) -> bool:
-        for edit, present in self._edits({**self._variables, **self._renderer.patch.defaults}):
-            if present and len(squeeze(edit.text)) >= _TELLING_CHARS and edit.edit.action != "delete":
-                with suppress(NotThere):
-                    edit.unmake(self._tree.read(edit.path))
-                    return True
-        return False
 
     def nearest(self) -> Recognised | None:
         """What is left when the closest rendering is cut out, edited lines and all."""
@@ -79,9 +100,12 @@ class Recogniser:
         for edit, _ in reversed(list(self._edits(variables))):
             for loosely in (False, True):
                 with suppress(NotThere):
-                    tree = Edited(tree, {edit.path: edit.unmake(tree.read(edit.path), loosely=loosely)})
+                    tree = unmade(tree, edit, loosely=loosely)
                     break
-        return None if self._renderer.marks(tree) else Recognised(self._renderer.patch, values, tree)
+        return None if self._renderer.marks(tree) else self._recognised(values, tree)
+
+    def _recognised(self, values: Values, without: Tree) -> Recognised:
+        return Recognised(self._renderer.patch, values, file_changes(without, self._tree, self._renderer.paths))
 
     def _candidates(self) -> Iterator[tuple[Values, Variables]]:
         combinations = self._renderer.patch.combinations(self._manifest.parameters, {})
@@ -110,12 +134,10 @@ class Recogniser:
                 yield rendered, present
 
     def _file(self, path: str) -> str:
-        if path not in self._squeezed:
-            self._squeezed[path] = squeeze(self._tree.read(path) or "").replace("\\", "")
-        return self._squeezed[path]
+        return _bare(self._tree.read(path) or "")
 
     def _is_present(self, edit: Rendered) -> bool:
-        return edit.edit.action == "delete" or squeeze(edit.text).replace("\\", "") in self._file(edit.path)
+        return edit.edit.action == "delete" or _bare(edit.text) in self._file(edit.path)
 
     def _lines_present(self, edit: Rendered) -> int:
         lines = [squeeze(line) for line in edit.text.splitlines()]
@@ -127,7 +149,7 @@ class Recogniser:
         tree = self._tree
         try:
             for edit in reversed(edits):
-                tree = Edited(tree, {edit.path: edit.unmake(tree.read(edit.path))})
+                tree = unmade(tree, edit)
         except NotThere:
             return None
         guessed_right = all(

@@ -8,11 +8,11 @@ from patchforge.errors import BadInput, DoesNotFit
 from patchforge.patching import ledger
 from patchforge.patching.anchors import parse_anchor
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.edits import Rendered
+from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Condition, Edit, Fact, Place
 from patchforge.patching.places import locate, path_of, with_includes
 from patchforge.targets import Layout
-from patchforge.trees import Edited, Tree
+from patchforge.trees import Edited, Mode, Tree
 
 Variables = Mapping[str, object]
 
@@ -26,6 +26,11 @@ class Renderer:
     def forms(self) -> list["Renderer"]:
         """This one, and then those of the patch's earlier forms."""
         return [self, *(Renderer(form, self.layout) for form in self.patch.earlier)]
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that its edits name."""
+        return list(dict.fromkeys(path_of(edit.file, self.layout) for edit in self.patch.manifest.edits))
 
     def variables(self, tree: Tree, values: Values) -> dict[str, object]:
         facts = {name: self.fact(fact, tree) for name, fact in self.patch.manifest.facts.items()}
@@ -79,6 +84,9 @@ class Renderer:
         # A patch that expects no match at all would silently do nothing.
         return Rendered(edit, path, text, max(count, 1), indent)
 
+    def edits(self, tree: Tree, values: Values) -> list[Rendered]:
+        return self.render(self.patch.manifest.edits, self.variables(tree, values))
+
     def apply(self, tree: Tree, values: Values, *, replacing: Tree | None = None) -> Edited:
         """The tree with the patch in it. A ledger entry keeps the number it has in `replacing`."""
         variables = self.variables(tree, values)
@@ -93,15 +101,45 @@ class Renderer:
 
 
 def make_all(tree: Tree, edits: Iterable[Rendered]) -> Edited:
-    """Each edit sees the text as the ones before it left it."""
+    """Each edit sees the text as the ones before it left it. A misfit has a line for each edit that fails."""
     result = Edited(tree, {})
+    misfits = []
     for edit in edits:
         try:
-            result = Edited(result, {edit.path: edit.make(result.read(edit.path))})
-        except DoesNotFit:
-            edit.make(tree.read(edit.path))  # If it fails there too, that error has the user's line numbers.
-            raise
+            result = made(result, edit)
+        except DoesNotFit as error:
+            misfit = error
+            try:
+                made(tree, edit)  # If it fails there too, that error has the user's line numbers.
+            except DoesNotFit as first_hand:
+                misfit = first_hand
+            misfits.append(str(misfit))
+    if misfits:
+        raise DoesNotFit("\n".join(dict.fromkeys(misfits)))
     return result
+
+
+def made(tree: Tree, edit: Rendered) -> Edited:
+    text, action = edit.make(tree.read(edit.path)), edit.edit.action
+    if action in ("create", "delete", "chmod") and tree.mode(edit.path) is Mode.LINK:
+        raise DoesNotFit(f"{edit.path}: expected a plain file, found a link, which a patch cannot {action}")
+    sets_mode = action == "chmod" or (action == "create" and edit.edit.executable)
+    return Edited(tree, {edit.path: text}, {edit.path: _mode(edit.edit.executable)} if sets_mode else {})
+
+
+def unmade(tree: Tree, edit: Rendered, *, loosely: bool = False) -> Edited:
+    """Raises NotThere unless the tree holds the edit."""
+    text = edit.unmake(tree.read(edit.path), loosely=loosely)
+    action, executable = edit.edit.action, edit.edit.executable
+    if action == "chmod":
+        if text is None or tree.mode(edit.path) is not _mode(executable):
+            raise NotThere
+        return Edited(tree, {}, {edit.path: _mode(not executable)})
+    return Edited(tree, {edit.path: text}, {edit.path: Mode.EXECUTABLE} if action == "delete" and executable else {})
+
+
+def _mode(is_executable: bool) -> Mode:
+    return Mode.EXECUTABLE if is_executable else Mode.PLAIN
 
 
 def _numbered_as_in(edit: Rendered, earlier: Tree) -> Rendered:

@@ -189,6 +189,13 @@ def split_byte_order_mark(text: str) -> tuple[str, str]:
     return text[: len(text) - len(rest)], rest
 
 
+def shared_ends(one: str, other: str) -> tuple[int, int]:
+    """How many characters the two start with in common, and how many of the others they end with."""
+    shortest = min(len(one), len(other))
+    lead = next((index for index in range(shortest) if one[index] != other[index]), shortest)
+    return lead, next((index for index in range(shortest - lead) if one[~index] != other[~index]), shortest - lead)
+
+
 def squeeze(text: str) -> str:
     return "".join(text.split())
 

@@ -1,0 +1,94 @@
+"""Where rewritten patches go, and the files that a command will write there."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from patchforge import paths
+from patchforge.carrying.drafts import Draft
+from patchforge.carrying.refit import Refit, reproduces
+from patchforge.errors import BadInput
+from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.plan import Plan
+from patchforge.trees import FileChanges, Tree
+
+
+def is_shipped(patch: Patch) -> bool:
+    return patch.folder.is_relative_to(paths.bundled("templates").resolve())
+
+
+def home_of_patches(folders: Sequence[Path], root: Path) -> Path:
+    """The first folder of the user's patches, or else ./patches."""
+    home = next(iter(folders), Path("patches")).resolve()
+    if not folders and home.is_relative_to(root):
+        raise BadInput("./patches would lie inside the checkout. Name a folder outside it with --patches.")
+    return home.parent if (home / "patch.toml").exists() else home
+
+
+def carried(plan: Plan, names: Sequence[str]) -> list[Patch]:
+    """The named patches, or else the user's own and the shipped ones in use, with all that they require."""
+    patches = plan.select(names)
+    if not names:
+        in_use = [
+            patch for patch in patches if not is_shipped(patch) or patch.name in plan.records or plan.presence(patch)
+        ]
+        patches = in_use or patches
+    return plan.with_prerequisites(patches)
+
+
+class Rewrites:
+    """The changes to patch folders that one command makes. `files` goes to `Plan.write`."""
+
+    def __init__(self, plan: Plan, folders: Sequence[Path]) -> None:
+        self.files: dict[Path, str | None] = {}
+        self._plan, self._folders = plan, folders
+
+    def folder_of(self, patch: Patch) -> Path:
+        return (
+            home_of_patches(self._folders, self._plan.checkout.root) / patch.name if is_shipped(patch) else patch.folder
+        )
+
+    def fit(
+        self,
+        patch: Patch,
+        values: Values,
+        tree: Tree,
+        changes: FileChanges,
+        *,
+        renames: Mapping[str, str] | None = None,
+        folds: bool = False,
+        keeps_old_form: bool = False,
+    ) -> bool:
+        """Make the patch give these changes, based on the commit checked out. Returns whether its edits changed."""
+        renderer, head = self._plan.renderer(patch), self._plan.history.head
+        if reproduces(renderer, values, tree, changes):
+            self.set(patch, "base", head)
+            return False
+        refit = Refit(renderer, values, tree, changes, renames or {})
+        refit.run(folds=folds)
+        if head:
+            refit.draft.set("base", head)
+        if keeps_old_form:
+            refit.draft.keep_as_earlier(patch)
+        self.put(patch, refit.draft, refit.dropped_templates)
+        self._plan.notices += [f"{patch.name}: {note}" for note in refit.notes]
+        return True
+
+    def set(self, patch: Patch, key: str, commit: str | None) -> None:
+        """A shipped patch is not copied for this alone."""
+        if commit and not is_shipped(patch) and getattr(patch.manifest, key) != commit:
+            draft = Draft.of(patch)
+            draft.set(key, commit)
+            self.put(patch, draft)
+
+    def put(self, patch: Patch, draft: Draft, dropping: Sequence[str] = ()) -> None:
+        folder = self.folder_of(patch)
+        if is_shipped(patch):
+            if folder.exists():
+                raise BadInput(f"{folder} exists, and {patch.name} must be copied there. Name it with --patches.")
+            hint = (
+                ""
+                if folder.parent in map(Path.resolve, self._folders)
+                else f". Use --patches {folder.parent} from now on"
+            )
+            self._plan.notices.append(f"{patch.name} is copied to {folder}, and that copy is the one to change{hint}")
+        self.files |= draft.writes(folder, dropping=dropping)

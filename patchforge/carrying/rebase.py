@@ -1,0 +1,253 @@
+"""Refit patches to the checkout as it now is. Their folders change only at the end, all together."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patchforge.carrying import rebase_state
+from patchforge.carrying.bases import Bases
+from patchforge.carrying.changes import edited_paths, in_style_of, snapshot
+from patchforge.carrying.changeset import require_text
+from patchforge.carrying.drafts import Draft
+from patchforge.carrying.fitting import fit, merged_outcome
+from patchforge.carrying.folders import Rewrites, carried, is_shipped
+from patchforge.carrying.isolating import apart_from
+from patchforge.carrying.rebase_state import Outcome, Progress
+from patchforge.carrying.refit import TemplateMustChange, reproduces
+from patchforge.errors import BadInput
+from patchforge.patching.catalog import Patch
+from patchforge.patching.history import Revision
+from patchforge.patching.plan import Plan
+from patchforge.patching.records import REBASE_FILE_NAME, Record
+from patchforge.patching.state import Refused, State, of_merged
+from patchforge.patching.tracing import Finding, lines_of, trace
+from patchforge.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
+
+_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: Sequence[Outcome]
+    # The patches that wait behind a conflict.
+    waiting: Sequence[str] = ()
+    backup: Path | None = None
+
+    @property
+    def has_stopped(self) -> bool:
+        return any(item.outcome == "conflict" for item in self.outcomes)
+
+
+def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[Path]) -> Report:
+    if rebase_state.load(plan.checkout):
+        raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
+    chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, patch)]
+    if not chosen:
+        raise Refused("there is no patch that this checkout needs.", "`patchforge status` says why.")
+    above = (
+        [other for patch in chosen for other in plan.catalog.dependants(patch) if plan.presence(other)] if names else []
+    )
+    patches = plan.with_prerequisites([*chosen, *above])
+    is_local = bool(base) and not plan.history.resolve(str(base))
+    progress = Progress(
+        plan.history.head, {}, dict(plan.records), Record({}, {}), str(Path(str(base)).resolve()) if is_local else base
+    )
+    _Rebase(plan, progress, folders).sort_out(patches, names)
+    return _Rebase(plan, progress, folders).run()
+
+
+def resume(plan: Plan, base: str | None, folders: Sequence[Path]) -> Report:
+    if (progress := rebase_state.load(plan.checkout)) is None:
+        raise BadInput("no rebase is under way. Start one with `patchforge rebase`.")
+    if progress.head != plan.history.head:
+        raise Refused(
+            "another commit is checked out than when the rebase stopped.",
+            f"Go back to {str(progress.head)[:12]} with your resolution uncommitted, or use `rebase --abort`.",
+        )
+    progress.base = base or progress.base
+    rebase = _Rebase(plan, progress, folders)
+    rebase.take_resolution()
+    return rebase.run()
+
+
+def _is_unneeded(plan: Plan, patch: Patch) -> bool:
+    return is_shipped(patch) and plan.status(patch).state is State.TOO_OLD
+
+
+class _Rebase:
+    def __init__(self, plan: Plan, progress: Progress, folders: Sequence[Path]) -> None:
+        self._plan, self._progress, self._folders = plan, progress, folders
+
+    def sort_out(self, patches: Sequence[Patch], names: Sequence[str]) -> None:
+        """Settle those that need nothing, and take the others out of the work tree."""
+        plan, progress = self._plan, self._progress
+        committed = plan.on(plan.history.committed, plan.history) if plan.history.committed else None
+        for patch in patches:
+            held, record = plan.presence(patch), plan.records.get(patch.name)
+            found = held.found if held and not held.damage and not held.is_from_other_templates else None
+            known = held.found.values if held and held.found else record.parameters if record else {}
+            values = plan.values(patch, known)
+            implied = bool(names) and patch.name not in names and (record.implied if record else not held)
+            if status := of_merged(patch, plan.history):
+                progress.outcomes.append(Outcome(patch.name, "merged", status.reason))
+            elif found and committed and (there := committed.presence(patch)) and not there.damage:
+                outcome = merged_outcome(plan, patch, found.changes)
+                if record and plan.history.own_commits(record.head, found.changes)[:1] == [outcome.merged_by]:
+                    outcome = Outcome(patch.name, "merged", outcome.detail.replace("upstream has", "the checkout has"))
+                progress.outcomes.append(outcome)
+            elif (
+                found
+                and not progress.waiting.keys() & patch.manifest.requires
+                and reproduces(plan.renderer(patch), values, plan.tree, found.changes)
+            ):
+                progress.outcomes.append(Outcome(patch.name, "unchanged"))
+            else:
+                progress.waiting[patch.name] = Record(values, {}, implied)
+        for patch in reversed(patches):
+            if patch.name in progress.waiting and (held := plan.presence(patch)):
+                if held.damage and committed and not self._has_uncommitted_lines(patch):
+                    plan.forget(patch)  # What there is of it is upstream's, for git to merge with.
+                    continue
+                changes = plan.take_out(patch).changes
+                if not held.is_from_other_templates:
+                    progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)
+
+    def take_resolution(self) -> None:
+        """The patch in conflict now makes whatever lies between the files before it and the work tree."""
+        plan, progress = self._plan, self._progress
+        name, stopped = next(iter(progress.waiting.items()))
+        before = without_changes(with_changes(plan.tree, progress.written.files), stopped.files)
+        changes = file_changes(before, plan.tree, {*stopped.files, *progress.written.files}) | self._edits_elsewhere()
+        require_text(changes)
+        for path, change in changes.items():
+            if marker := _new_marker(change):
+                raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
+        for other, record in progress.done.items():
+            if record.files and _is_gone(record.files, plan.tree) and not _is_gone(record.files, before):
+                raise Refused(f"{other} has left the work tree since the stop.", "Bring it back, or use `--abort`.")
+        outcome = progress.outcomes[-1]
+        plan.tree = without_changes(plan.tree, changes)
+        if changes:
+            progress.outcomes[-1] = replace(outcome, outcome="refitted", detail="as you resolved it", conflicts=[])
+            try:
+                self._check_templates(name, stopped, changes)
+            except TemplateMustChange as error:
+                raise Refused(str(error), self._template_advice(name)) from error
+        else:
+            detail = "the resolution leaves nothing of it"
+            progress.outcomes[-1] = Outcome(name, "merged", detail, merged_by=plan.history.head)
+        self._finish_patch(name, changes)
+
+    def run(self) -> Report:
+        plan, progress = self._plan, self._progress
+        bases = Bases(plan, progress.base)
+        for name, waiting in list(progress.waiting.items()):
+            fitted = fit(plan, bases, plan.catalog.named(name), waiting.parameters, waiting.files)
+            outcome = fitted.outcome
+            progress.outcomes.append(outcome)
+            try:
+                if outcome.outcome == "refitted":
+                    self._check_templates(name, waiting, fitted.changes)
+            except TemplateMustChange as error:
+                outcome.outcome, outcome.detail = "conflict", f"{error} {self._template_advice(name)}"
+            if outcome.outcome == "conflict":
+                return self._stop(name, fitted.changes)
+            self._finish_patch(name, fitted.changes)
+        rewrites = self._rewrites()
+        backup = plan.write({REBASE_FILE_NAME: None}, rewrites.files)
+        order = [
+            patch.name for patch in plan.with_prerequisites(plan.catalog.named(it.name) for it in progress.outcomes)
+        ]
+        return Report(sorted(progress.outcomes, key=lambda item: order.index(item.name)), backup=backup)
+
+    def _has_uncommitted_lines(self, patch: Patch) -> bool:
+        plan = self._plan
+        held, committed = plan.presence(patch), plan.history.committed or plan.tree
+        if held and held.found:
+            return any(spot.finding is not Finding.INTACT for spot in trace(held.found.changes, committed))
+        return any(
+            lines_of(committed.read(path)) != lines_of(plan.tree.read(path)) for path in plan.renderer(patch).paths
+        )
+
+    def _edits_elsewhere(self) -> dict[str, FileChange]:
+        plan, progress = self._plan, self._progress
+        if not progress.snapshot:
+            return {}
+        root, now = plan.checkout.root, snapshot(plan.checkout.root)
+        known = {*progress.written.files, *next(iter(progress.waiting.values())).files}
+        paths = [path for path in edited_paths(root, progress.snapshot, now, self._folders) if path not in known]
+        changes = file_changes(Revision(root, progress.snapshot), Revision(root, now), paths)
+        return {path: in_style_of(plan.tree.read(path), plan.tree.mode(path), item) for path, item in changes.items()}
+
+    def _finish_patch(self, name: str, changes: FileChanges) -> None:
+        waiting, patch = self._progress.waiting.pop(name), self._plan.catalog.named(name)
+        if changes:
+            self._plan.enter(patch, waiting.parameters, changes, waiting.implied)
+            self._progress.done[name] = replace(waiting, files=changes)
+        else:
+            self._plan.forget(patch)
+
+    def _check_templates(self, name: str, waiting: Record, changes: FileChanges) -> None:
+        """A patch whose templates cannot give these changes stops the rebase, as a conflict does."""
+        patch = self._plan.catalog.named(name)
+        if patch.manifest.parameters or patch.manifest.facts or not all(edit.verbatim for edit in patch.manifest.edits):
+            trial = Rewrites(self._plan.fork(), self._folders)
+            trial.fit(patch, waiting.parameters, self._plan.tree, changes, renames=self._progress.outcomes[-1].renames)
+
+    def _template_advice(self, name: str) -> str:
+        folder = Rewrites(self._plan, self._folders).folder_of(self._plan.catalog.named(name))
+        return f"Edit it in {folder} to give what the checkout has, then use `patchforge rebase --continue`."
+
+    def _stop(self, name: str, changes: FileChanges) -> Report:
+        plan, progress = self._plan, self._progress
+        start = without_changes(plan.original, progress.written.files)
+        plan.tree = with_changes(plan.tree, changes)
+        progress.waiting[name] = replace(progress.waiting[name], files=changes)
+        progress.written = Record({}, file_changes(start, plan.tree, {*progress.written.files, *plan.changes}))
+        progress.snapshot = snapshot(plan.checkout.root) if progress.head else None
+        copies, patch = Rewrites(plan, self._folders), plan.catalog.named(name)
+        if is_shipped(patch):  # Its templates may need the user's hand.
+            copies.put(patch, Draft.of(patch))
+        plan.write({REBASE_FILE_NAME: rebase_state.dump(progress)}, copies.files)
+        return Report(progress.outcomes, list(progress.waiting)[1:])
+
+    def _rewrites(self) -> Rewrites:
+        plan, progress = self._plan, self._progress
+        rewrites, involved = Rewrites(plan, self._folders), {item.name for item in progress.outcomes}
+        tree = plan.tree
+        for outcome in reversed(progress.outcomes):
+            patch = plan.catalog.named(outcome.name)
+            if outcome.outcome == "merged":
+                rewrites.set(patch, "merged", outcome.merged_by)
+            elif (done := progress.done.get(patch.name)) is None:
+                rewrites.set(patch, "base", progress.head)
+            else:
+                base, changes = self._alone(patch, tree, done.files)
+                is_needed = any(other.name not in involved for other in plan.catalog.dependants(patch))
+                if not rewrites.fit(
+                    patch, done.parameters, base, changes, renames=outcome.renames, keeps_old_form=is_needed
+                ):
+                    outcome.outcome = "unchanged"
+                tree = without_changes(tree, done.files)
+        return rewrites
+
+    def _alone(self, patch: Patch, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
+        """Without the patches before it that it does not require, since it must fit without them too."""
+        plan = self._plan
+        if reproduces(plan.renderer(patch), self._progress.done[patch.name].parameters, tree, changes):
+            return tree, changes
+        below = {other.name for other in plan.with_prerequisites([patch])}
+        earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
+        return apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
+
+
+def _is_gone(changes: FileChanges, tree: Tree) -> bool:
+    return all(spot.finding is Finding.ABSENT for spot in trace(changes, tree))
+
+
+def _new_marker(change: FileChange) -> int | None:
+    old = set(lines_of(change.before))
+    lines = enumerate(lines_of(change.after), 1)
+    return next((number for number, line in lines if _MARKER.match(line) and line not in old), None)

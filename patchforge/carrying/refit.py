@@ -1,0 +1,322 @@
+"""Rewrite a patch's edits so that they turn one given tree into another, and change as little else as possible.
+
+A file's edits are taken out of the wanted text, last first. One that does not come out gets other anchors. What is
+then left between that text and the tree's own becomes new edits, which go first.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
+
+from patchforge.carrying import reanchor
+from patchforge.carrying.derive import derive
+from patchforge.carrying.drafts import Draft, Entry, as_template
+from patchforge.carrying.folding import folded
+from patchforge.errors import BadInput, DoesNotFit, Failed
+from patchforge.patching.anchors import parse_anchor, tokens
+from patchforge.patching.catalog import Values
+from patchforge.patching.edits import NotThere, Rendered
+from patchforge.patching.manifest import Edit
+from patchforge.patching.render import Renderer, make_all
+from patchforge.patching.source import squeeze
+from patchforge.patching.tracing import Finding, changed_hunks, lines_of, trace_text
+from patchforge.trees import FileChange, FileChanges, Mode, Tree, with_changes, without_changes
+
+_PLACE_KEYS = ("file", "function", "parameters", "macro", "above", "below", "find", "action", "remove")
+
+
+class TemplateMustChange(DoesNotFit):
+    """The wanted text is not what a template renders, and only its author can say how the template should go."""
+
+
+def reproduces(renderer: Renderer, values: Values, tree: Tree, changes: FileChanges) -> bool:
+    """Whether the patch makes exactly these changes, in a tree that has them or not."""
+    before, after = without_changes(tree, changes), with_changes(tree, changes)
+    try:
+        result = renderer.apply(before, values, replacing=after)
+    except DoesNotFit:
+        return False
+    return all(_is_same(result, after, path) for path in {*changes, *renderer.paths})
+
+
+class Refit:
+    """One patch, made to give `changes` on `tree`. `draft` and `notes` hold the result of `run`."""
+
+    def __init__(
+        self, renderer: Renderer, values: Values, tree: Tree, changes: FileChanges, renames: Mapping[str, str]
+    ) -> None:
+        self.draft = Draft.of(renderer.patch)
+        self.notes: list[str] = []
+        self.dropped_templates: list[str] = []
+        self._renderer, self._values, self._changes, self._renames = renderer, values, changes, renames
+        self._before, self._after = without_changes(tree, changes), with_changes(tree, changes)
+        self._variables = renderer.variables(self._before, values)
+        self._old = renderer.patch.manifest.edits
+        self._rendered = {
+            number: self._moved(renderer.render_one(edit, self._variables))
+            for number, edit in enumerate(self._old)
+            if renderer.holds(edit.when, self._variables)
+        }
+        self._sources = {number: self._source_of(self._old[number]) for number in self._rendered}
+
+    def run(self, *, folds: bool = False) -> None:
+        """With `folds`, edits of generated lines go into the templates."""
+        edits = {
+            number: self._rendered[number].edit if number in self._rendered else edit
+            for number, edit in enumerate(self._old)
+        }
+        added: dict[int, list[Edit]] = {}  # By the number of the edit that they go above.
+        for path in dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes]):
+            numbers = [number for number, item in self._rendered.items() if item.path == path]
+            if folds:
+                self._fold(path, numbers)
+            if self._makes(path, [self._rendered[number] for number in numbers]):
+                edits |= {number: self._rendered[number].edit for number in numbers}
+                continue
+            kept, derived = self._refit_file(path, numbers)
+            lost = [number for number in numbers if number not in kept]
+            in_place = dict(zip(lost, derived, strict=False))
+            if len(lost) == len(derived) and self._makes(path, [kept.get(n) or _literal(in_place[n]) for n in numbers]):
+                edits |= {number: self._taking_over(number, edit) for number, edit in in_place.items()}
+            else:
+                edits = {number: edit for number, edit in edits.items() if number not in lost}
+                added.setdefault(numbers[0] if numbers else len(self._old), []).extend(derived)
+            edits |= {number: item.edit for number, item in kept.items()}
+            added.setdefault(len(self._old), []).extend(
+                self._missing_chmod(path, [*map(_literal, derived), *kept.values()])
+            )
+        self._store(self._with_twins_moved(edits), added)
+        self._verify()
+
+    def _moved(self, item: Rendered) -> Rendered:
+        path = self._renames.get(item.path)
+        return (
+            dataclasses.replace(item, path=path, edit=msgspec.structs.replace(item.edit, file=path)) if path else item
+        )
+
+    def _source_of(self, edit: Edit) -> str:
+        return (
+            self._renderer.patch.templates.source(edit.template).replace("\r\n", "\n")
+            if edit.template
+            else edit.text or ""
+        )
+
+    def _is_literal(self, number: int) -> bool:
+        item = self._rendered[number]
+        return (
+            not item.edit.when and isinstance(item.edit.count, int) and as_template(item.text) == self._sources[number]
+        )
+
+    def _result(self, edits: list[Rendered]) -> Tree | None:
+        try:
+            return make_all(self._before, edits)
+        except DoesNotFit:
+            return None
+
+    def _makes(self, path: str, edits: list[Rendered]) -> bool:
+        return (result := self._result(edits)) is not None and _is_same(result, self._after, path)
+
+    def _fold(self, path: str, numbers: list[int]) -> None:
+        wanted = lines_of(self._after.read(path))
+        while result := self._result([self._rendered[number] for number in numbers]):
+            text = result.read(path)
+            distance = _lines_between(text, self._after.read(path))
+            trials = (
+                (number, source)
+                for hunk in changed_hunks("".join(lines_of(text)), "".join(wanted))
+                for number in numbers
+                if self._old[number].action != "delete"
+                for source in folded(self._sources[number], lines_of(text), wanted, hunk)
+            )
+            if not any(self._try_source(path, numbers, number, source, distance) for number, source in trials):
+                return
+
+    def _try_source(self, path: str, numbers: list[int], number: int, source: str, distance: int) -> bool:
+        """Keep this text for the edit's template if the file comes nearer to the wanted one."""
+        item = self._rendered[number]
+        shares_template = item.edit.template and sum(edit.template == item.edit.template for edit in self._old) > 1
+        with suppress(BadInput):
+            changed = dataclasses.replace(item, text=self._renderer.patch.templates.text(source, self._variables))
+            result = self._result([changed if other == number else self._rendered[other] for other in numbers])
+            if result and not shares_template and _lines_between(result.read(path), self._after.read(path)) < distance:
+                if item.edit.template:
+                    self.draft.files[item.edit.template] = source
+                else:
+                    changed = dataclasses.replace(changed, edit=msgspec.structs.replace(item.edit, text=source))
+                self._rendered[number], self._sources[number] = changed, source
+                return True
+        return False
+
+    def _refit_file(self, path: str, numbers: list[int]) -> tuple[dict[int, Rendered], list[Edit]]:
+        """The edits that stay, with their anchors as they must be, and those that go before them."""
+        base, text = self._before.read(path), self._after.read(path)
+        kept, stuck = {}, []
+        for number in reversed(numbers):
+            item = self._rendered[number]
+            earlier = "".join(self._rendered[other].text for other in numbers if other < number)
+            if undone := next(
+                (found for form in self._forms(item, base, text) if (found := _undone(form, base, text, earlier))), None
+            ):
+                kept[number], text = undone
+            elif item.edit.action == "chmod":
+                continue
+            elif item.text.strip() and squeeze(item.text) in squeeze(base or "") and not _adds(item, base, text):
+                self.notes.append(f"{self._label(number)} is dropped, since {path} has its text already")
+            elif self._is_literal(number):
+                self.notes += [f"the text of {self._label(number)} is rewritten"] * (
+                    not item.edit.verbatim and bool(item.text)
+                )
+            else:
+                stuck.append(number)
+        if stuck:
+            names = " and ".join(self._label(number) for number in reversed(stuck))
+            raise TemplateMustChange(
+                f"{self.draft.name}: {names} must change, because {path} no longer has the text that it renders. "
+                "Only its author can say what it should be for other parameters."
+            )
+        mode = self._before.mode(path) if base is not None else self._after.mode(path)
+        derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
+        return dict(sorted(kept.items())), derived
+
+    def _forms(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
+        yield item
+        if base is not None and text is not None and item.edit.action in ("insert-before", "insert-after", "replace"):
+            for edit in reanchor.candidates(item, base, text):
+                yield dataclasses.replace(
+                    item, edit=edit, count=edit.count if isinstance(edit.count, int) else item.count
+                )
+
+    def _missing_chmod(self, path: str, edits: list[Rendered]) -> list[Edit]:
+        result, mode = self._result(edits), self._after.mode(path)
+        is_missing = result is not None and result.mode(path) != mode
+        return [Edit(file=path, action="chmod", executable=mode is Mode.EXECUTABLE)] if is_missing else []
+
+    def _label(self, number: int) -> str:
+        template = self._old[number].template
+        return f"the template {template}" if template else f"edit {number + 1}"
+
+    def _taking_over(self, number: int, edit: Edit) -> Edit:
+        old = self._old[number]
+        is_own = old.template and sum(other.template == old.template for other in self._old) == 1
+        return self.draft.stored(
+            msgspec.structs.replace(edit, intent=old.intent), number + 1, old.template if is_own else None
+        )
+
+    def _with_twins_moved(self, edits: dict[int, Edit]) -> dict[int, Edit]:
+        """An edit for other parameters that had the same anchor as a refitted one gets the same new anchor."""
+
+        def place(edit: Edit) -> tuple[object, ...]:
+            return tuple(getattr(edit, key) for key in _PLACE_KEYS)
+
+        moves = {place(self._old[number]): place(edits[number]) for number in self._rendered if number in edits}
+        return {
+            number: edit
+            if number in self._rendered or place(edit) not in moves
+            else msgspec.structs.replace(edit, **dict(zip(_PLACE_KEYS, moves[place(edit)], strict=True)))
+            for number, edit in edits.items()
+        }
+
+    def _store(self, edits: Mapping[int, Edit], added: Mapping[int, list[Edit]]) -> None:
+        lost = {edit.template for edit in self._old} - {edit.template for edit in edits.values()}
+        manifest = self._renderer.patch.manifest
+        for name in filter(None, lost):  # Unless something else names it.
+            if (
+                sum(
+                    text.count(name) for file, text in self.draft.files.items() if not file.startswith(manifest.earlier)
+                )
+                == 1
+            ):
+                del self.draft.files[name]
+                self.dropped_templates.append(name)
+        entries: list[Entry] = []
+        for number in range(len(self._old) + 1):
+            for edit in added.get(number, ()):
+                entries.append((None, self.draft.stored(edit, len(entries) + 1)))
+            entries += [(number, edits[number])] if number in edits else []
+        self.dropped_templates = [name for name in self.dropped_templates if name not in self.draft.files]
+        self.draft.set_edits(self._old, entries)
+
+    def _verify(self) -> None:
+        with self.draft.loaded() as patch:
+            renderer = Renderer(patch, self._renderer.layout)
+            try:
+                renderer.apply(self._before, self._values)
+            except DoesNotFit as misfit:
+                raise TemplateMustChange(f"{patch.name}: its patch.toml must change, because {misfit}") from misfit
+            if not reproduces(renderer, self._values, self._before, self._changes):
+                raise Failed(
+                    f"{patch.name} would not give the wanted text, so nothing was written. Please report this."
+                )
+            self.notes += _other_misfits(renderer, self._values, self._before, self._after)
+
+
+def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree) -> Iterator[str]:
+    """Only the edits for the parameters in use are refitted. This names the others that need it."""
+    patch = renderer.patch
+    for name in patch.manifest.parameters:
+        for others in (item for item in patch.combinations([name], values) if not patch.refusal(item)):
+            try:
+                renderer.apply(before, others)
+            except DoesNotFit as misfit:
+                yield f"with {' '.join(patch.settings(others)) or 'the default parameters'} it does not fit: {misfit}"
+                break
+    variables = {"backend": "emulator", **renderer.variables(after, values)}
+    measuring = patch.manifest.measuring
+    extras = {"the witness": patch.manifest.witness}
+    extras |= {"the measuring mode": measuring.both_arms + measuring.patched_arm} if measuring else {}
+    extras |= {
+        f"the mutation {it.name}": it.edits for it in patch.manifest.mutations if renderer.holds(it.when, variables)
+    }
+    for what, edits in extras.items():
+        try:
+            make_all(after, renderer.render(edits, variables))
+        except DoesNotFit as misfit:
+            yield f"{what} does not fit: {misfit}"
+
+
+def _undone(item: Rendered, base: str | None, text: str | None, earlier: str) -> tuple[Rendered, str | None] | None:
+    """The edit and the text without it, if that is a step towards `base` from which the edit leads back exactly."""
+    try:
+        without = item.unmake(text)
+        if without == text or item.make(without) != text:
+            return None
+    except (NotThere, DoesNotFit):
+        return None
+    if without is None or text is None:
+        return (item, without) if without == base else None
+    spots = trace_text(FileChange(without, text), base)
+    if base is not None and all(spot.finding is Finding.ABSENT for spot in spots):
+        return item, without
+    # An earlier edit may have changed the same line, or written it.
+    restored = parse_anchor(item.edit.find or "").marked if item.edit.action == "replace" else item.edit.remove
+    is_nearer = item.edit.action == "replace" and _tokens_between(base, without) == _tokens_between(
+        base, text
+    ) - _tokens_between(without, text)
+    return (item, without) if is_nearer or (earlier and squeeze(restored) in squeeze(earlier)) else None
+
+
+def _adds(item: Rendered, base: str | None, text: str | None) -> bool:
+    return squeeze(text or "").count(squeeze(item.text)) > squeeze(base or "").count(squeeze(item.text))
+
+
+def _literal(edit: Edit) -> Rendered:
+    return Rendered(edit, edit.file, edit.text or "", 1, 0)
+
+
+def _is_same(one: Tree, other: Tree, path: str) -> bool:
+    return (one.read(path), one.mode(path)) == (other.read(path), other.mode(path))
+
+
+def _lines_between(one: str | None, other: str | None) -> int:
+    return sum(hunk.old_end - hunk.old_start + hunk.new_end - hunk.new_start for hunk in changed_hunks(one, other))
+
+
+def _tokens_between(one: str | None, other: str | None) -> int:
+    old, new, total = lines_of(one), lines_of(other), 0
+    for a, b, c, d in changed_hunks(one, other):
+        removed, added = Counter(tokens("".join(old[a:b]))), Counter(tokens("".join(new[c:d])))
+        total += (removed - added).total() + (added - removed).total()
+    return total

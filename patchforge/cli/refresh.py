@@ -1,0 +1,21 @@
+import click
+
+from patchforge.carrying.refresh import refresh
+from patchforge.cli import options
+from patchforge.cli.changes import warn
+from patchforge.cli.output import answer
+from patchforge.project import Project
+
+
+@click.command()
+@options.patch_name
+@options.with_project
+def command(project: Project, name: str) -> None:
+    """Fold the work tree's edits into an applied patch, anywhere in its stack."""
+    with project.planning() as plan:
+        result = refresh(plan, plan.catalog.named(name, plan.checkout.target.name), project.folders)
+    warn(plan)
+    lines = [f"{name}: unchanged (there is no edit to take)"]
+    if result.changed:
+        lines = [f"{name}: refreshed in {result.folder}, and now changes", *(f"  {path}" for path in result.files)]
+    answer(result, "\n".join([*lines, *(f"{other}: refitted" for other in result.refitted)]))

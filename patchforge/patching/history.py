@@ -1,0 +1,91 @@
+"""What git knows about a checkout's past. It tells a patch's lines from those that a commit brought."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from patchforge import gitrepo
+from patchforge.trees import Mode, Tree
+
+# A patch that the user committed is looked for in this many of their latest commits to its files.
+_OWN_COMMITS = 30
+_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "--literal-pathspecs", "log", "--no-color")
+
+
+class Revision:
+    """A commit's files, as a tree that keeps no process open. A commit that is not at hand has none."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._root, self._name = root, name
+        self._texts: dict[str, str | None] = {}
+        self._modes: dict[str, Mode] = {}
+
+    def read(self, path: str) -> str | None:
+        if path not in self._texts:
+            self._texts[path] = gitrepo.query(self._root, "cat-file", "blob", f"{self._name}:{path}")
+        return self._texts[path]
+
+    def mode(self, path: str) -> Mode:
+        if path not in self._modes:
+            listing = gitrepo.query(self._root, "--literal-pathspecs", "ls-tree", self._name, "--", path) or ""
+            self._modes[path] = next((mode for mode in Mode if listing.startswith(mode)), Mode.PLAIN)
+        return self._modes[path]
+
+
+class History:
+    """The commits up to `tip`. Git is asked only when needed; with no `root` there are no commits."""
+
+    def __init__(self, root: Path | None = None, tip: str = "HEAD", tip_files: Tree | None = None) -> None:
+        self._root, self._tip = root, tip
+        self._revisions: dict[str, Tree] = {tip: tip_files} if tip_files else {}
+
+    @cached_property
+    def head(self) -> str | None:
+        return self.resolve(self._tip)
+
+    @property
+    def committed(self) -> Tree | None:
+        return self.at(self.head) if self.head else None
+
+    def resolve(self, name: str) -> str | None:
+        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or None
+
+    def at(self, commit: str) -> Tree:
+        assert self._root
+        return self._revisions.setdefault(commit, Revision(self._root, commit))
+
+    def includes(self, commit: str) -> bool:
+        return bool(self.head) and self._ask("merge-base", "--is-ancestor", commit, self._tip) is not None
+
+    def describe(self, commit: str) -> str:
+        return self._ask(*_LOG, "-1", "--format=%h (%s)", commit, "--") or commit[:9]
+
+    def own_commits(self, since: str | None, paths: Iterable[str]) -> list[str]:
+        """Those after `since` that change these files and came from no remote, newest first."""
+        walk = (self._tip, "--not", "--remotes", *([since] if since else []))
+        listing = self._ask(*_LOG, f"-{_OWN_COMMITS}", "--no-merges", "--format=%H", *walk, "--", *paths)
+        return (listing or "").split()
+
+    def last_to_change(self, path: str, text: str = "") -> str | None:
+        """The latest commit that added or removed this text, or else that changed the file at all."""
+        return self._ask(*_LOG, "-1", "--format=%H", *_search(text), self._tip, "--", path) or None
+
+    def last_to_change_any(self, paths: Iterable[str]) -> str | None:
+        return self._ask(*_LOG, "-1", "--format=%H", self._tip, "--", *paths) or None
+
+    def changing(self, path: str, text: str, *, since: str) -> list[str]:
+        """The commits after `since` that add or remove this text, newest first."""
+        return (self._ask(*_LOG, "--format=%H", *_search(text), self._tip, f"^{since}", "--", path) or "").split()
+
+    def author_of_line(self, path: str, number: int) -> str | None:
+        """The commit that wrote it."""
+        blame = ("blame", "--porcelain", "--ignore-revs-file=", f"-L{number},{number}")
+        return (self._ask(*blame, self._tip, "--", path) or "").partition(" ")[0] or None
+
+    def _ask(self, *arguments: str) -> str | None:
+        answer = gitrepo.query(self._root, *arguments) if self._root else None
+        return answer and answer.strip()
+
+
+def _search(text: str) -> list[str]:
+    return [f"-S{text[:500]}"] if text and "\0" not in text else []

@@ -1,0 +1,65 @@
+"""What the user should hear about a plan that is sound."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from patchforge.patching import ledger
+from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.history import History
+from patchforge.patching.places import path_of
+from patchforge.patching.recognise import Recognised
+from patchforge.patching.removals import telling_line
+from patchforge.patching.render import Renderer
+from patchforge.patching.state import Status
+from patchforge.patching.tracing import Finding, Spot, is_whole, take_out, trace
+from patchforge.trees import Tree
+
+
+def committed_lines(removed: Iterable[Recognised], result: Tree, history: History) -> Iterator[str]:
+    """For patches that were taken out in this order: those whose lines a commit holds."""
+    if (committed := history.committed) is None:
+        return
+    peeled = committed
+    for found in removed:
+        spots = trace(found.changes, peeled)
+        held = [spot for spot in spots if spot.finding is Finding.INTACT]
+        peeled = take_out(peeled, found.changes, held)
+        if held and not is_whole(trace(found.changes, result)) and (commit := commit_of(held, history)):
+            yield (
+                f"the lines of {found.form.name} are committed, in {history.describe(commit)}. "
+                f"The work tree now undoes that; `patchforge apply {found.form.name}` brings them back"
+            )
+
+
+def commit_of(spots: Iterable[Spot], history: History) -> str | None:
+    """The commit that wrote the most telling of these committed spots."""
+    spot = max(spots, key=lambda spot: (bool(spot.lines), len("".join(spot.lines or spot.original))))
+    if not spot.lines:
+        return history.last_to_change(spot.path, telling_line(spot) if spot.part == "lines" else "")
+    offset, line = max(enumerate(spot.lines), key=lambda item: (item[1] not in spot.original, len(item[1])))
+    head = ((history.committed and history.committed.read(spot.path)) or "").split("\n")
+    number = spot.start + offset
+    if number < len(head) and head[number].strip() == line.strip():
+        return history.author_of_line(spot.path, number + 1)
+    return history.last_to_change(spot.path, line.strip())
+
+
+def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Iterator[str]:
+    """Later entries are not renumbered, since other texts cite them by number."""
+    paths = {
+        path_of(edit.file, renderer.layout)
+        for renderer in renderers
+        for edit in renderer.patch.manifest.edits
+        if edit.action == "ledger"
+    }
+    for path in sorted(paths):
+        for number in sorted(ledger.gaps(after.read(path) or "") - ledger.gaps(before.read(path) or "")):
+            yield f"{path} now lacks the number {number}. Renumber the later entries to close the gap"
+
+
+def dropped_settings(patch: Patch, status: Status, values: Values, settings: Mapping[str, object]) -> Iterator[str]:
+    held = status.found.values if status.found else {}
+    dropped = {
+        name: value for name, value in held.items() if name in values.keys() - settings and value != values[name]
+    }
+    if lost := patch.settings(dropped):
+        yield f"{patch.name} no longer has {' '.join(lost)}. To keep a setting, give it with --set"

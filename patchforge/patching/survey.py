@@ -1,0 +1,98 @@
+"""Find the patches that a tree holds. A stack is read from the top, since a patch may edit the lines below it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from patchforge.checkouts import Checkout
+from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching.catalog import Catalog, Patch
+from patchforge.patching.history import History
+from patchforge.patching.presence import Presence, Search, oldest_on_record
+from patchforge.patching.records import Record
+from patchforge.patching.removals import only_removes
+from patchforge.patching.render import Renderer
+from patchforge.patching.state import of_absent, of_merged
+from patchforge.patching.tracing import Spot, is_whole, trace
+from patchforge.trees import Tree, without_changes
+
+Found = dict[str, Presence | None]
+
+
+class Survey:
+    """What one unchanging tree holds. Each stack is read when one of its patches is first asked for."""
+
+    def __init__(
+        self, checkout: Checkout, catalog: Catalog, tree: Tree, records: Mapping[str, Record], history: History
+    ) -> None:
+        self._checkout, self._catalog, self._tree, self._history = checkout, catalog, tree, history
+        self._records = dict(records)
+        self.found: Found = {}
+
+    def presence(self, patch: Patch) -> Presence | None:
+        if patch.name not in self.found:
+            self.found |= self._read_stack(self._catalog.stack_of(patch))
+        return self.found[patch.name]
+
+    def _read_stack(self, stack: Sequence[Patch]) -> Found:
+        """A patch that undoes lines of its prerequisite looks applied where neither is. Such a find is dropped."""
+        found = self._peel(stack, ())
+        mirages: set[str] = set()
+        while suspects := [patch for patch in stack if self._is_unsupported(patch, found)]:
+            trial = self._peel(stack, mirages | {patch.name for patch in suspects})
+            confirmed = {patch.name for patch in suspects if self._is_mirage(patch, found, trial)}
+            if not confirmed:
+                break
+            mirages |= confirmed
+            found = trial if len(confirmed) == len(suspects) else self._peel(stack, mirages)
+        return found
+
+    def _peel(self, stack: Sequence[Patch], ignored: Collection[str]) -> Found:
+        found: Found = {}
+        tree = self._tree
+        for patch in reversed(stack):
+            is_skipped = patch.name in ignored or of_merged(patch, self._history)
+            presence = found[patch.name] = None if is_skipped else self._search(patch, tree).run()
+            if presence and presence.found:
+                tree = without_changes(tree, presence.found.changes)
+        return found
+
+    def _search(self, patch: Patch, tree: Tree) -> Search:
+        settled = self._history.committed or oldest_on_record(self._tree, list(self._records.values()))
+        renderer, record = Renderer(patch, self._checkout.layout), self._records.get(patch.name)
+        return Search(renderer, tree, record, self._history, settled, lambda spot: self._is_anothers(spot, patch, tree))
+
+    def _is_anothers(self, spot: Spot, patch: Patch, tree: Tree) -> bool:
+        for other in self._catalog.patches.values():
+            is_rival = other is not patch and other.manifest.target == patch.manifest.target
+            if is_rival and spot.path in Renderer(other, self._checkout.layout).paths:
+                with suppress(BadInput, DoesNotFit):  # Its faults are not this patch's.
+                    whole = self._search(other, tree).whole()
+                    for theirs in trace(whole.found.changes, tree) if whole and whole.found else ():
+                        if theirs.path == spot.path and theirs.start <= spot.start and spot.end <= theirs.end:
+                            return True
+        return False
+
+    def _is_unsupported(self, patch: Patch, found: Found) -> bool:
+        """It was found only in committed lines, and a prerequisite is not whole beneath it."""
+        presence = found[patch.name]
+        if not presence or not presence.found:
+            return False
+        beneath = (found[name] for name in patch.manifest.requires)
+        if all(below and not below.damage for below in beneath):
+            return False
+        committed = self._history.committed
+        return committed is None or is_whole(trace(presence.found.changes, committed))
+
+    def _is_mirage(self, patch: Patch, found: Found, trial: Found) -> bool:
+        """Without it the tree makes sense: the stack up to it would go in, or nothing shows that it was there."""
+        tree, lacks_any = self._tree, False
+        for below in self._catalog.with_prerequisites([patch.name], patch.manifest.target):
+            if trial[below.name] or of_merged(below, self._history):
+                continue
+            lacks_any |= below is not patch
+            result = of_absent(Renderer(below, self._checkout.layout), tree, below.defaults).result
+            if result is None:
+                held = (presence := found[patch.name]) and presence.found
+                return bool(lacks_any and held and only_removes(held.changes))
+            tree = result
+        return True
