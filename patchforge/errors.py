@@ -36,3 +36,8 @@ def suggest(given: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(given.lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def listed(items: Iterable[str], limit: int = 5) -> str:
+    names = list(dict.fromkeys(items))
+    return ", ".join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit)

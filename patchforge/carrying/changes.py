@@ -37,7 +37,7 @@ def snapshot(root: Path) -> str:
         if (index := Path(repo.git_dir, "index")).exists():
             shutil.copy2(index, scratch / "index")  # It spares git from reading every file.
         repo.git.add("--all")
-        return str(repo.git.write_tree())
+        return str(repo.git.write_tree("--missing-ok"))
 
 
 def changed_paths(root: Path, old: str, new: str) -> list[str]:
@@ -73,7 +73,8 @@ def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
             count = f"more than {MAX_COMMITS} commits" if commits else "no commit"
             raise BadInput(f"{revisions} holds {count}. Give the commit below your first one, `..`, and your last.")
         if merge := next((commit for commit in commits if dots and len(commit.parents) > 1), None):
-            raise BadInput(f"{revisions} holds the merge {merge.hexsha[:9]}. Name a range without merges.")
+            above = f"{merge.hexsha[:9]}..{end or 'HEAD'}"
+            raise BadInput(f"{revisions} holds a merge. Name a range without one, such as {above}.")
         base = gitrepo.resolve(repo, f"{commits[-1].hexsha}^")
         changesets = []
         for commit in reversed(commits):

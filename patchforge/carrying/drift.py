@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from patchforge import gitrepo
 from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
@@ -77,21 +78,23 @@ def follow(
 
 
 def _verdict(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> tuple[Status, bool]:
-    """Whether `apply` would succeed, by planning it, with the status of the first patch in its way or else the last."""
-    chosen = plan.select(names)
-    if not chosen:
-        raise DoesNotFit("there is no patch for this target.")
-    statuses = [
-        plan.status(patch, plan.values(patch, settings) if settings else None)
-        for patch in plan.with_prerequisites(chosen)
-    ]
+    """Whether `apply` would succeed, by planning it, with the status of the patch in its way or else the last."""
+    chosen, trial = plan.select(names), plan.fork()
+
+    def status_of(patch: Patch) -> Status:
+        return plan.status(
+            patch, plan.values(patch, settings) if settings or plan.values(patch, {}) != patch.defaults else None
+        )
+
     try:
-        plan.apply(names, settings)
+        trial.apply(names, settings)
     except DoesNotFit as misfit:
-        asked = {patch.name for patch in chosen}
-        blocking = [it for it in statuses if it.state in (State.DRIFTED, State.MODIFIED)]
-        moot = [it for it in statuses if it.name in asked and not it.state.fits]
+        if isinstance(misfit, Refused) and misfit.status:
+            return misfit.status, False
+        if not chosen:
+            raise
+        unfit = (it for it in map(status_of, chosen) if it.state is State.MODIFIED or not it.state.fits)
         cause = misfit.cause if isinstance(misfit, Refused) else str(misfit)
-        own_first = moot if len(asked) == 1 and moot and moot[0].state is not State.DRIFTED else [*blocking, *moot]
-        return next(iter(own_first), Status(statuses[-1].name, State.DRIFTED, cause)), False
-    return next((it for it in reversed(statuses) if it.state.fits), statuses[-1]), True
+        return next(unfit, Status(chosen[-1].name, State.DRIFTED, cause)), False
+    last = next(step.name for step in reversed(trial.steps) if step.action != "skipped")
+    return status_of(plan.catalog.named(last)), True

@@ -7,9 +7,9 @@ from patchforge.carrying.merging import merge
 from patchforge.carrying.rebase_state import Outcome
 from patchforge.errors import DoesNotFit
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.conflicts import unresolved
 from patchforge.patching.notices import commit_of
 from patchforge.patching.plan import Plan
-from patchforge.patching.presence import conflicts
 from patchforge.patching.recognise import parts_held
 from patchforge.patching.removals import telling_line
 from patchforge.patching.render import make_all
@@ -69,9 +69,8 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
             outcome.detail = "git's merge would conflict, since upstream changed lines beside it"
         else:
             outcome.outcome = "conflict"
-            outcome.conflicts += [
-                f"{path}:{first + 1}" for first, _ in conflicts(with_changes(plan.tree, changes).read(path))
-            ]
+            marked = unresolved(with_changes(plan.tree, changes).read(path), name)
+            outcome.conflicts += [f"{path}:{item.first + 1}" for item in marked] or [f"{path}:1"]
     if outcome.conflicts:
         outcome.detail = status.reason if anchored is None else ""
     return Fitted(outcome, changes)

@@ -8,9 +8,9 @@ from patchforge.carrying.changes import edited_paths, snapshot
 from patchforge.carrying.changeset import require_text
 from patchforge.errors import BadInput
 from patchforge.patching.catalog import Patch
+from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
-from patchforge.patching.presence import conflicts
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import is_whole, take_out, trace
@@ -37,8 +37,8 @@ class WorkTree:
         self._committed = plan.on(plan.history.at(head), plan.history, plan.records)
         self._paths = edited_paths(root, head, files, patch_folders)
         for path in self._paths:
-            if found := conflicts(self.plan.tree.read(path))[len(conflicts(self._committed.tree.read(path))) :]:
-                raise BadInput(f"{path}:{found[0][0] + 1} is in an unresolved conflict. Resolve it first.")
+            if (found := conflicts(self.plan.tree.read(path))) and plan.history.is_unmerged(path):
+                raise BadInput(f"{path}:{found[0].first + 1} is in an unresolved conflict. Resolve it first.")
         order = [*(name for name in plan.records), *plan.catalog.patches]
         candidates = sorted(plan.select([]), key=lambda patch: order.index(patch.name))
         touched = [patch for patch in candidates if set(plan.renderer(patch).paths) & set(self._paths)]

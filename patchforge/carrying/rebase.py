@@ -1,7 +1,6 @@
 """Refit patches to the checkout as it now is. Their folders change only at the end, all together."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,14 +17,13 @@ from patchforge.carrying.rebase_state import Outcome, Progress
 from patchforge.carrying.refit import TemplateMustChange, reproduces
 from patchforge.errors import BadInput
 from patchforge.patching.catalog import Patch
+from patchforge.patching.conflicts import stray_marker, unresolved
 from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME, Record
 from patchforge.patching.state import Refused, State, of_merged
 from patchforge.patching.tracing import Finding, lines_of, trace
 from patchforge.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
-
-_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,8 @@ class _Rebase:
         changes = file_changes(before, plan.tree, {*stopped.files, *progress.written.files}) | self._edits_elsewhere()
         require_text(changes)
         for path, change in changes.items():
-            if marker := _new_marker(change):
+            marked = unresolved(change.after, name)
+            if marker := marked[0].first + 1 if marked else stray_marker(change.before, change.after):
                 raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
         for other, record in progress.done.items():
             if record.files and _is_gone(record.files, plan.tree) and not _is_gone(record.files, before):
@@ -245,9 +244,3 @@ class _Rebase:
 
 def _is_gone(changes: FileChanges, tree: Tree) -> bool:
     return all(spot.finding is Finding.ABSENT for spot in trace(changes, tree))
-
-
-def _new_marker(change: FileChange) -> int | None:
-    old = set(lines_of(change.before))
-    lines = enumerate(lines_of(change.after), 1)
-    return next((number for number, line in lines if _MARKER.match(line) and line not in old), None)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from patchforge.carrying import rebase_state
 from patchforge.errors import BadInput
+from patchforge.patching.conflicts import conflicts
 from patchforge.patching.plan import Plan
-from patchforge.patching.presence import conflicts
 from patchforge.patching.records import REBASE_FILE_NAME
 from patchforge.patching.source import split_lines
 from patchforge.patching.tracing import changed_hunks, lines_of
@@ -35,7 +35,7 @@ def _taken_back(change: FileChange, now: str | None) -> str | None:
         return change.before
     old, written, current = (split_lines(text) for text in (change.before, change.after, now))
     ours = changed_hunks(change.before, change.after)
-    claimed = [*(hunk[2:] for hunk in ours), *((first, last + 1) for first, last in conflicts(change.after))]
+    claimed = [*(hunk[2:] for hunk in ours), *((first, last + 1) for first, last, _ in conflicts(change.after))]
     splices = [(hunk.new_start, hunk.new_end, old[hunk.old_start : hunk.old_end]) for hunk in ours]
     for edit in changed_hunks(change.after, now):
         if not any(start <= edit.old_end and edit.old_start <= end for start, end in claimed):

@@ -8,7 +8,7 @@ from patchforge.carrying.rebase_state import Outcome
 from patchforge.cli import options
 from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
-from patchforge.errors import DoesNotFit
+from patchforge.errors import DoesNotFit, listed
 from patchforge.project import Project
 
 
@@ -53,5 +53,5 @@ def _describe(item: Outcome) -> str:
     else:
         lines = [f"{item.name}: {item.outcome}" + f" ({item.detail})" * bool(item.detail)]
     if item.merged_parts:
-        lines.append(f"    upstream has merged it in part, at {', '.join(item.merged_parts)}")
+        lines.append(f"    upstream has merged it in part, at {listed(item.merged_parts)}")
     return "\n".join(lines)

@@ -8,6 +8,7 @@ $$         a dollar sign
 """
 
 import difflib
+import heapq
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from patchforge.patching.source import Source, Span, is_word, starts_token
 _TOKEN = re.compile(r"\$\.\.\.|\$[][|$]|\$?\w+|\S")
 _ANY_TOKEN = re.compile(r"\s*(\w+|\S)")
 _GAP = "$..."
+# Only this many lines are compared closely with an anchor that is missing.
+_LIKELY_LINES = 40
 
 
 class Match(NamedTuple):
@@ -57,7 +60,12 @@ class Anchor:
             shared = (wanted[b : b + size] for _, b, size in matcher.get_matching_blocks())
             return sum(len(token) for run in shared for token in run), matcher.ratio()
 
-        best = max(_lines(source, scope), key=likeness, default=scope)
+        def shared_chars(span: Span) -> int:
+            return sum(map(len, vocabulary.intersection(tokens(source.code[span.start : span.end]))))
+
+        vocabulary = set(wanted)
+        likely = heapq.nlargest(_LIKELY_LINES, _lines(source, scope), key=shared_chars)
+        best = max(sorted(likely), key=likeness, default=scope)
         return source.line_number(best.start), source.text[best.start : best.end].strip()[:200]
 
 

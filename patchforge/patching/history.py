@@ -57,6 +57,10 @@ class History:
     def includes(self, commit: str) -> bool:
         return bool(self.head) and self._ask("merge-base", "--is-ancestor", commit, self._tip) is not None
 
+    def is_unmerged(self, path: str) -> bool:
+        """Whether git waits for a conflict in this file of the work tree to be resolved."""
+        return self._tip == "HEAD" and bool(self._ask("--literal-pathspecs", "ls-files", "--unmerged", "--", path))
+
     def describe(self, commit: str) -> str:
         return self._ask(*_LOG, "-1", "--format=%h (%s)", commit, "--") or commit[:9]
 

@@ -10,7 +10,7 @@ from patchforge.patching.recognise import Recognised
 from patchforge.patching.removals import telling_line
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import Status
-from patchforge.patching.tracing import Finding, Spot, is_whole, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
 from patchforge.trees import Tree
 
 
@@ -21,9 +21,11 @@ def committed_lines(removed: Iterable[Recognised], result: Tree, history: Histor
     peeled = committed
     for found in removed:
         spots = trace(found.changes, peeled)
-        held = [spot for spot in spots if spot.finding is Finding.INTACT]
-        peeled = take_out(peeled, found.changes, held)
-        if held and not is_whole(trace(found.changes, result)) and (commit := commit_of(held, history)):
+        pairs = zip(spots, trace(found.changes, result), strict=True)
+        held = [then for then, now in pairs if then.finding is Finding.INTACT and now.finding is not Finding.INTACT]
+        peeled = take_out(peeled, found.changes, spots) if is_whole(spots) else peeled
+        is_undone = any(lines_of(result.read(spot.path)) != lines_of(committed.read(spot.path)) for spot in held)
+        if is_undone and (commit := commit_of(held, history)):
             yield (
                 f"the lines of {found.form.name} are committed, in {history.describe(commit)}. "
                 f"The work tree now undoes that; `patchforge apply {found.form.name}` brings them back"

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from patchforge.errors import DoesNotFit
@@ -58,6 +58,9 @@ class Located:
         return [match for scope in self.scopes() for match in anchor.find(self.source, scope)]
 
     def misfit(self, expected: int, found: list[Span]) -> DoesNotFit:
+        return _Misfit(lambda: self._explain(expected, found))
+
+    def _explain(self, expected: int, found: list[Span]) -> str:
         scopes = self.scopes()
         whole_file = Span(0, len(self.source.text))
         removed = getattr(self.place, "remove", "").strip()
@@ -65,7 +68,7 @@ class Located:
             kind = "macro" if self.place.macro else "function"
             wanted = parse_anchor(literal(str(self.scope_name)))
             line, text = wanted.nearest_line(self.source, whole_file)
-            return DoesNotFit(
+            return (
                 f"{self.path}: expected a definition of the {kind} {self.scope_name}, found none. "
                 f"Nearest is line {line}: {text}"
             )
@@ -77,9 +80,19 @@ class Located:
         if found:
             lines = ", ".join(str(self.source.line_number(span.start)) for span in found[:8])
             first = self.source.text[self.source.line_start(found[0].start) :].partition("\n")[0].strip()
-            return DoesNotFit(f"{summary}, at line {lines}. Nearest: {first[:200]}")
+            return f"{summary}, at line {lines}. Nearest: {first[:200]}"
         line, text = wanted.nearest_line(self.source, Span(scopes[0].start, scopes[-1].end))
-        return DoesNotFit(f"{summary}. Nearest is line {line}: {text}")
+        return f"{summary}. Nearest is line {line}: {text}"
+
+
+class _Misfit(DoesNotFit):
+    """Finding the nearest line is slow, and most misfits are never shown."""
+
+    def __init__(self, explain: Callable[[], str]) -> None:
+        self._explain = explain
+
+    def __str__(self) -> str:
+        return self._explain()
 
 
 def _times(count: int) -> str:

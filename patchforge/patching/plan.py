@@ -114,7 +114,7 @@ class Plan:
         except Refused as refusal:
             alone = self._status_as_it_stands(patch, wanted)
             is_moot = alone.state in (State.SUPERSEDED, State.TOO_OLD)
-            return alone if is_moot else Status(patch.name, State.DRIFTED, f"its prerequisite {refusal.cause}")
+            return alone if is_moot else Status(patch.name, State.DRIFTED, _behind(refusal), blocker=refusal.status)
         return replace(trial._status_as_it_stands(patch, wanted), result=None)
 
     def apply(
@@ -187,6 +187,8 @@ class Plan:
         """Remove a patch that is present, and nothing else. With `force` the edits to its lines go too."""
         presence = self.presence(patch)
         assert presence
+        if presence.is_conflicted:
+            raise Refused(f"{patch.name} is modified: {presence.damage}.", "Resolve that first.")
         if presence.damage and not force:
             raise Refused(
                 f"{patch.name} is modified: {presence.damage}.",
@@ -195,7 +197,7 @@ class Plan:
             )
         self.overwrites_edits |= bool(presence.damage)
         nearest = (Recogniser(form, self.tree).nearest() for form in self.renderer(patch).forms)
-        found = presence.found or (None if presence.is_conflicted else next(filter(None, nearest), None))
+        found = presence.found or next(filter(None, nearest), None)
         if not found or not found.changes:
             raise Refused(
                 f"{patch.name}: {presence.damage}, and too little of it matches to tell which lines are the patch's.",
@@ -293,7 +295,13 @@ class Plan:
         if not status.state.fits:
             below = {other.name for other in self.with_prerequisites([patch])}
             overlaps.blame(renderer, values, self.tree, {n: r for n, r in self.records.items() if n not in below})
-            raise Refused(f"{patch.name} is {status.state}: {status.reason}", _ADVICE[status.state].format(patch.name))
+            shown = status.blocker or status
+            cause = f"{shown.name} is {shown.state}: {shown.reason}"
+            raise Refused(
+                cause if shown is status else f"{patch.name} cannot go in, since {cause}",
+                _ADVICE[status.state].format(patch.name),
+                status,
+            )
         replaced, lifted = self.tree, self.uncover(patch, force=force)
         if status.state.is_present:
             self.take_out(patch, force=force)
@@ -308,6 +316,11 @@ class Plan:
             self.put_in(*dependant, replacing=replaced)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
         self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
+
+
+def _behind(refusal: Refused) -> str:
+    first, *others = refusal.cause.splitlines()
+    return f"its prerequisite {first}" + f" (and {len(others)} more)" * bool(others)
 
 
 _ADVICE = {

@@ -4,11 +4,11 @@ Lines that differ from the patch's count as an edit of it only if they are uncom
 the user's own that held the whole patch. Anything else came with a pull or a checkout, and is not the patch's.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import History
 from patchforge.patching.places import locate, path_of
 from patchforge.patching.recognise import Recognised, Recogniser, parts_held
@@ -17,8 +17,6 @@ from patchforge.patching.removals import were_made
 from patchforge.patching.render import Renderer
 from patchforge.patching.tracing import Finding, Spot, is_whole, take_out, trace
 from patchforge.trees import Edited, Tree, file_changes, with_changes, without_changes
-
-_CONFLICT = re.compile(r"^<{7} .*?^={7}\r?\n.*?^>{7} ", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,7 @@ class Search:
 
     def _as_committed(self) -> Record | None:
         """The last commit serves as a record if it holds the whole patch."""
-        committed = self.history.committed
-        if committed is None or all(committed.read(path) == self.tree.read(path) for path in self.renderer.paths):
+        if (committed := self.history.committed) is None or self._is_all_committed():
             return None
         whole = self._recognised(committed)
         return (
@@ -198,8 +195,12 @@ class Search:
             return f"{path}:{here.source.line_number(here.matches()[0].whole.start)}"
         return None
 
+    def _is_all_committed(self) -> bool:
+        committed = self.history.committed
+        return bool(committed and all(committed.read(path) == self.tree.read(path) for path in self.renderer.paths))
+
     def _uncommitted_part(self) -> str | None:
-        for form in self.renderer.forms:
+        for form in () if self._is_all_committed() else self.renderer.forms:
             values = form.patch.defaults
             if form.patch.manifest.marks or not (parts := parts_held(form, self.tree, values)):
                 continue
@@ -212,8 +213,9 @@ class Search:
 
     def _unless_conflicted(self, presence: Presence) -> Presence:
         for spot in trace(presence.found.changes, self.tree) if presence.found else ():
-            for first, last in conflicts(self.tree.read(spot.path)):
-                if first <= spot.end and spot.start <= last:
+            for first, last, label in conflicts(self.tree.read(spot.path)):
+                is_around = first <= spot.end and spot.start <= last
+                if is_around and (label == self.renderer.patch.name or self.history.is_unmerged(spot.path)):
                     damage = f"its lines are in an unresolved conflict at {spot.path}:{first + 1}"
                     return Presence(None, damage, is_conflicted=True)
         return presence
@@ -233,12 +235,6 @@ class Search:
         except (BadInput, DoesNotFit):
             return False
         return all(again.read(path) == after.read(path) for path in (*record.files, *form.paths))
-
-
-def conflicts(text: str | None) -> list[tuple[int, int]]:
-    """The indices of the first and last line of each conflict that git has marked."""
-    found = _CONFLICT.finditer(text) if text and "\n>>>>>>> " in text else ()
-    return [(item.string.count("\n", 0, item.start()), item.string.count("\n", 0, item.end())) for item in found]
 
 
 def _fills(committed: Spot, spot: Spot) -> bool:

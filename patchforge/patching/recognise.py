@@ -9,11 +9,11 @@ from functools import lru_cache
 
 from patchforge.errors import DoesNotFit
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.diffs import hunks
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
 from patchforge.patching.render import Renderer, Variables, made, unmade
-from patchforge.patching.source import split_lines, squeeze
+from patchforge.patching.source import squeeze
+from patchforge.patching.tracing import lines_of
 from patchforge.trees import FileChanges, Tree, file_changes
 
 MAX_RENDERINGS = 50_000
@@ -38,9 +38,11 @@ def parts_held(renderer: Renderer, tree: Tree, values: Values) -> dict[int, str]
     for number, edit in enumerate(renderer.edits(tree, values)):
         with suppress(NotThere):
             if _is_telling(edit):
-                texts = (unmade(tree, edit).read(edit.path), tree.read(edit.path))
-                changed = hunks(*(split_lines(text or "") for text in texts))
-                held[number] = f"{edit.path}:{changed[0].new_start + 1 if changed else 1}"
+                without, text = (lines_of(side.read(edit.path)) for side in (unmade(tree, edit), tree))
+                line = next(
+                    (at for at, pair in enumerate(zip(without, text, strict=False)) if pair[0] != pair[1]), len(without)
+                )
+                held[number] = f"{edit.path}:{line + 1}"
         with suppress(DoesNotFit):
             tree = tree if number in held else made(tree, edit)
     return held

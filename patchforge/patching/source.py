@@ -4,6 +4,7 @@ A file is kept as several texts of one length, each with more blanked out, so th
 means the same in all of them and searches run at the speed of `re`.
 """
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -180,7 +181,7 @@ def is_word(character: str) -> bool:
 
 def split_lines(text: str) -> list[str]:
     """Lines with their ends. Unlike `str.splitlines`, only a line feed ends one, as for git."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def split_byte_order_mark(text: str) -> tuple[str, str]:

@@ -1,14 +1,16 @@
 """The state of one patch in one tree."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from patchforge.errors import DoesNotFit
+from patchforge.errors import DoesNotFit, listed
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.edits import Rendered
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, parts_held
-from patchforge.patching.render import Renderer
+from patchforge.patching.render import Renderer, make_all
 from patchforge.trees import Tree
 
 
@@ -30,14 +32,6 @@ class State(StrEnum):
         return self.is_present or self is State.APPLICABLE
 
 
-class Refused(DoesNotFit):
-    """A plan cannot go on. `cause` is the message without the advice."""
-
-    def __init__(self, cause: str, advice: str = "") -> None:
-        super().__init__(f"{cause}\nNothing was written. {advice}".strip())
-        self.cause = cause
-
-
 @dataclass(frozen=True)
 class Status:
     name: str
@@ -47,6 +41,17 @@ class Status:
     found: Recognised | None = None
     # For one that is applicable: the tree with it.
     result: Tree | None = None
+    # For one that is drifted only because a prerequisite does not fit: the status of that.
+    blocker: "Status | None" = None
+
+
+class Refused(DoesNotFit):
+    """A plan cannot go on. `cause` is the message without the advice, and `status` that of the patch in the way."""
+
+    def __init__(self, cause: str, advice: str = "", status: Status | None = None) -> None:
+        super().__init__(f"{cause}\nNothing was written. {advice}".strip())
+        self.cause = cause
+        self.status = status and (status.blocker or status)
 
 
 def of_present(patch: Patch, presence: Presence, wanted: Values | None) -> Status:
@@ -73,14 +78,21 @@ def of_absent(renderer: Renderer, tree: Tree, values: Values) -> Status:
         if condition.state != "drifted":
             return Status(name, State(condition.state), condition.reason)
     parts = {} if renderer.patch.manifest.marks else parts_held(renderer, tree, values)
-    if parts:  # Applying it would double those lines.
-        return Status(
-            name, State.DRIFTED, f"the checkout has part of the change already, at {', '.join(parts.values())}"
-        )
+    # Applying it would double those lines.
+    misfits = [f"the checkout has part of the change already, at {listed(parts.values())}"] if parts else []
     try:
-        return Status(name, State.APPLICABLE, "every anchor matches", result=renderer.apply(tree, values))
+        result = (
+            make_all(tree, _without(renderer.edits(tree, values), parts)) if parts else renderer.apply(tree, values)
+        )
     except DoesNotFit as misfit:
-        return Status(name, State.DRIFTED, str(misfit))
+        return Status(name, State.DRIFTED, "\n".join([*misfits, str(misfit)]))
+    if misfits:
+        return Status(name, State.DRIFTED, misfits[0])
+    return Status(name, State.APPLICABLE, "every anchor matches", result=result)
+
+
+def _without(edits: list[Rendered], numbers: Collection[int]) -> list[Rendered]:
+    return [edit for number, edit in enumerate(edits) if number not in numbers]
 
 
 def of_merged(patch: Patch, history: History) -> Status | None:
