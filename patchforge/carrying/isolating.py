@@ -37,8 +37,9 @@ class WorkTree:
         self._committed = plan.on(plan.history.at(head), plan.history, plan.records)
         self._paths = edited_paths(root, head, files, patch_folders)
         for path in self._paths:
-            if (found := conflicts(self.plan.tree.read(path))) and plan.history.is_unmerged(path):
-                raise BadInput(f"{path}:{found[0].first + 1} is in an unresolved conflict. Resolve it first.")
+            for first, _, label in conflicts(self.plan.tree.read(path)):
+                if label.partition(" ")[0] in plan.catalog.patches or plan.history.is_unmerged(path):
+                    raise BadInput(f"{path}:{first + 1} is in an unresolved conflict. Resolve it first.")
         order = [*(name for name in plan.records), *plan.catalog.patches]
         candidates = sorted(plan.select([]), key=lambda patch: order.index(patch.name))
         touched = [patch for patch in candidates if set(plan.renderer(patch).paths) & set(self._paths)]

@@ -22,7 +22,7 @@ from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME, Record
 from patchforge.patching.state import Refused, State, of_merged
-from patchforge.patching.tracing import Finding, lines_of, trace
+from patchforge.patching.tracing import Finding, is_gone, lines_of, trace
 from patchforge.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
 
 
@@ -124,7 +124,7 @@ class _Rebase:
             if marker := marked[0].first + 1 if marked else stray_marker(change.before, change.after):
                 raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
         for other, record in progress.done.items():
-            if record.files and _is_gone(record.files, plan.tree) and not _is_gone(record.files, before):
+            if record.files and is_gone(trace(record.files, plan.tree)) and not is_gone(trace(record.files, before)):
                 raise Refused(f"{other} has left the work tree since the stop.", "Bring it back, or use `--abort`.")
         outcome = progress.outcomes[-1]
         plan.tree = without_changes(plan.tree, changes)
@@ -240,7 +240,3 @@ class _Rebase:
         below = {other.name for other in plan.with_prerequisites([patch])}
         earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
         return apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
-
-
-def _is_gone(changes: FileChanges, tree: Tree) -> bool:
-    return all(spot.finding is Finding.ABSENT for spot in trace(changes, tree))

@@ -15,7 +15,7 @@ from patchforge.patching.recognise import Recognised, Recogniser, parts_held
 from patchforge.patching.records import Record
 from patchforge.patching.removals import were_made
 from patchforge.patching.render import Renderer
-from patchforge.patching.tracing import Finding, Spot, is_whole, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, is_gone, is_whole, take_out, trace
 from patchforge.trees import Edited, Tree, file_changes, with_changes, without_changes
 
 
@@ -97,9 +97,7 @@ class Search:
     def _edited(self, record: Record) -> Presence | None:
         spots = trace(record.files, self.tree)
         has_marks = bool(self.renderer.marks(self.tree))
-        if all(spot.finding is Finding.ABSENT for spot in spots) or (
-            self.renderer.patch.manifest.marks and not has_marks
-        ):
+        if is_gone(spots) or (self.renderer.patch.manifest.marks and not has_marks):
             return None
         settled = trace(record.files, self.settled) if self.settled else spots
         if has_marks and not any(spot.finding is Finding.INTACT for spot in spots) and spots == settled:

@@ -12,7 +12,7 @@ from patchforge.patching.records import Record
 from patchforge.patching.removals import only_removes
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
-from patchforge.patching.tracing import Spot, is_whole, trace
+from patchforge.patching.tracing import Spot, is_gone, is_whole, trace
 from patchforge.trees import Tree, without_changes
 
 Found = dict[str, Presence | None]
@@ -73,10 +73,15 @@ class Survey:
         return False
 
     def _is_unsupported(self, patch: Patch, found: Found) -> bool:
-        """It was found only in committed lines, and a prerequisite is not whole beneath it."""
+        """It rests on committed lines and a missing prerequisite, or its edits are just the lack of a prerequisite."""
         presence = found[patch.name]
         if not presence or not presence.found:
             return False
+        if presence.damage and patch.manifest.requires:
+            for below in self._catalog.with_prerequisites(patch.manifest.requires, patch.manifest.target):
+                held = (other := found[below.name]) and other.found
+                if held and is_gone(trace(held.changes, self._tree)):
+                    return True
         beneath = (found[name] for name in patch.manifest.requires)
         if all(below and not below.damage for below in beneath):
             return False

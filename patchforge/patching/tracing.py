@@ -59,6 +59,10 @@ def is_whole(spots: Iterable[Spot]) -> bool:
     return all(spot.finding is Finding.INTACT for spot in spots)
 
 
+def is_gone(spots: Iterable[Spot]) -> bool:
+    return all(spot.finding is Finding.ABSENT for spot in spots)
+
+
 def take_out(tree: Tree, changes: FileChanges, spots: Sequence[Spot]) -> Edited:
     """The tree with these spots as they were before the change."""
     texts, modes = {}, {}

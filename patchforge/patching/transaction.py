@@ -22,7 +22,7 @@ from patchforge.errors import BadInput, Failed
 from patchforge.files import decode, encode, locked, write_synced
 from patchforge.patching import records
 from patchforge.patching.history import History
-from patchforge.patching.tracing import Finding, is_whole, take_out, trace
+from patchforge.patching.tracing import is_gone, is_whole, take_out, trace
 from patchforge.progress import say
 from patchforge.trees import Edited, FileChange, FileChanges, Folder, Mode, safe_path
 
@@ -181,7 +181,7 @@ class _Journal:
 
     def _is_as_before(self, entry: _Entry) -> bool:
         tree, change = self._traced(entry)
-        return all(spot.finding is Finding.ABSENT for spot in trace(change, tree))
+        return is_gone(trace(change, tree))
 
     def _undone(self, entry: _Entry) -> Edited | None:
         """The file without the change and with any later edit, if it holds the whole change."""
