@@ -13,7 +13,7 @@ from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.state import Refused
-from patchforge.patching.tracing import is_whole, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
 from patchforge.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 
@@ -75,7 +75,16 @@ class WorkTree:
         paths = {*self._paths, *work.changes, *base.changes}
         changes = file_changes(base.tree, work.tree, paths)
         require_text(changes)
-        return Isolated(base.tree, changes, subtracted[::-1])
+        # Another patch may cover a place where the last commit differs too. That is no edit of the user's.
+        visible = self.plan.tree
+        for patch, found in subtracted:
+            if patch in above:
+                visible = take_out(visible, found.changes, trace(found.changes, visible))
+        pairs = zip(trace(changes, work.tree), trace(changes, visible), strict=True)
+        covered = {path for patch, found in subtracted if patch not in above for path in found.changes}
+        shown = [spot for spot, seen in pairs if spot.path not in covered or _is_shown(spot, seen, visible)]
+        tree = take_out(work.tree, changes, shown)
+        return Isolated(tree, file_changes(tree, work.tree, changes), subtracted[::-1])
 
     def _is_uncommitted(self, patch: Patch) -> bool:
         held, committed = self.plan.presence(patch), self._committed.presence(patch)
@@ -84,6 +93,12 @@ class WorkTree:
     def _is_edited(self, patch: Patch) -> bool:
         held = self.plan.presence(patch)
         return bool(held and held.damage and held.found)
+
+
+def _is_shown(spot: Spot, seen: Spot, tree: Tree) -> bool:
+    if seen.finding is Finding.EDITED:
+        return bool(spot.lines) and set(spot.lines) <= set(lines_of(tree.read(spot.path)))
+    return seen.finding is Finding.INTACT
 
 
 def apart_from(others: Sequence[FileChanges], tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:

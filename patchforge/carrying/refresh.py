@@ -53,14 +53,14 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
 
     rewrites, refitted = Rewrites(plan, folders), []
     dependants = plan.catalog.dependants(patch)
-    absent = [other.name for other in dependants if other in others or not work.plan.presence(other)]
+    absent = [other.name for other in dependants if not _is_whole(work.plan, other)]
     try:
         if is_changed:
             rewrites.fit(patch, values, isolated.tree, isolated.changes, folds=True, keeps_old_form=bool(absent))
         _record(plan, patch, Record(values, isolated.changes))
         tree, unrelated = with_changes(isolated.tree, isolated.changes), list[FileChanges]()
         for other, found in isolated.subtracted:
-            if is_changed and other not in others and not _is_outdated(work.plan, other):
+            if is_changed and _is_whole(work.plan, other):
                 own_values, (base, changes) = other.values(found.values), apart_from(unrelated, tree, found.changes)
                 if other in dependants and rewrites.fit(other, own_values, base, changes):
                     refitted.append(other.name)
@@ -83,8 +83,8 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
     )
 
 
-def _is_outdated(plan: Plan, patch: Patch) -> bool:
-    return bool((held := plan.presence(patch)) and held.is_from_other_templates)
+def _is_whole(plan: Plan, patch: Patch) -> bool:
+    return bool((held := plan.presence(patch)) and not held.damage and not held.is_from_other_templates)
 
 
 def _record(plan: Plan, patch: Patch, record: Record) -> None:

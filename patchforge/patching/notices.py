@@ -42,7 +42,7 @@ def commit_of(spots: Iterable[Spot], history: History) -> str | None:
     number = spot.start + offset
     if number < len(head) and head[number].strip() == line.strip():
         return history.author_of_line(spot.path, number + 1)
-    return history.last_to_change(spot.path, line.strip())
+    return history.last_to_change(spot.path, line.strip()) or history.last_to_change(spot.path)
 
 
 def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Iterator[str]:

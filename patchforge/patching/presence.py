@@ -1,13 +1,10 @@
-"""Whether a tree holds a patch. The files decide; a record only says where to look.
-
-Lines that differ from the patch's count as an edit of it only if they are uncommitted work, or follow a commit of
-the user's own that held the whole patch. Anything else came with a pull or a checkout, and is not the patch's.
-"""
+"""Whether a tree holds a patch. The files decide; a record only says where to look."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from patchforge.errors import BadInput, DoesNotFit
+from patchforge.patching.authorship import Authorship
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import History
 from patchforge.patching.places import locate, path_of
@@ -39,10 +36,11 @@ class Search:
     tree: Tree
     record: Record | None
     history: History
-    # The last committed files, or without git the oldest ones on record.
-    settled: Tree | None
+    # The last commit without the patches above this one, or without git the oldest files on record.
+    settled: Tree
+    is_in_a_stack: bool
     # Whether another patch accounts for the lines of a spot.
-    belongs_elsewhere: Callable[[Spot], bool] = lambda spot: False
+    belongs_elsewhere: Callable[[Spot], bool]
 
     def whole(self) -> Presence | None:
         return self._as_recorded() or self._recognised(self.tree)
@@ -67,7 +65,8 @@ class Search:
         if record.head != self.history.head:
             if not were_made(record.files, self.tree, self.history, self.renderer.patch):
                 return None
-            spots = self._over_newer_commits(record, spots)
+            if not self.is_in_a_stack:
+                spots = Authorship(record, self.history, self.settled).over_newer_commits(spots)
         found = self._found(record, spots)
         if self.renderer.marks(without_changes(self.tree, found.changes)):
             return None
@@ -87,9 +86,9 @@ class Search:
 
     def _as_committed(self) -> Record | None:
         """The last commit serves as a record if it holds the whole patch."""
-        if (committed := self.history.committed) is None or self._is_all_committed():
+        if not self.history.head or self._is_all_committed():
             return None
-        whole = self._recognised(committed)
+        whole = self._recognised(self.settled)
         return (
             Record(whole.found.values, whole.found.changes, head=self.history.head) if whole and whole.found else None
         )
@@ -99,15 +98,7 @@ class Search:
         has_marks = bool(self.renderer.marks(self.tree))
         if is_gone(spots) or (self.renderer.patch.manifest.marks and not has_marks):
             return None
-        settled = trace(record.files, self.settled) if self.settled else spots
-        if has_marks and not any(spot.finding is Finding.INTACT for spot in spots) and spots == settled:
-            return None
-        if has_marks or self._follows_own_commit(record, spots):
-            own = [spot for spot in spots if spot.finding is not Finding.ABSENT]
-        else:
-            own = self._uncommitted(record, spots, settled)
-        if not any(spot.lines or spot.finding is Finding.EDITED for spot in own) and not is_whole(settled):
-            return None  # Lines that are missing are missing from many a tree.
+        own = Authorship(record, self.history, self.settled).own(spots, self.belongs_elsewhere, has_marks=has_marks)
         if not own:
             return None
         found = self._found(record, own)
@@ -122,70 +113,6 @@ class Search:
             f"the generated lines were {verb} at {first.where}",
         )
 
-    def _uncommitted(self, record: Record, spots: Sequence[Spot], settled: Sequence[Spot]) -> list[Spot]:
-        """The spots that are the patch's, or none if commits and other patches explain all that is there."""
-        overtaken = self._overtaken(record)
-        own, is_telling = [], False
-        for number, (spot, then) in enumerate(zip(spots, settled, strict=True)):
-            is_new = (spot.finding, spot.lines) != (then.finding, then.lines)
-            if spot.finding is Finding.INTACT:
-                own.append(spot)
-                is_telling |= is_new and not self.belongs_elsewhere(spot)
-            elif (
-                spot.finding is Finding.EDITED
-                and is_new
-                and number not in overtaken
-                and not self.belongs_elsewhere(spot)
-            ):
-                own.append(spot)
-                is_telling = True
-        return own if is_telling or is_whole(settled) else []
-
-    def _overtaken(self, record: Record) -> dict[int, Spot]:
-        """By number, the spots that commits have changed since the record, as they are committed."""
-        committed = self.history.committed
-        if committed is None or record.head in (None, self.history.head):
-            return {}
-        pairs = zip(trace(record.files, self.history.at(str(record.head))), trace(record.files, committed), strict=True)
-        return {
-            number: now
-            for number, (then, now) in enumerate(pairs)
-            if now.finding is Finding.EDITED and (then.finding, then.lines) != (now.finding, now.lines)
-        }
-
-    def _over_newer_commits(self, record: Record, spots: Sequence[Spot]) -> list[Spot]:
-        """Where a conflict was settled for the patch, taking it out gives what is committed now."""
-        overtaken = {} if self.renderer.patch.manifest.requires else self._overtaken(record)
-        if overtaken and self._was_committed(record):
-            overtaken = {}
-        old = record.head and overtaken and trace(record.files, self.history.at(record.head))
-        return [
-            replace(spot, original=overtaken[number].lines)
-            if old and number in overtaken and old[number].finding is Finding.ABSENT and _fills(overtaken[number], spot)
-            else spot
-            for number, spot in enumerate(spots)
-        ]
-
-    def _own_commits(self, record: Record) -> list[Tree]:
-        commits = [] if record.head == self.history.head else self.history.own_commits(record.head, record.files)
-        return [self.history.at(commit) for commit in commits]
-
-    def _was_committed(self, record: Record) -> bool:
-        for commit in self._own_commits(record):
-            findings = {spot.finding for spot in trace(record.files, commit)}
-            if findings in ({Finding.INTACT}, {Finding.ABSENT}):
-                return findings == {Finding.INTACT}
-        return False
-
-    def _follows_own_commit(self, record: Record, spots: Sequence[Spot]) -> bool:
-        """The user committed the patch, and no merge has changed its places since their last commit."""
-        if not any(spot.lines for spot in spots) or not self._was_committed(record):
-            return False
-        latest, committed = (
-            trace(record.files, tree) for tree in (self._own_commits(record)[0], self.settled or self.tree)
-        )
-        return [spot.lines for spot in latest] == [spot.lines for spot in committed]
-
     def _first_mark(self) -> str | None:
         for mark in self.renderer.marks(self.tree):
             path = path_of(mark.file, self.renderer.layout)
@@ -194,18 +121,18 @@ class Search:
         return None
 
     def _is_all_committed(self) -> bool:
-        committed = self.history.committed
-        return bool(committed and all(committed.read(path) == self.tree.read(path) for path in self.renderer.paths))
+        is_same = (self.settled.read(path) == self.tree.read(path) for path in self.renderer.paths)
+        return bool(self.history.head) and all(is_same)
 
     def _uncommitted_part(self) -> str | None:
         for form in () if self._is_all_committed() else self.renderer.forms:
             values = form.patch.defaults
             if form.patch.manifest.marks or not (parts := parts_held(form, self.tree, values)):
                 continue
-            if (committed := self.history.committed) is None:
+            if not self.history.head:
                 if 2 * len(parts) >= len(form.edits(self.tree, values)):
                     return next(iter(parts.values()))
-            elif new := sorted(parts.keys() - parts_held(form, committed, values).keys()):
+            elif new := sorted(parts.keys() - parts_held(form, self.settled, values).keys()):
                 return parts[new[0]]
         return None
 
@@ -233,11 +160,6 @@ class Search:
         except (BadInput, DoesNotFit):
             return False
         return all(again.read(path) == after.read(path) for path in (*record.files, *form.paths))
-
-
-def _fills(committed: Spot, spot: Spot) -> bool:
-    """The commit changed the very lines that the patch replaces, and no neighbour."""
-    return bool(spot.original) and committed.original == spot.original
 
 
 def oldest_on_record(tree: Tree, records: Sequence[Record]) -> Tree:

@@ -12,7 +12,7 @@ from patchforge.patching.records import Record
 from patchforge.patching.removals import only_removes
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
-from patchforge.patching.tracing import Spot, is_gone, is_whole, trace
+from patchforge.patching.tracing import Spot, is_gone, is_whole, take_out, trace
 from patchforge.trees import Tree, without_changes
 
 Found = dict[str, Presence | None]
@@ -49,24 +49,33 @@ class Survey:
     def _peel(self, stack: Sequence[Patch], ignored: Collection[str]) -> Found:
         found: Found = {}
         tree = self._tree
+        settled = self._history.committed or oldest_on_record(tree, list(self._records.values()))
         for patch in reversed(stack):
             is_skipped = patch.name in ignored or of_merged(patch, self._history)
-            presence = found[patch.name] = None if is_skipped else self._search(patch, tree).run()
-            if presence and presence.found:
-                tree = without_changes(tree, presence.found.changes)
+            is_in_a_stack = bool(patch.manifest.requires) or tree is not self._tree
+            presence = found[patch.name] = (
+                None if is_skipped else self._search(patch, tree, settled, is_in_a_stack).run()
+            )
+            if presence and presence.found and patch is not stack[0]:
+                changes = presence.found.changes
+                tree = without_changes(tree, changes)
+                if is_whole(spots := trace(changes, settled)):
+                    settled = take_out(settled, changes, spots)
         return found
 
-    def _search(self, patch: Patch, tree: Tree) -> Search:
-        settled = self._history.committed or oldest_on_record(self._tree, list(self._records.values()))
-        renderer, record = Renderer(patch, self._checkout.layout), self._records.get(patch.name)
-        return Search(renderer, tree, record, self._history, settled, lambda spot: self._is_anothers(spot, patch, tree))
+    def _search(self, patch: Patch, tree: Tree, settled: Tree, is_in_a_stack: bool) -> Search:
+        def is_anothers(spot: Spot) -> bool:
+            return self._is_anothers(spot, patch, tree, settled)
 
-    def _is_anothers(self, spot: Spot, patch: Patch, tree: Tree) -> bool:
+        renderer, record = Renderer(patch, self._checkout.layout), self._records.get(patch.name)
+        return Search(renderer, tree, record, self._history, settled, is_in_a_stack, is_anothers)
+
+    def _is_anothers(self, spot: Spot, patch: Patch, tree: Tree, settled: Tree) -> bool:
         for other in self._catalog.patches.values():
             is_rival = other is not patch and other.manifest.target == patch.manifest.target
             if is_rival and spot.path in Renderer(other, self._checkout.layout).paths:
                 with suppress(BadInput, DoesNotFit):  # Its faults are not this patch's.
-                    whole = self._search(other, tree).whole()
+                    whole = self._search(other, tree, settled, True).whole()
                     for theirs in trace(whole.found.changes, tree) if whole and whole.found else ():
                         if theirs.path == spot.path and theirs.start <= spot.start and spot.end <= theirs.end:
                             return True
@@ -79,8 +88,8 @@ class Survey:
             return False
         if presence.damage and patch.manifest.requires:
             for below in self._catalog.with_prerequisites(patch.manifest.requires, patch.manifest.target):
-                held = (other := found[below.name]) and other.found
-                if held and is_gone(trace(held.changes, self._tree)):
+                other = found[below.name]
+                if not other or (other.found and is_gone(trace(other.found.changes, self._tree))):
                     return True
         beneath = (found[name] for name in patch.manifest.requires)
         if all(below and not below.damage for below in beneath):
