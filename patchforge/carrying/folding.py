@@ -1,11 +1,13 @@
 """Carry a hand edit of generated lines back into the template lines that they came from."""
 
+import itertools
+import re
 from collections.abc import Iterator
 
 from patchforge.carrying.drafts import as_template
 from patchforge.patching.diffs import Hunk
 from patchforge.patching.source import shared_ends, split_lines
-from patchforge.patching.tracing import Lines
+from patchforge.patching.tracing import Lines, resembles
 
 
 def folded(template: str, old: Lines, new: Lines, hunk: Hunk) -> Iterator[str]:
@@ -18,19 +20,30 @@ def folded(template: str, old: Lines, new: Lines, hunk: Hunk) -> Iterator[str]:
         text = "".join([*lines[:start], *texts, *lines[end:]])
         return text if template.endswith("\n") else text.removesuffix("\n")
 
+    def is_at(at: int, wanted: list[str]) -> bool:
+        if removed and added:  # New text in place of a placeholder would freeze it.
+            return bare[at : at + len(wanted)] == wanted
+        found = bare[at : at + len(wanted)]
+        return len(found) == len(wanted) and all(map(_may_render, found, wanted))
+
     # An insertion is placed by the line above it or else below, and anything else by the lines that it removes.
     marks = [(hunk.old_start, hunk.old_end, 0, 0)] if removed else []
     marks = marks or [(hunk.old_start - 1, hunk.old_start, 1, 0), (hunk.old_start, hunk.old_start + 1, 0, 1)]
     for start, end, above, below in marks:
         wanted = [as_template(line).strip() for line in old[max(start, 0) : end]]
-        for at in (at for at in range(len(lines)) if wanted and bare[at : at + len(wanted)] == wanted):
+        for at in (at for at in range(len(lines)) if wanted and is_at(at, wanted)):
             there, here = _indentation(old[start]), _indentation(lines[at])
             kept = sum(shared_ends(there, here))
             extra, missing = there[: len(there) - kept], here[: len(here) - kept]
             texts = [missing + as_template(line.removeprefix(extra)) if line.strip() else line for line in added]
             yield joined(at + above, at + len(wanted) - below, texts)
-    if len(removed) == len(added) == 1:  # The line may have a placeholder beside the edited words.
-        yield from _with_words_changed(template, removed[0], added[0])
+    for line, edited in itertools.product(removed, added):  # A line may have a placeholder beside the edited words.
+        if resembles(line, [edited]):
+            yield from _with_words_changed(template, line, edited)
+
+
+def _may_render(template_line: str, line: str) -> bool:
+    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\{\{.*?\}\}", template_line))), line))
 
 
 def _with_words_changed(template: str, old: str, new: str) -> Iterator[str]:

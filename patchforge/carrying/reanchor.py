@@ -74,10 +74,12 @@ def _replacements(edit: Edit, source: Source, span: Span, changed: Span, old: st
     for reach in (0, *_REACHES):
         above = _code_above(source, source.line_start(span.start), reach)
         below = _code_below(source, source.line_end(span.end - 1), reach)
-        before, after = _anchor(source.code[above : span.start]), _anchor(source.code[span.end : below])
+        before, after = (
+            literal(re.sub(r"\s+", " ", source.code[a:b])) for a, b in ((above, span.start), (span.end, below))
+        )
         for marked in markings:
-            if before or marked or after:
-                yield replace(edit, find=f"{before} $[{marked}$] {after}".strip())
+            if f"{before}{marked}{after}".strip():
+                yield replace(edit, find=f"{before}$[{marked}$]{after}".strip())
 
 
 def _insertions(edit: Edit, source: Source, span: Span, old: str) -> Iterator[Edit]:

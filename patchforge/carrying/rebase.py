@@ -183,6 +183,8 @@ class _Rebase:
     def _finish_patch(self, name: str, changes: FileChanges) -> None:
         waiting, patch = self._progress.waiting.pop(name), self._plan.catalog.named(name)
         if changes:
+            is_same = reproduces(self._plan.renderer(patch), waiting.parameters, self._plan.tree, changes)
+            self._progress.outcomes[-1].outcome = "unchanged" if is_same else "refitted"
             self._plan.enter(patch, waiting.parameters, changes, waiting.implied)
             self._progress.done[name] = replace(waiting, files=changes)
         else:
@@ -220,23 +222,22 @@ class _Rebase:
             patch = plan.catalog.named(outcome.name)
             if outcome.outcome == "merged":
                 rewrites.set(patch, "merged", outcome.merged_by)
-            elif (done := progress.done.get(patch.name)) is None:
+            elif outcome.outcome == "unchanged":
                 rewrites.set(patch, "base", progress.head)
             else:
+                done = progress.done[patch.name]
                 base, changes = self._alone(patch, tree, done.files)
                 is_needed = any(other.name not in involved for other in plan.catalog.dependants(patch))
-                if not rewrites.fit(
-                    patch, done.parameters, base, changes, renames=outcome.renames, keeps_old_form=is_needed
-                ):
-                    outcome.outcome = "unchanged"
-                tree = without_changes(tree, done.files)
+                rewrites.fit(patch, done.parameters, base, changes, renames=outcome.renames, keeps_old_form=is_needed)
+            if patch.name in progress.done:
+                tree = without_changes(tree, progress.done[patch.name].files)
         return rewrites
 
     def _alone(self, patch: Patch, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
         """Without the patches before it that it does not require, since it must fit without them too."""
         plan = self._plan
-        if reproduces(plan.renderer(patch), self._progress.done[patch.name].parameters, tree, changes):
-            return tree, changes
         below = {other.name for other in plan.with_prerequisites([patch])}
         earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
-        return apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
+        apart = apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
+        is_their_doing = reproduces(plan.renderer(patch), self._progress.done[patch.name].parameters, *apart)
+        return (tree, changes) if is_their_doing else apart

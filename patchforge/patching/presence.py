@@ -103,7 +103,8 @@ class Search:
             return None
         found = self._found(record, own)
         if is_whole(spots):
-            return None if has_marks else Presence(found)
+            is_made = not has_marks and were_made(record.files, self.tree, self.history, self.renderer.patch)
+            return Presence(found) if is_made else None
         first = next((spot for spot in own if spot.finding is Finding.EDITED), None)
         first = first or next(spot for spot in spots if spot.finding is not Finding.INTACT)
         is_usable = not self.renderer.marks(without_changes(self.tree, found.changes))
