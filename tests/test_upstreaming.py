@@ -169,7 +169,10 @@ def test_the_walkthrough_runs_as_written(llama, isolated):
         ["bash", "-e"], input=script, text=True, capture_output=True, env=os.environ | {"PATH": path}
     )
     assert "OPEN  bench evidence: missing" in finished.stdout, finished.stderr
-    assert "+    GGML_ASSERT(" in (isolated / "pr/change.diff").read_text()
+    assert "grid-limit: conflict" in finished.stdout and "grid-limit: refitted" in finished.stdout
+    for path in ("pr/change.diff", "series/0001-grid-limit.patch"):
+        added = re.findall(r"(?m)^\+ .*", (isolated / path).read_text())
+        assert added == ["+    GGML_ASSERT(ntzw <= 65535);"]
     assert json.loads(pf("status", "-C", "llama.cpp", "--json").stdout)["patches"][-1]["state"] == "applied"
 
 
@@ -177,7 +180,10 @@ def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
     """The download and the hand edit are the toy's. Like a GPU edit on a CPU, this one reaches no binary."""
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL))
     script = re.sub(r"(?m)^patchforge checkout .*\n.*\n.*", f"git clone -q {toy} llama.cpp", script)
-    script = re.sub(r"(?m)^sed .*", "sed -i '1i #include <limits.h>' llama.cpp/kernel.c", script)
+    edits = iter(["1i #include <stddef.h>", "s/stddef/limits/", "s/int speed(void)/int speed()/"])
+    script = re.sub(r"(?m)^sed -i 's/.*", lambda _: f"sed -i '{next(edits)}' llama.cpp/kernel.c", script)
+    script = re.sub(r"(?m)^(sed .*mmq.cuh|patchforge rebase --continue .*)", "", script)
+    script = re.sub(r"(?m)^patchforge (rebase|export)", r"patchforge \1 grid-limit", script)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     finished = subprocess.run(
         ["bash", "-e"],

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from patchforge.carrying.bases import Bases, NoBase, OnBase
 from patchforge.carrying.merging import merge
 from patchforge.carrying.rebase_state import Outcome
-from patchforge.errors import DoesNotFit
+from patchforge.errors import DoesNotFit, listed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.conflicts import unresolved
 from patchforge.patching.notices import commit_of
@@ -61,18 +61,19 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     parts = [spot.where for spot in spots if spot.finding is Finding.INTACT]
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)
     changes = dict(merged.changes)
+    beside = []
     for path in merged.conflicted:
-        if (by_anchors := _by_anchors(plan, patch, values, path)) and not any(
-            at.startswith(f"{path}:") for at in parts
-        ):
+        marked = unresolved(with_changes(plan.tree, merged.changes).read(path), name)
+        has_parts = any(where.startswith(f"{path}:") for where in parts)
+        if not has_parts and (by_anchors := _by_anchors(plan, patch, values, path)):
             changes |= by_anchors
-            outcome.detail = "git's merge would conflict, since upstream changed lines beside it"
+            beside.append(f"{path}:{marked[0].first + 1}" if marked else path)
         else:
-            outcome.outcome = "conflict"
-            marked = unresolved(with_changes(plan.tree, changes).read(path), name)
             outcome.conflicts += [f"{path}:{item.first + 1}" for item in marked] or [f"{path}:1"]
     if outcome.conflicts:
-        outcome.detail = status.reason if anchored is None else ""
+        outcome.outcome, outcome.detail = "conflict", status.reason if anchored is None else ""
+    if beside:
+        plan.notices.append(f"{name} fits by its anchors where git would see a conflict. Look at {listed(beside)}")
     return Fitted(outcome, changes)
 
 

@@ -70,6 +70,7 @@ class Rewrites:
         if keeps_old_form:
             refit.draft.keep_as_earlier(patch)
         self.put(patch, refit.draft, refit.dropped_templates)
+        self._plan.overwritten_folders.append(patch.folder)
         self._plan.notices += [f"{patch.name}: {note}" for note in refit.notes]
         return True
 

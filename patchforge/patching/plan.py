@@ -1,6 +1,7 @@
 """Work out the whole effect of a command in memory. Only `write` touches the checkout."""
 
 import copy
+import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +52,9 @@ class Plan:
         self.records = dict(records)
         self.steps: list[Step] = []
         self.notices: list[str] = []
+        # What `write` must back up first: edits in the work tree, and files elsewhere.
         self.overwrites_edits = False
+        self.overwritten_folders: list[Path] = []
         self._tree = tree
         self._preferences = preferences or {}
         self._original_records = dict(records)
@@ -76,7 +79,7 @@ class Plan:
         other = copy.copy(self)
         other.original = other.tree = self.tree
         other.records, other._since_survey = dict(self.records), dict(self._since_survey)
-        other.steps, other.notices = [], []
+        other.steps, other.notices, other.overwritten_folders = [], [], []
         return other
 
     def on(self, tree: Tree, history: History | None = None, records: Mapping[str, Record] | None = None) -> "Plan":
@@ -269,9 +272,9 @@ class Plan:
 
     def _back_up(self, files: FileChanges, outside: Mapping[Path, str | None]) -> Path | None:
         kept = {Path(path): encode(item.before) for path, item in files.items() if item.before is not None}
-        for path, text in outside.items():
-            if path.is_file() and (text is None or path.read_bytes() != encode(text)):
-                kept[Path("patch-folders", *path.parts[-2:])] = path.read_bytes()
+        for folder, (path, text) in itertools.product(self.overwritten_folders, outside.items()):
+            if path.is_relative_to(folder) and path.is_file() and (text is None or path.read_bytes() != encode(text)):
+                kept["patch-folders" / path.relative_to(folder.parent)] = path.read_bytes()
         backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
         for path, data in kept.items():
             write_synced(backup / path, data)
