@@ -397,3 +397,15 @@ def test_refresh_edits_a_template_around_its_placeholders(repo, clamp):
     folder = contents(clamp)
     assert "clamp.c.j2 must change" in pf("refresh", "clamp", "-C", repo, code=3).stderr
     assert contents(clamp) == folder
+
+
+def test_markers_that_a_patch_itself_holds_are_no_conflict(repo):
+    left_over = "<<<<<<< HEAD\n    return 110;\n=======\n    return 120;\n>>>>>>> 1912f81 (a commit)\n"
+    make(repo, "mine", ("    return 100;\n", left_over))
+    assert state(repo, "mine") == "applied"
+    upstream(repo, ("return 100", "return 300"))
+    assert pf_json("rebase", "-C", repo, code=3)["patches"][0]["conflicts"] == ["kernel.c:4"]
+    edit(repo / "kernel.c", ">>>>>>> mine\n", "")
+    assert "still has a conflict marker" in pf("rebase", "--continue", "-C", repo, code=3).stderr
+    edit(repo / "kernel.c", "<<<<<<< HEAD\n    return 300;\n=======\n", "")
+    assert outcomes(repo, "--continue") == {"mine": "refitted"}

@@ -64,8 +64,8 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     beside = []
     for path in merged.conflicted:
         marked = unresolved(with_changes(plan.tree, merged.changes).read(path), name)
-        has_parts = any(where.startswith(f"{path}:") for where in parts)
-        if not has_parts and (by_anchors := _by_anchors(plan, patch, values, path)):
+        # Where upstream has part of a patch, what it has beside an anchor is likely its own form of that edit.
+        if not parts and (by_anchors := _by_anchors(plan, patch, values, path)):
             changes |= by_anchors
             beside.append(f"{path}:{marked[0].first + 1}" if marked else path)
         else:

@@ -116,12 +116,13 @@ class _Rebase:
         """The patch in conflict now makes whatever lies between the files before it and the work tree."""
         plan, progress = self._plan, self._progress
         name, stopped = next(iter(progress.waiting.items()))
-        before = without_changes(with_changes(plan.tree, progress.written.files), stopped.files)
+        left = with_changes(plan.tree, progress.written.files)
+        before = without_changes(left, stopped.files)
         changes = file_changes(before, plan.tree, {*stopped.files, *progress.written.files}) | self._edits_elsewhere()
         require_text(changes)
         for path, change in changes.items():
             marked = unresolved(change.after, name)
-            if marker := marked[0].first + 1 if marked else stray_marker(change.before, change.after):
+            if marker := marked[0].first + 1 if marked else stray_marker(left.read(path), change.after):
                 raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
         for other, record in progress.done.items():
             if record.files and is_gone(trace(record.files, plan.tree)) and not is_gone(trace(record.files, before)):

@@ -3,8 +3,7 @@
 import re
 from typing import NamedTuple
 
-_CONFLICT = re.compile(r"^<{7} .*?^={7}\r?\n.*?^>{7} ([^\r\n]*)", re.MULTILINE | re.DOTALL)
-_MARKER = re.compile(r"^(?:<{7}|={7}|>{7})(?= |\r?$)", re.MULTILINE)
+_MARKER = re.compile(r"^(?:(<{7}) .*|={7}\r?|(>{7}) (.*))$", re.MULTILINE)
 
 
 class Conflict(NamedTuple):
@@ -16,10 +15,7 @@ class Conflict(NamedTuple):
 
 
 def conflicts(text: str | None) -> list[Conflict]:
-    if not text or "\n>>>>>>> " not in text:
-        return []
-    found = _CONFLICT.finditer(text)
-    return [Conflict(text.count("\n", 0, item.start()), text.count("\n", 0, item.end()), item[1]) for item in found]
+    return sorted(_read(text)[0]) if text and "\n>>>>>>> " in text else []
 
 
 def unresolved(text: str | None, label: str) -> list[Conflict]:
@@ -29,9 +25,20 @@ def unresolved(text: str | None, label: str) -> list[Conflict]:
 
 def stray_marker(before: str | None, after: str | None) -> int | None:
     """The line number of a new marker that belongs to no whole conflict."""
-    old, new = ([it.string.count("\n", 0, it.start()) for it in _strays(text or "")] for text in (before, after))
+    old, new = (_read(text or "")[1] for text in (before, after))
     return new[-1] + 1 if len(new) > len(old) else None
 
 
-def _strays(text: str) -> list[re.Match[str]]:
-    return list(_MARKER.finditer(_CONFLICT.sub(lambda found: "\n" * found[0].count("\n"), text)))
+def _read(text: str) -> tuple[list[Conflict], list[int]]:
+    """The conflicts, which may nest, and the indices of the markers outside them."""
+    whole, strays, opened = [], [], list[int]()
+    line = position = 0
+    for marker in _MARKER.finditer(text):
+        line, position = line + text.count("\n", position, marker.start()), marker.start()
+        if marker[1]:
+            opened.append(line)
+        elif not opened:
+            strays.append(line)
+        elif marker[2]:
+            whole.append(Conflict(opened.pop(), line, marker[3].strip()))
+    return whole, sorted(strays + opened)
