@@ -235,7 +235,7 @@ def test_a_patch_that_upstream_merged_is_reported_and_then_left_alone(repo, chan
     assert git(repo, "status", "--porcelain") == ""
 
 
-def test_a_patch_that_upstream_merged_in_part_keeps_the_rest(repo):
+def test_a_patch_that_upstream_merged_in_part_keeps_the_rest(repo, isolated):
     part = ("    check(factor);\n", "    check(factor);\n    count_launch(factor, 1);\n")
     make(repo, "mine", part, ("return 100", "return 120"))
     git(repo, "stash")
@@ -243,6 +243,7 @@ def test_a_patch_that_upstream_merged_in_part_keeps_the_rest(repo):
     assert state(repo, "mine") == "drifted"
     assert "merged it in part, at kernel.c:11" in pf("rebase", "-C", repo).stdout
     assert (repo / "kernel.c").read_text() == KERNEL.replace(*part).replace("return 100", "return 120")
+    assert "count_launch" not in (isolated / "patches/mine/patch.toml").read_text()
     assert_fits_by_itself(repo)
 
 

@@ -57,8 +57,8 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
         commit = _commit_that_held(plan, old)
         if commit or not merged.changes:
             return Fitted(merged_outcome(plan, patch, old.changes, commit), {})
-    spots = trace(old.changes, plan.tree)
-    parts = [spot.where for spot in spots if spot.finding is Finding.INTACT]
+    intact = (spot for spot in trace(old.changes, plan.tree) if spot.finding is Finding.INTACT)
+    parts = [spot.where for spot in intact if any(map(str.isalnum, "".join(spot.lines + spot.original)))]
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)
     changes = dict(merged.changes)
     beside = []

@@ -15,14 +15,15 @@ from patchforge.carrying import reanchor
 from patchforge.carrying.derive import derive
 from patchforge.carrying.drafts import Draft, Entry, as_template
 from patchforge.carrying.folding import folded
-from patchforge.errors import BadInput, DoesNotFit, Failed
+from patchforge.errors import BadInput, DoesNotFit, Failed, listed
 from patchforge.patching.anchors import parse_anchor, tokens
 from patchforge.patching.catalog import Values
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
+from patchforge.patching.recognise import is_telling
 from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.source import squeeze
-from patchforge.patching.tracing import Finding, changed_hunks, lines_of, trace_text
+from patchforge.patching.tracing import changed_hunks, is_gone, is_whole, lines_of, trace_text
 from patchforge.trees import FileChange, FileChanges, Mode, Tree, with_changes, without_changes
 
 _PLACE_KEYS = ("file", "function", "parameters", "macro", "above", "below", "find", "action", "remove")
@@ -153,24 +154,23 @@ class Refit:
     def _refit_file(self, path: str, numbers: list[int]) -> tuple[dict[int, Rendered], list[Edit]]:
         """The edits that stay, with their anchors as they must be, and those that go before them."""
         base, text = self._before.read(path), self._after.read(path)
-        kept, stuck = {}, []
+        kept, merged, rewritten, stuck = {}, [], [], []
         for number in reversed(numbers):
             item = self._rendered[number]
             earlier = "".join(self._rendered[other].text for other in numbers if other < number)
-            if undone := next(
-                (found for form in self._forms(item, base, text) if (found := _undone(form, base, text, earlier))), None
-            ):
+            attempts = (_undone(form, base, text, earlier) for form in self._forms(item, base, text))
+            if undone := next(filter(None, attempts), None):
                 kept[number], text = undone
             elif item.edit.action == "chmod":
                 continue
-            elif item.text.strip() and squeeze(item.text) in squeeze(base or "") and not _adds(item, base, text):
-                self.notes.append(f"{self._label(number)} is dropped, since {path} has its text already")
-            elif self._is_literal(number):
-                self.notes += [f"the text of {self._label(number)} is rewritten"] * (
-                    not item.edit.verbatim and bool(item.text)
-                )
-            else:
+            elif _is_merged(item, base, text):
+                merged.append(number)
+            elif not self._is_literal(number):
                 stuck.append(number)
+            elif item.text and not item.edit.verbatim:
+                rewritten.append(number)
+        for numbered, fate in ((merged, f"dropped, since {path} has that already"), (rewritten, "given other text")):
+            self.notes += [f"{listed(map(self._label, reversed(numbered)))}: {fate}"] if numbered else []
         if stuck:
             names = " and ".join(self._label(number) for number in reversed(stuck))
             raise TemplateMustChange(
@@ -288,18 +288,24 @@ def _undone(item: Rendered, base: str | None, text: str | None, earlier: str) ->
     if without is None or text is None:
         return (item, without) if without == base else None
     spots = trace_text(FileChange(without, text), base)
-    if base is not None and all(spot.finding is Finding.ABSENT for spot in spots):
+    if base is not None and is_gone(spots):
         return item, without
+    if is_whole(spots) or _lines_between(base, without) > _lines_between(base, text):
+        return None
     # An earlier edit may have changed the same line, or written it.
-    restored = parse_anchor(item.edit.find or "").marked if item.edit.action == "replace" else item.edit.remove
-    is_nearer = item.edit.action == "replace" and _tokens_between(base, without) == _tokens_between(
-        base, text
-    ) - _tokens_between(without, text)
+    is_replacement = item.edit.action == "replace"
+    restored = parse_anchor(item.edit.find or "").marked if is_replacement else item.edit.remove
+    saved = _tokens_between(base, text) - _tokens_between(base, without)
+    is_nearer = is_replacement and saved == _tokens_between(without, text)
     return (item, without) if is_nearer or (earlier and squeeze(restored) in squeeze(earlier)) else None
 
 
-def _adds(item: Rendered, base: str | None, text: str | None) -> bool:
-    return squeeze(text or "").count(squeeze(item.text)) > squeeze(base or "").count(squeeze(item.text))
+def _is_merged(item: Rendered, base: str | None, text: str | None) -> bool:
+    """Whether the tree has the edit's text without the patch."""
+    with suppress(NotThere):
+        return item.unmake(base) != base
+    counts = [squeeze(side or "").count(squeeze(item.text)) for side in (base, text)]
+    return is_telling(item) and 0 < counts[0] >= counts[1]
 
 
 def _literal(edit: Edit) -> Rendered:

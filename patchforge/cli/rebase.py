@@ -48,7 +48,7 @@ def command(project: Project, names: tuple[str, ...], base: str | None, resumes:
 
 def _describe(item: Outcome) -> str:
     if item.outcome == "conflict":
-        lines = [f"{item.name}: conflict" + f" at {', '.join(item.conflicts)}" * bool(item.conflicts)]
+        lines = [f"{item.name}: conflict" + f" at {listed(item.conflicts, 20)}" * bool(item.conflicts)]
         lines += [textwrap.indent(item.detail, "    ")] if item.detail else []
     else:
         lines = [f"{item.name}: {item.outcome}" + f" ({item.detail})" * bool(item.detail)]

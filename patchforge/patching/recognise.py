@@ -37,7 +37,7 @@ def parts_held(renderer: Renderer, tree: Tree, values: Values) -> dict[int, str]
     held = {}
     for number, edit in enumerate(renderer.edits(tree, values)):
         with suppress(NotThere):
-            if _is_telling(edit):
+            if is_telling(edit):
                 without, text = (lines_of(side.read(edit.path)) for side in (unmade(tree, edit), tree))
                 line = next(
                     (at for at, pair in enumerate(zip(without, text, strict=False)) if pair[0] != pair[1]), len(without)
@@ -53,7 +53,7 @@ def _bare(text: str) -> str:
     return squeeze(text).replace("\\", "")
 
 
-def _is_telling(edit: Rendered) -> bool:
+def is_telling(edit: Rendered) -> bool:
     text = squeeze(edit.text)
     is_statement = re.search(r"\w.*;|^#include", text) and edit.edit.action.startswith("insert")
     return edit.edit.action != "delete" and (len(text) >= _TELLING_CHARS or bool(is_statement))

@@ -100,4 +100,6 @@ def of_merged(patch: Patch, history: History) -> Status | None:
     commit = patch.manifest.merged
     if not commit or not history.includes(commit):
         return None
-    return Status(patch.name, State.SUPERSEDED, f"upstream has had it since {history.describe(commit)}")
+    return Status(
+        patch.name, State.SUPERSEDED, f"its `merged` key says that it is not needed from {history.describe(commit)} on"
+    )
