@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import MMQ_CUH, ROOT, commit_all, contents, edit, git, pf, pf_json, state
+from tests.helpers import MMQ_CUH, ROOT, commit_all, contents, edit, git, pf, pf_json, state, status
 from tests.test_transaction import with_fault
 
 KERNEL = """\
@@ -410,3 +410,18 @@ def test_markers_that_a_patch_itself_holds_are_no_conflict(repo):
     assert "still has a conflict marker" in pf("rebase", "--continue", "-C", repo, code=3).stderr
     edit(repo / "kernel.c", "<<<<<<< HEAD\n    return 300;\n=======\n", "")
     assert outcomes(repo, "--continue") == {"mine": "refitted"}
+
+
+def test_a_refitted_patch_is_as_small_as_a_new_one_and_is_found_without_a_record(repo, isolated):
+    block = "#if VERSION >= 7\n#define A 1\n#define B 2\n#else\n#define A 3\n#define B 4\n#endif\n"
+    edit(repo / "kernel.c", "\nint speed", f"\n{block}\nint speed")
+    make(commit_all(repo), "mine", (block, "#define A     1\n#define B     2\n"))
+    upstream(repo, ("VERSION >= 7", "VERSION >= 6"))
+    assert "part of the change" not in status(repo, "mine")["reason"]
+    outcomes(repo, code=3)
+    resolve(repo, "#define A     1\n#define B     2\n")
+    outcomes(repo, "--continue")
+    assert (isolated / "patches/mine/patch.toml").read_text().count("[[edits]]") == 1
+    shutil.rmtree(repo / ".git/patchforge")
+    pf("revert", "-C", repo)
+    assert git(repo, "status", "--porcelain") == ""

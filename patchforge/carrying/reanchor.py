@@ -70,7 +70,7 @@ def _replacements(edit: Edit, source: Source, span: Span, changed: Span, old: st
     head, tail = source.text[changed.start : span.start], source.text[span.end : changed.end].replace("\r\n", "\n")
     if changed.start <= span.start and span.end <= changed.end:  # Upstream may have changed the replaced tokens.
         lead, trail = shared_ends(old, f"{head}\0{tail}")
-        markings.append(_anchor(old[lead : len(old) - trail]))
+        markings.append(literal(old[lead : len(old) - trail].strip()))
     for reach in (0, *_REACHES):
         above = _code_above(source, source.line_start(span.start), reach)
         below = _code_below(source, source.line_end(span.end - 1), reach)

@@ -16,7 +16,7 @@ from patchforge.carrying.derive import derive
 from patchforge.carrying.drafts import Draft, Entry, as_template
 from patchforge.carrying.folding import folded
 from patchforge.errors import BadInput, DoesNotFit, Failed, listed
-from patchforge.patching.anchors import parse_anchor, tokens
+from patchforge.patching.anchors import tokens
 from patchforge.patching.catalog import Values
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
@@ -158,7 +158,8 @@ class Refit:
         for number in reversed(numbers):
             item = self._rendered[number]
             earlier = "".join(self._rendered[other].text for other in numbers if other < number)
-            attempts = (_undone(form, base, text, earlier) for form in self._forms(item, base, text))
+            leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
+            attempts = (_undone(form, base, text, leeway) for form in self._forms(item, base, text))
             if undone := next(filter(None, attempts), None):
                 kept[number], text = undone
             elif item.edit.action == "chmod":
@@ -277,8 +278,13 @@ def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree
             yield f"{what} does not fit: {misfit}"
 
 
-def _undone(item: Rendered, base: str | None, text: str | None, earlier: str) -> tuple[Rendered, str | None] | None:
-    """The edit and the text without it, if that is a step towards `base` from which the edit leads back exactly."""
+def _undone(
+    item: Rendered, base: str | None, text: str | None, earlier: str | None
+) -> tuple[Rendered, str | None] | None:
+    """The edit and the text without it, if that is a step towards `base` from which the edit leads back exactly.
+
+    With `earlier`, the text of the edits before it, it may also lie in lines that those wrote or changed.
+    """
     try:
         without = item.unmake(text)
         if without == text or item.make(without) != text:
@@ -290,14 +296,11 @@ def _undone(item: Rendered, base: str | None, text: str | None, earlier: str) ->
     spots = trace_text(FileChange(without, text), base)
     if base is not None and is_gone(spots):
         return item, without
-    if is_whole(spots) or _lines_between(base, without) > _lines_between(base, text):
+    if earlier is None or is_whole(spots) or _lines_between(base, without) > _lines_between(base, text):
         return None
-    # An earlier edit may have changed the same line, or written it.
-    is_replacement = item.edit.action == "replace"
-    restored = parse_anchor(item.edit.find or "").marked if is_replacement else item.edit.remove
     saved = _tokens_between(base, text) - _tokens_between(base, without)
-    is_nearer = is_replacement and saved == _tokens_between(without, text)
-    return (item, without) if is_nearer or (earlier and squeeze(restored) in squeeze(earlier)) else None
+    is_nearer = item.edit.action == "replace" and saved == _tokens_between(without, text)
+    return (item, without) if is_nearer or (earlier and squeeze(item.replaced) in squeeze(earlier)) else None
 
 
 def _is_merged(item: Rendered, base: str | None, text: str | None) -> bool:

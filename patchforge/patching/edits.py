@@ -27,6 +27,12 @@ class Rendered:
     count: int | None  # None takes any number of matches but none.
     indent: int
 
+    @property
+    def replaced(self) -> str:
+        """The text that it takes away."""
+        is_replacement = self.edit.action == "replace"
+        return parse_anchor(self.edit.find or "").marked.replace("$$", "$") if is_replacement else self.edit.remove
+
     def make(self, current: str | None) -> str | None:
         action = self.edit.action
         if action == "create":

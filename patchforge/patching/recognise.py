@@ -56,7 +56,8 @@ def _bare(text: str) -> str:
 def is_telling(edit: Rendered) -> bool:
     text = squeeze(edit.text)
     is_statement = re.search(r"\w.*;|^#include", text) and edit.edit.action.startswith("insert")
-    return edit.edit.action != "delete" and (len(text) >= _TELLING_CHARS or bool(is_statement))
+    is_new = edit.edit.action != "delete" and text not in squeeze(edit.replaced)
+    return is_new and (len(text) >= _TELLING_CHARS or bool(is_statement))
 
 
 class Recogniser:
