@@ -12,7 +12,7 @@ from patchforge.patching import transaction
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.history import History
 from patchforge.patching.plan import Plan
-from patchforge.patching.records import load_records
+from patchforge.patching.records import SHELF_FILE_NAME, load_records
 from patchforge.targets import Target, load_targets
 from patchforge.trees import Folder
 
@@ -55,4 +55,6 @@ class Project:
             if was_interrupted:  # Settling that may have changed patch folders.
                 self.__dict__.pop("catalog", None)
             records, history = load_records(checkout.state_dir), History(checkout.git_dir and checkout.root)
-            yield Plan(checkout, self.catalog, Folder(checkout.root), records, self.config.parameters, history)
+            plan = Plan(checkout, self.catalog, Folder(checkout.root), records, self.config.parameters, history)
+            plan.shelf = load_records(checkout.state_dir, SHELF_FILE_NAME)
+            yield plan

@@ -89,8 +89,7 @@ class Bases:
                 patch = old.catalog.named(form.name)
                 result = None
                 if not (old.presence(patch) or of_merged(patch, old.history)):
-                    record = self._plan.records.get(form.name)
-                    values = form.values(record.parameters) if record else old.values(form, {})
+                    values = form.values(self._plan.values_in_use(patch, {}))
                     result = of_absent(self._renderer(old, form), tree, values).result
                 self._stacked[key] = result or tree
             tree = self._stacked[key]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from patchforge import gitrepo
 from patchforge.carrying.changeset import Changeset, Description, require_text
+from patchforge.carrying.series import STAMP_NAME
 from patchforge.errors import BadInput
 from patchforge.files import decode
 from patchforge.patching.history import Revision
@@ -31,12 +32,14 @@ def scratch_index(repo: "git.Repo") -> Iterator[Path]:
         yield Path(scratch)
 
 
-def snapshot(root: Path) -> str:
-    """The work tree as a git tree: the files that `git add --all` would commit."""
+def snapshot(root: Path, created: Iterable[str] = ()) -> str:
+    """The work tree as a git tree: what `git add --all` would commit, and these files even if git ignores them."""
     with gitrepo.repository(root) as repo, scratch_index(repo) as scratch:
         if (index := Path(repo.git_dir, "index")).exists():
             shutil.copy2(index, scratch / "index")  # It spares git from reading every file.
         repo.git.add("--all")
+        if present := [path for path in created if (root / path).is_file()]:
+            repo.git.update_index("--add", "--", *present)
         return str(repo.git.write_tree("--missing-ok"))
 
 
@@ -55,7 +58,10 @@ def edited_paths(root: Path, old: str, new: str, patch_folders: Iterable[Path]) 
     def is_work(path: str) -> bool:
         if any((root / path).is_relative_to(folder) for folder in folders if not root.is_relative_to(folder)):
             return False
-        return not (_LEFTOVER.search(path) or path == "patchforge.toml") or earlier.read(path) is not None
+        is_exported = "/" in path and (root / path).with_name(STAMP_NAME).exists()
+        return (
+            not (_LEFTOVER.search(path) or path == "patchforge.toml" or is_exported) or earlier.read(path) is not None
+        )
 
     return list(filter(is_work, changed_paths(root, old, new)))
 

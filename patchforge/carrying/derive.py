@@ -57,6 +57,11 @@ def derive(path: str, change: FileChange) -> list[Edit]:
     return deletion + ([] if after is None else [Edit(file=path, action="create", text=after, executable=executable)])
 
 
+def as_rendered(edit: Edit) -> Rendered:
+    """A derived edit, ready to be made."""
+    return Rendered(edit, edit.file, edit.text or "", 1, 0)
+
+
 def _text_edits(path: str, before: str, after: str) -> list[Edit] | None:
     """None if some hunk has no exact edit, as where line ends change."""
     (old_mark, old_rest), (new_mark, new_rest) = split_byte_order_mark(before), split_byte_order_mark(after)

@@ -70,8 +70,12 @@ class Draft:
         return {**texts, folder / MANIFEST: manifest, **{folder / name: None for name in dropping}}
 
     def set(self, key: str, value: object) -> None:
+        """An empty value removes the key."""
         document = tomlkit.parse(self.files[MANIFEST])
-        _assign(document, {key: value}, beside="target")
+        if value:
+            _assign(document, {key: value}, beside="target")
+        else:
+            document.pop(key, None)
         self.files[MANIFEST] = document.as_string()
 
     def stored(self, edit: Edit, number: int, template: str | None = None) -> Edit:
@@ -109,7 +113,9 @@ class Draft:
             remarks[number] = "".join(f"{text}\n" for key in dropped if (text := table.item(key).trivia.comment))
             for key in dropped:
                 del table[key]
-            _assign(table, {key: value for key, value in after.items() if before.get(key) != value}, beside="file")
+            _assign(
+                table, {key: value for key, value in after.items() if before.get(key) != value}, beside=["", *table][-1]
+            )
 
         def header(found: re.Match[str]) -> str:
             number = int(found[2])

@@ -10,7 +10,7 @@ from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused, State, Status
-from patchforge.progress import Ticker
+from patchforge.progress import Ticker, say
 from patchforge.project import Project
 
 
@@ -50,6 +50,9 @@ def follow(
         base = [gitrepo.resolve(repo, start or "HEAD")] if dots else []
         walk = ["--reverse", "--first-parent", tip, *(f"^{sha}" for sha in base)]
         commits = [*base, *repo.git.rev_list(*walk, "--").split()]
+        if commits[-1] != tip:
+            say(f"warning: {start or 'HEAD'} is ahead of {end or 'HEAD'}, so there is no commit between them")
+            commits.append(tip)
         touching = {commits[0]}
         for index, sha in enumerate(commits):
             if sha in touching or sha == commits[-1]:

@@ -48,7 +48,7 @@ def _values(plan: Plan, patch: Patch, settings: Mapping[str, object]) -> Values:
             f"{patch.name} is modified: {held.damage}, and the series would lack that.",
             f"Keep those edits with `patchforge refresh {patch.name}`, or drop them with `apply --force`.",
         )
-    return plan.values(patch, {**(held.found.values if held and held.found else {}), **settings})
+    return plan.values_in_use(patch, settings)
 
 
 def _description(plan: Plan, patch: Patch) -> Description:

@@ -3,22 +3,17 @@
 from dataclasses import dataclass
 
 from patchforge.carrying.bases import Bases, NoBase, OnBase
+from patchforge.carrying.merged import commit_that_held, is_doubled, merged_outcome, merged_parts
 from patchforge.carrying.merging import merge
 from patchforge.carrying.rebase_state import Outcome
 from patchforge.errors import DoesNotFit, listed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.conflicts import unresolved
-from patchforge.patching.notices import commit_of
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import parts_held
-from patchforge.patching.removals import telling_line
 from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused, State, of_absent
-from patchforge.patching.tracing import Finding, is_whole, trace
 from patchforge.trees import FileChanges, file_changes, with_changes
-
-# Upstream's own commit of a patch is looked for among this many that add or remove its longest line.
-_CANDIDATE_COMMITS = 10
 
 
 @dataclass(frozen=True)
@@ -54,11 +49,15 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
 
     merged = merge(name, old.changes, plan.tree)
     if not merged.changes or merged.conflicted:
-        commit = _commit_that_held(plan, old)
+        commit = commit_that_held(plan, old)
         if commit or not merged.changes:
             return Fitted(merged_outcome(plan, patch, old.changes, commit), {})
-    intact = (spot for spot in trace(old.changes, plan.tree) if spot.finding is Finding.INTACT)
-    parts = [spot.where for spot in intact if any(map(str.isalnum, "".join(spot.lines + spot.original)))]
+    parts = []
+    for part in merged_parts(old.changes, plan.tree):
+        if not merged.conflicted and is_doubled(part, old.changes, plan.tree, with_changes(plan.tree, merged.changes)):
+            plan.notices.append(f"{name} adds lines that upstream now has too, near {part.where}. Look for a double")
+        else:
+            parts.append(part.where)
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)
     changes = dict(merged.changes)
     beside = []
@@ -75,36 +74,6 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     if beside:
         plan.notices.append(f"{name} fits by its anchors where git would see a conflict. Look at {listed(beside)}")
     return Fitted(outcome, changes)
-
-
-def merged_outcome(plan: Plan, patch: Patch, changes: FileChanges, commit: str | None = None) -> Outcome:
-    """For a patch whose changes the checkout has without it."""
-    history = plan.history
-    spots = trace(changes, history.committed) if history.committed else []
-    if not commit and not (spots and is_whole(spots)) and history.head and _is_uncommitted(plan, changes):
-        return Outcome(patch.name, "merged", "the work tree has the change already")
-    intact = [spot for spot in spots if spot.finding is Finding.INTACT]
-    named = commit or (commit_of(intact, history) if intact else None)
-    detail = f"upstream has it from {history.describe(named)}" if named else "upstream has it"
-    return Outcome(patch.name, "merged", detail, merged_by=commit or history.last_to_change_any(changes))
-
-
-def _is_uncommitted(plan: Plan, changes: FileChanges) -> bool:
-    committed = plan.history.committed or plan.tree
-    return [spot.lines for spot in trace(changes, committed)] != [spot.lines for spot in trace(changes, plan.tree)]
-
-
-def _commit_that_held(plan: Plan, old: OnBase) -> str | None:
-    """Upstream may have taken the patch in, and changed its lines since."""
-    spots = [spot for spot in trace(old.changes, with_changes(plan.tree, old.changes)) if spot.part != "mode"]
-    lines = [(line.strip(), spot.path) for spot in spots for line in spot.lines or [telling_line(spot)]]
-    if not old.commit or not lines:
-        return None
-    line, path = max(lines, key=lambda item: len(item[0]))
-    for commit in plan.history.changing(path, line, since=old.commit)[::-1][:_CANDIDATE_COMMITS]:
-        if is_whole(trace(old.changes, plan.history.at(commit))):
-            return commit
-    return None
 
 
 def _by_anchors(plan: Plan, patch: Patch, values: Values, path: str) -> FileChanges:

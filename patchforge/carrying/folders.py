@@ -9,6 +9,7 @@ from patchforge.carrying.refit import Refit, reproduces
 from patchforge.errors import BadInput
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.plan import Plan
+from patchforge.patching.state import of_merged
 from patchforge.trees import FileChanges, Tree
 
 
@@ -28,11 +29,11 @@ def carried(plan: Plan, names: Sequence[str]) -> list[Patch]:
     """The named patches, or else the user's own and the shipped ones in use, with all that they require."""
     patches = plan.select(names)
     if not names:
-        in_use = [
-            patch for patch in patches if not is_shipped(patch) or patch.name in plan.records or plan.presence(patch)
-        ]
+        in_use = [patch for patch in patches if not is_shipped(patch) or plan.is_in_use(patch)]
+        if patches and not in_use:
+            plan.notices.append("you have no patch of your own and none in use, so this takes the shipped ones")
         patches = in_use or patches
-    return plan.with_prerequisites(patches)
+    return plan.in_order(patches)
 
 
 class Rewrites:
@@ -59,27 +60,37 @@ class Rewrites:
         keeps_old_form: bool = False,
     ) -> bool:
         """Make the patch give these changes, based on the commit checked out. Returns whether its edits changed."""
-        renderer, head = self._plan.renderer(patch), self._plan.history.head
+        renderer = self._plan.renderer(patch)
         if reproduces(renderer, values, tree, changes):
-            self.set(patch, "base", head)
+            self.move_base(patch)
             return False
         refit = Refit(renderer, values, tree, changes, renames or {})
         refit.run(folds=folds)
-        if head:
-            refit.draft.set("base", head)
         if keeps_old_form:
             refit.draft.keep_as_earlier(patch)
-        self.put(patch, refit.draft, refit.dropped_templates)
+        self.put(patch, self._based(patch, refit.draft), refit.dropped_templates)
         self._plan.overwritten_folders.append(patch.folder)
         self._plan.notices += [f"{patch.name}: {note}" for note in refit.notes]
         return True
 
-    def set(self, patch: Patch, key: str, commit: str | None) -> None:
+    def move_base(self, patch: Patch) -> None:
         """A shipped patch is not copied for this alone."""
-        if commit and not is_shipped(patch) and getattr(patch.manifest, key) != commit:
-            draft = Draft.of(patch)
-            draft.set(key, commit)
+        if not is_shipped(patch) and (draft := self._based(patch, Draft.of(patch))).files != Draft.of(patch).files:
             self.put(patch, draft)
+
+    def mark_merged(self, patch: Patch, commit: str | None) -> None:
+        if commit and not is_shipped(patch):
+            draft = Draft.of(patch)
+            draft.set("merged", commit)
+            self.put(patch, draft)
+
+    def _based(self, patch: Patch, draft: Draft) -> Draft:
+        """On the commit that is checked out, where the patch has proved to be needed."""
+        if head := self._plan.history.head:
+            draft.set("base", head)
+        if of_merged(patch, self._plan.history):
+            draft.set("merged", "")
+        return draft
 
     def put(self, patch: Patch, draft: Draft, dropping: Sequence[str] = ()) -> None:
         folder = self.folder_of(patch)

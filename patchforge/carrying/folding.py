@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from patchforge.carrying.drafts import as_template
 from patchforge.patching.diffs import Hunk
 from patchforge.patching.source import shared_ends, split_lines
-from patchforge.patching.tracing import Lines, resembles
+from patchforge.patching.tracing import Lines, changed_hunks, resembles
 
 
 def folded(template: str, old: Lines, new: Lines, hunk: Hunk) -> Iterator[str]:
@@ -40,6 +40,17 @@ def folded(template: str, old: Lines, new: Lines, hunk: Hunk) -> Iterator[str]:
     for line, edited in itertools.product(removed, added):  # A line may have a placeholder beside the edited words.
         if resembles(line, [edited]):
             yield from _with_words_changed(template, line, edited)
+
+
+def borders_on_a_block(template: str, edited: str) -> bool:
+    """Whether added lines stand beside a `{% %}` tag. The generated file does not show which side they belong on."""
+    lines = split_lines(template)
+    grown = (
+        hunk
+        for hunk in changed_hunks(template, edited)
+        if hunk.new_end - hunk.new_start > hunk.old_end - hunk.old_start
+    )
+    return any("{%" in "".join(lines[max(hunk.old_start - 1, 0) : hunk.old_end + 1]) for hunk in grown)
 
 
 def _may_render(template_line: str, line: str) -> bool:

@@ -1,17 +1,20 @@
 """Tell the edits in a work tree from the patches that are applied in it."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from patchforge.carrying.changes import edited_paths, snapshot
 from patchforge.carrying.changeset import require_text
-from patchforge.errors import BadInput
+from patchforge.carrying.derive import as_rendered, derive
+from patchforge.errors import BadInput, DoesNotFit
 from patchforge.patching.catalog import Patch
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
+from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
 from patchforge.trees import FileChanges, Tree, file_changes, with_changes, without_changes
@@ -25,25 +28,40 @@ class Isolated:
     # The applied patches that were left out, in the order in which they go back in.
     subtracted: Sequence[tuple[Patch, Recognised]]
 
+    def competitors(self, plan: Plan) -> list[Patch]:
+        """The subtracted patches that add lines at the same place, so that the order of the two decides the result."""
+        rivals = [(patch, found) for patch, found in self.subtracted if found.changes.keys() & self.changes]
+        if not rivals:
+            return []
+        edits = [as_rendered(edit) for path, item in self.changes.items() for edit in derive(path, item)]
+        competing = []
+        for patch, found in rivals:
+            renderer, values = plan.renderer(found.form), found.form.values(found.values)
+            with suppress(DoesNotFit):
+                first = make_all(renderer.apply(self.tree, values), edits)
+                second = renderer.apply(make_all(self.tree, edits), values)
+                competing += [patch] if file_changes(first, second, self.changes) else []
+        return competing
+
 
 class WorkTree:
     """The files as git would commit them, beside the last commit."""
 
     def __init__(self, plan: Plan, patch_folders: Sequence[Path]) -> None:
-        root, files = plan.checkout.root, snapshot(plan.checkout.root)
+        creating = (patch for patch in plan.select([]) if any(edit.action == "create" for edit in patch.manifest.edits))
+        created = [path for patch in creating if plan.presence(patch) for path in plan.renderer(patch).paths]
+        root, files = plan.checkout.root, snapshot(plan.checkout.root, created)
         if (head := plan.history.head) is None:
             raise BadInput(f"{root} has no commit to compare its files with. Commit them as upstream has them first.")
         self.plan = plan.on(Revision(root, files), plan.history, plan.records)
         self._committed = plan.on(plan.history.at(head), plan.history, plan.records)
-        self._paths = edited_paths(root, head, files, patch_folders)
+        self._paths = list(dict.fromkeys([*edited_paths(root, head, files, patch_folders), *created]))
         for path in self._paths:
             for first, _, label in conflicts(self.plan.tree.read(path)):
                 if label.partition(" ")[0] in plan.catalog.patches or plan.history.is_unmerged(path):
                     raise BadInput(f"{path}:{first + 1} is in an unresolved conflict. Resolve it first.")
-        order = [*(name for name in plan.records), *plan.catalog.patches]
-        candidates = sorted(plan.select([]), key=lambda patch: order.index(patch.name))
-        touched = [patch for patch in candidates if set(plan.renderer(patch).paths) & set(self._paths)]
-        self._patches = plan.with_prerequisites(touched)
+        touched = [patch for patch in plan.select([]) if set(plan.renderer(patch).paths) & set(self._paths)]
+        self._patches = self.plan.in_order(touched)
 
     @property
     def edited_patches(self) -> list[Patch]:
@@ -55,7 +73,7 @@ class WorkTree:
         work, base = self.plan.fork(), self._committed.fork()
         below = self.plan.with_prerequisites(requires)
         above = self.plan.catalog.dependants(subject) if subject else []
-        involved = self.plan.with_prerequisites([*self._patches, *above, *([subject] if subject else [])])
+        involved = self.plan.in_order([*self._patches, *above, *([subject] if subject else [])])
         subtracted = []
         for patch in reversed(involved):
             if patch in below or not (patch is subject or patch in above or self._is_uncommitted(patch)):
@@ -87,8 +105,11 @@ class WorkTree:
         return Isolated(tree, file_changes(tree, work.tree, changes), subtracted[::-1])
 
     def _is_uncommitted(self, patch: Patch) -> bool:
-        held, committed = self.plan.presence(patch), self._committed.presence(patch)
-        return bool(held and held.damage) != bool(committed and committed.damage) or bool(held) != bool(committed)
+        held, committed = (
+            presence and (bool(presence.damage), presence.found and dict(presence.found.values))
+            for presence in (self.plan.presence(patch), self._committed.presence(patch))
+        )
+        return held != committed
 
     def _is_edited(self, patch: Patch) -> bool:
         held = self.plan.presence(patch)

@@ -86,6 +86,8 @@ def drafted(
 
 
 def _require_free(plan: Plan, name: str, home: Path) -> None:
+    if name == "targets":
+        raise BadInput("`targets` is the folder for your own targets. Choose another name.")
     if name in plan.catalog.patches:
         raise BadInput(f"there is a patch {name} already, in {plan.catalog.patches[name].folder}. Choose another name.")
     if (home / name).exists():
@@ -118,6 +120,10 @@ def _from_work_tree(
             f"the edits change lines of {patch.name}, so {name} requires it. "
             f"To put them into {patch.name} itself, remove {name} and use `patchforge refresh {patch.name}`"
         )
+    while competitors := isolated.competitors(plan):
+        plan.notices += [f"{name} requires {patch.name}, since both add lines at one place" for patch in competitors]
+        implied += competitors
+        isolated = work.isolate([*named, *implied])
     if isolated.changes:
         plan.records[name] = Record({}, isolated.changes, head=plan.history.head)
     return [*requires, *(patch.name for patch in implied)], [Changeset(isolated.changes, Description())] * bool(

@@ -7,23 +7,23 @@ from pathlib import Path
 
 from patchforge.carrying import rebase_state
 from patchforge.carrying.bases import Bases
-from patchforge.carrying.changes import edited_paths, in_style_of, snapshot
-from patchforge.carrying.changeset import require_text
+from patchforge.carrying.changes import snapshot
 from patchforge.carrying.drafts import Draft
-from patchforge.carrying.fitting import fit, merged_outcome
+from patchforge.carrying.fitting import fit
 from patchforge.carrying.folders import Rewrites, carried, is_shipped
 from patchforge.carrying.isolating import apart_from
+from patchforge.carrying.merged import merged_outcome, was_taken_back
 from patchforge.carrying.rebase_state import Outcome, Progress
 from patchforge.carrying.refit import TemplateMustChange, reproduces
+from patchforge.carrying.resolution import resolution
 from patchforge.errors import BadInput
+from patchforge.files import digest
 from patchforge.patching.catalog import Patch
-from patchforge.patching.conflicts import stray_marker, unresolved
-from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME, Record
 from patchforge.patching.state import Refused, State, of_merged
-from patchforge.patching.tracing import Finding, is_gone, lines_of, trace
-from patchforge.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
+from patchforge.patching.tracing import Finding, lines_of, trace
+from patchforge.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,25 @@ def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[
     chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, patch)]
     if not chosen:
         raise Refused("there is no patch that this checkout needs.", "`patchforge status` says why.")
-    above = (
-        [other for patch in chosen for other in plan.catalog.dependants(patch) if plan.presence(other)] if names else []
-    )
-    patches = plan.with_prerequisites([*chosen, *above])
-    is_local = bool(base) and not plan.history.resolve(str(base))
-    progress = Progress(
-        plan.history.head, {}, dict(plan.records), Record({}, {}), str(Path(str(base)).resolve()) if is_local else base
-    )
-    _Rebase(plan, progress, folders).sort_out(patches, names)
-    return _Rebase(plan, progress, folders).run()
+    above = [other for patch in chosen for other in plan.present_dependants(patch)] if names else []
+    progress = Progress(plan.history.head, {}, dict(plan.records), Record({}, {}), _lasting(plan, base))
+    rebase = _Rebase(plan, progress, folders)
+    rebase.sort_out(plan.in_order([*chosen, *above]), names)
+    return rebase.run()
 
 
 def resume(plan: Plan, base: str | None, folders: Sequence[Path]) -> Report:
     if (progress := rebase_state.load(plan.checkout)) is None:
         raise BadInput("no rebase is under way. Start one with `patchforge rebase`.")
-    if progress.head != plan.history.head:
-        raise Refused(
-            "another commit is checked out than when the rebase stopped.",
-            f"Go back to {str(progress.head)[:12]} with your resolution uncommitted, or use `rebase --abort`.",
-        )
-    progress.base = base or progress.base
+    progress.base = _lasting(plan, base) or progress.base
     rebase = _Rebase(plan, progress, folders)
-    rebase.take_resolution()
+    rebase.take_resolution(resolution(plan, progress, folders))
     return rebase.run()
+
+
+def _lasting(plan: Plan, base: str | None) -> str | None:
+    """The same commit or folder for a later `--continue`, wherever that runs."""
+    return base and (plan.history.resolve(base) or (str(Path(base).resolve()) if Path(base).is_dir() else base))
 
 
 def _is_unneeded(plan: Plan, patch: Patch) -> bool:
@@ -85,16 +80,17 @@ class _Rebase:
         for patch in patches:
             held, record = plan.presence(patch), plan.records.get(patch.name)
             found = held.found if held and not held.damage and not held.is_from_other_templates else None
-            known = held.found.values if held and held.found else record.parameters if record else {}
-            values = plan.values(patch, known)
+            values = plan.values_in_use(patch, {})
             implied = bool(names) and patch.name not in names and (record.implied if record else not held)
-            if status := of_merged(patch, plan.history):
+            status = of_merged(patch, plan.history)
+            there = committed.presence(patch) if found and committed else None
+            if status and was_taken_back(plan, patch):
+                plan.notices.append(f"upstream has taken {patch.name} out again, so it is carried once more")
+                progress.waiting[patch.name] = Record(values, {}, implied)
+            elif status:
                 progress.outcomes.append(Outcome(patch.name, "merged", status.reason))
-            elif found and committed and (there := committed.presence(patch)) and not there.damage:
-                outcome = merged_outcome(plan, patch, found.changes)
-                if record and plan.history.own_commits(record.head, found.changes)[:1] == [outcome.merged_by]:
-                    outcome = Outcome(patch.name, "merged", outcome.detail.replace("upstream has", "the checkout has"))
-                progress.outcomes.append(outcome)
+            elif found and there and there.found and not there.damage and there.found.values == found.values:
+                progress.outcomes.append(merged_outcome(plan, patch, found.changes))
             elif (
                 found
                 and not progress.waiting.keys() & patch.manifest.requires
@@ -112,21 +108,9 @@ class _Rebase:
                 if not held.is_from_other_templates:
                     progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)
 
-    def take_resolution(self) -> None:
-        """The patch in conflict now makes whatever lies between the files before it and the work tree."""
+    def take_resolution(self, changes: FileChanges) -> None:
         plan, progress = self._plan, self._progress
         name, stopped = next(iter(progress.waiting.items()))
-        left = with_changes(plan.tree, progress.written.files)
-        before = without_changes(left, stopped.files)
-        changes = file_changes(before, plan.tree, {*stopped.files, *progress.written.files}) | self._edits_elsewhere()
-        require_text(changes)
-        for path, change in changes.items():
-            marked = unresolved(change.after, name)
-            if marker := marked[0].first + 1 if marked else stray_marker(left.read(path), change.after):
-                raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
-        for other, record in progress.done.items():
-            if record.files and is_gone(trace(record.files, plan.tree)) and not is_gone(trace(record.files, before)):
-                raise Refused(f"{other} has left the work tree since the stop.", "Bring it back, or use `--abort`.")
         outcome = progress.outcomes[-1]
         plan.tree = without_changes(plan.tree, changes)
         if changes:
@@ -157,9 +141,7 @@ class _Rebase:
             self._finish_patch(name, fitted.changes)
         rewrites = self._rewrites()
         backup = plan.write({REBASE_FILE_NAME: None}, rewrites.files)
-        order = [
-            patch.name for patch in plan.with_prerequisites(plan.catalog.named(it.name) for it in progress.outcomes)
-        ]
+        order = [patch.name for patch in plan.in_order(plan.catalog.named(it.name) for it in progress.outcomes)]
         return Report(sorted(progress.outcomes, key=lambda item: order.index(item.name)), backup=backup)
 
     def _has_uncommitted_lines(self, patch: Patch) -> bool:
@@ -171,21 +153,14 @@ class _Rebase:
             lines_of(committed.read(path)) != lines_of(plan.tree.read(path)) for path in plan.renderer(patch).paths
         )
 
-    def _edits_elsewhere(self) -> dict[str, FileChange]:
-        plan, progress = self._plan, self._progress
-        if not progress.snapshot:
-            return {}
-        root, now = plan.checkout.root, snapshot(plan.checkout.root)
-        known = {*progress.written.files, *next(iter(progress.waiting.values())).files}
-        paths = [path for path in edited_paths(root, progress.snapshot, now, self._folders) if path not in known]
-        changes = file_changes(Revision(root, progress.snapshot), Revision(root, now), paths)
-        return {path: in_style_of(plan.tree.read(path), plan.tree.mode(path), item) for path, item in changes.items()}
-
     def _finish_patch(self, name: str, changes: FileChanges) -> None:
         waiting, patch = self._progress.waiting.pop(name), self._plan.catalog.named(name)
-        if changes:
+        outcome = self._progress.outcomes[-1]
+        if outcome.outcome != "merged":
             is_same = reproduces(self._plan.renderer(patch), waiting.parameters, self._plan.tree, changes)
-            self._progress.outcomes[-1].outcome = "unchanged" if is_same else "refitted"
+            outcome.outcome = "unchanged" if is_same else "refitted"
+            outcome.detail = outcome.detail or " ".join(patch.settings(waiting.parameters))
+        if changes:
             self._plan.enter(patch, waiting.parameters, changes, waiting.implied)
             self._progress.done[name] = replace(waiting, files=changes)
         else:
@@ -209,9 +184,11 @@ class _Rebase:
         progress.waiting[name] = replace(progress.waiting[name], files=changes)
         progress.written = Record({}, file_changes(start, plan.tree, {*progress.written.files, *plan.changes}))
         progress.snapshot = snapshot(plan.checkout.root) if progress.head else None
+        progress.stash = plan.history.resolve("refs/stash")
         copies, patch = Rewrites(plan, self._folders), plan.catalog.named(name)
         if is_shipped(patch):  # Its templates may need the user's hand.
             copies.put(patch, Draft.of(patch))
+            progress.copies |= {str(path): digest(text) for path, text in copies.files.items()}
         plan.write({REBASE_FILE_NAME: rebase_state.dump(progress)}, copies.files)
         return Report(progress.outcomes, list(progress.waiting)[1:])
 
@@ -222,9 +199,9 @@ class _Rebase:
         for outcome in reversed(progress.outcomes):
             patch = plan.catalog.named(outcome.name)
             if outcome.outcome == "merged":
-                rewrites.set(patch, "merged", outcome.merged_by)
+                rewrites.mark_merged(patch, outcome.merged_by)
             elif outcome.outcome == "unchanged":
-                rewrites.set(patch, "base", progress.head)
+                rewrites.move_base(patch)
             else:
                 done = progress.done[patch.name]
                 base, changes = self._alone(patch, tree, done.files)

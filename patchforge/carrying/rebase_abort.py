@@ -4,6 +4,7 @@ from pathlib import Path
 
 from patchforge.carrying import rebase_state
 from patchforge.errors import BadInput
+from patchforge.files import decode, digest
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME
@@ -27,7 +28,11 @@ def abort(plan: Plan) -> Path | None:
             plan.tree = Edited(plan.tree, {path: _taken_back(change, now)}, {path: change.mode_before})
             plan.overwrites_edits |= now != change.after
     plan.restore_records(progress.records_before)
-    return plan.write({REBASE_FILE_NAME: None})
+    copies = {Path(name): stamp for name, stamp in progress.copies.items()}
+    is_untouched = all(path.is_file() and digest(decode(path.read_bytes())) == it for path, it in copies.items())
+    # The deepest files go first, so that each emptied folder goes too.
+    doomed = sorted(copies, key=lambda path: -len(path.parts)) if is_untouched else []
+    return plan.write({REBASE_FILE_NAME: None}, dict.fromkeys(doomed))
 
 
 def _taken_back(change: FileChange, now: str | None) -> str | None:

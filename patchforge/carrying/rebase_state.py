@@ -8,6 +8,8 @@ from patchforge.checkouts import Checkout
 from patchforge.errors import BadInput
 from patchforge.patching.records import REBASE_FILE_NAME, Record, dump_records, parse_records
 
+_PLAIN_KEYS = ("head", "base", "snapshot", "stash", "copies")
+
 OutcomeName = Literal["unchanged", "refitted", "merged", "conflict"]
 
 
@@ -40,11 +42,14 @@ class Progress:
     done: dict[str, Record] = field(default_factory=dict)
     # The work tree before the stop, as a git tree, so that a resolution can reach into other files.
     snapshot: str | None = None
+    stash: str | None = None  # The latest one then.
+    # The files of shipped patches that were copied for the user's hand, each with a digest of its text.
+    copies: dict[str, str] = field(default_factory=dict)
 
 
 def dump(progress: Progress) -> str:
     groups = {"waiting": progress.waiting, "records_before": progress.records_before, "done": progress.done}
-    plain = {"head": progress.head, "base": progress.base, "snapshot": progress.snapshot}
+    plain = {key: getattr(progress, key) for key in _PLAIN_KEYS}
     records = {name: dump_records(group) for name, group in (groups | {"written": {"": progress.written}}).items()}
     return json.dumps({"format": 1, **plain, **records, "outcomes": list(map(asdict, progress.outcomes))})
 
@@ -62,8 +67,9 @@ def load(checkout: Checkout) -> Progress | None:
             for name in ("waiting", "records_before", "done", "written")
         )
         outcomes = [Outcome(**item) for item in stored["outcomes"]]
+        plain = {key: stored[key] for key in _PLAIN_KEYS}
         return Progress(
-            stored["head"], waiting, before, written[""], stored["base"], outcomes, done, stored["snapshot"]
+            waiting=waiting, records_before=before, written=written[""], outcomes=outcomes, done=done, **plain
         )
     except (ValueError, LookupError, TypeError) as error:
         raise BadInput(f"{path} is damaged. Remove it, and look at the files with `git diff`.") from error

@@ -12,9 +12,9 @@ from contextlib import suppress
 import msgspec
 
 from patchforge.carrying import reanchor
-from patchforge.carrying.derive import derive
+from patchforge.carrying.derive import as_rendered, derive
 from patchforge.carrying.drafts import Draft, Entry, as_template
-from patchforge.carrying.folding import folded
+from patchforge.carrying.folding import borders_on_a_block, folded
 from patchforge.errors import BadInput, DoesNotFit, Failed, listed
 from patchforge.patching.anchors import tokens
 from patchforge.patching.catalog import Values
@@ -77,17 +77,23 @@ class Refit:
             if self._makes(path, [self._rendered[number] for number in numbers]):
                 edits |= {number: self._rendered[number].edit for number in numbers}
                 continue
-            kept, derived = self._refit_file(path, numbers)
+            notes = list(self.notes)
+            kept, derived = self._refit_file(path, numbers, keeps_apart=False)
+            if derived and any(map(self._is_literal, kept)):
+                self.notes = notes
+                kept, derived = self._refit_file(path, numbers, keeps_apart=True)
             lost = [number for number in numbers if number not in kept]
             in_place = dict(zip(lost, derived, strict=False))
-            if len(lost) == len(derived) and self._makes(path, [kept.get(n) or _literal(in_place[n]) for n in numbers]):
+            if len(lost) == len(derived) and self._makes(
+                path, [kept.get(n) or as_rendered(in_place[n]) for n in numbers]
+            ):
                 edits |= {number: self._taking_over(number, edit) for number, edit in in_place.items()}
             else:
                 edits = {number: edit for number, edit in edits.items() if number not in lost}
                 added.setdefault(numbers[0] if numbers else len(self._old), []).extend(derived)
             edits |= {number: item.edit for number, item in kept.items()}
             added.setdefault(len(self._old), []).extend(
-                self._missing_chmod(path, [*map(_literal, derived), *kept.values()])
+                self._missing_chmod(path, [*map(as_rendered, derived), *kept.values()])
             )
         self._store(self._with_twins_moved(edits), added)
         self._verify()
@@ -147,12 +153,19 @@ class Refit:
                     self.draft.files[item.edit.template] = source
                 else:
                     changed = dataclasses.replace(changed, edit=msgspec.structs.replace(item.edit, text=source))
+                if borders_on_a_block(self._sources[number], source):
+                    self.notes.append(f"new lines of {self._label(number)} border on a Jinja block. Check their side")
                 self._rendered[number], self._sources[number] = changed, source
                 return True
         return False
 
-    def _refit_file(self, path: str, numbers: list[int]) -> tuple[dict[int, Rendered], list[Edit]]:
-        """The edits that stay, with their anchors as they must be, and those that go before them."""
+    def _refit_file(
+        self, path: str, numbers: list[int], *, keeps_apart: bool
+    ) -> tuple[dict[int, Rendered], list[Edit]]:
+        """The edits that stay, with their anchors as they must be, and those that go before them.
+
+        With `keeps_apart`, a literal edit that touches other changed lines is derived anew along with those.
+        """
         base, text = self._before.read(path), self._after.read(path)
         kept, merged, rewritten, stuck = {}, [], [], []
         for number in reversed(numbers):
@@ -160,12 +173,15 @@ class Refit:
             earlier = "".join(self._rendered[other].text for other in numbers if other < number)
             leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
             attempts = (_undone(form, base, text, leeway) for form in self._forms(item, base, text))
-            if undone := next(filter(None, attempts), None):
+            undone = next(filter(None, attempts), None)
+            if undone and not (keeps_apart and leeway is None and not _stands_apart(undone[0], base, text, undone[1])):
                 kept[number], text = undone
             elif item.edit.action == "chmod":
                 continue
-            elif _is_merged(item, base, text):
+            elif not undone and _is_merged(item, base, text):
                 merged.append(number)
+                if not self._is_literal(number):
+                    self.notes.append(f"{self._label(number)} goes for all values of its parameters, not only these")
             elif not self._is_literal(number):
                 stuck.append(number)
             elif item.text and not item.edit.verbatim:
@@ -303,16 +319,22 @@ def _undone(
     return (item, without) if is_nearer or (earlier and squeeze(item.replaced) in squeeze(earlier)) else None
 
 
+def _stands_apart(item: Rendered, base: str | None, text: str | None, without: str | None) -> bool:
+    """Whether the edit fits the tree alone, and no other change lies at or beside its lines."""
+    others = changed_hunks(without, base)
+    if any(a <= end and start <= b for start, end, _, _ in changed_hunks(without, text) for a, b, _, _ in others):
+        return False
+    with suppress(DoesNotFit):
+        return item.make(base) != base
+    return False
+
+
 def _is_merged(item: Rendered, base: str | None, text: str | None) -> bool:
     """Whether the tree has the edit's text without the patch."""
     with suppress(NotThere):
         return item.unmake(base) != base
     counts = [squeeze(side or "").count(squeeze(item.text)) for side in (base, text)]
     return is_telling(item) and 0 < counts[0] >= counts[1]
-
-
-def _literal(edit: Edit) -> Rendered:
-    return Rendered(edit, edit.file, edit.text or "", 1, 0)
 
 
 def _is_same(one: Tree, other: Tree, path: str) -> bool:

@@ -70,6 +70,11 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
     except TemplateMustChange as error:
         advice = "Make the change in the template, then use `patchforge apply --force`, which keeps a backup."
         raise Refused(str(error), advice) from error
+    for other in isolated.competitors(plan) if is_changed else ():
+        if other not in dependants:
+            plan.notices.append(
+                f"{patch.name} and {other.name} add lines at one place. Fix their order with `requires`"
+            )
     if absent and is_changed:
         plan.notices.append(f"if {' '.join(absent)} no longer fits on it, use `patchforge rebase {' '.join(absent)}`")
     backup = plan.write(outside=rewrites.files)

@@ -14,7 +14,7 @@ from patchforge.files import decode, encode, file_sha256, write_atomically
 from patchforge.trees import FileChange, Mode, with_changes, without_changes
 
 # What an export wrote, in sha256sum's form. Comments in `series` would break `git am $(cat series)`.
-_RECORD = ".series.sha256"
+STAMP_NAME = ".series.sha256"
 _RECORD_LINE = re.compile(r"([0-9a-f]{64})  (series|[0-9]{4,}-[^/\0]+\.patch)")
 
 
@@ -83,7 +83,7 @@ def _replace_export(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _read_record(folder: Path) -> set[tuple[str, str]]:
-    file = folder / _RECORD
+    file = folder / STAMP_NAME
     lines = [_RECORD_LINE.fullmatch(line) for line in decode(file.read_bytes()).splitlines()] if file.exists() else []
     if not all(lines):
         raise BadInput(f"{file} is not as an export wrote it, so nothing was written. Export to another folder.")
@@ -92,4 +92,4 @@ def _read_record(folder: Path) -> set[tuple[str, str]]:
 
 def _write_record(folder: Path, entries: set[tuple[str, str]]) -> None:
     lines = [f"{sha}  {name}\n" for sha, name in sorted(entries, key=lambda entry: entry[::-1])]
-    write_atomically(folder / _RECORD, encode("".join(lines)))
+    write_atomically(folder / STAMP_NAME, encode("".join(lines)))

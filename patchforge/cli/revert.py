@@ -12,5 +12,5 @@ from patchforge.project import Project
 def command(project: Project, names: tuple[str, ...], dry_run: bool, force: bool) -> None:
     """Take patches (default: all) out again. Your own edits elsewhere in the same files stay."""
     with project.planning() as plan:
-        plan.revert(plan.select(names), force=force)
+        plan.revert(plan.select(names), force=force, for_now=not names)
         carry_out(plan, dry_run=dry_run)

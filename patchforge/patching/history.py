@@ -47,6 +47,10 @@ class History:
     def committed(self) -> Tree | None:
         return self.at(self.head) if self.head else None
 
+    @property
+    def has_remotes(self) -> bool:
+        return bool(self._ask("for-each-ref", "--count=1", "refs/remotes"))
+
     def resolve(self, name: str) -> str | None:
         return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or None
 
@@ -60,6 +64,13 @@ class History:
     def is_unmerged(self, path: str) -> bool:
         """Whether git waits for a conflict in this file of the work tree to be resolved."""
         return self._tip == "HEAD" and bool(self._ask("--literal-pathspecs", "ls-files", "--unmerged", "--", path))
+
+    def staged(self, paths: Iterable[str]) -> list[str]:
+        """Those that differ between the index and the last commit."""
+        listing = self._ask(
+            "--literal-pathspecs", "diff-index", "--cached", "--name-only", "-z", self._tip, "--", *paths
+        )
+        return list(filter(None, (listing or "").split("\0")))
 
     def describe(self, commit: str) -> str:
         return self._ask(*_LOG, "-1", "--format=%h (%s)", commit, "--") or commit[:9]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from patchforge.errors import listed
 from patchforge.patching import ledger
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.history import History
@@ -11,7 +12,7 @@ from patchforge.patching.removals import telling_line
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import Status
 from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
-from patchforge.trees import Tree
+from patchforge.trees import FileChanges, Tree
 
 
 def committed_lines(removed: Iterable[Recognised], result: Tree, history: History) -> Iterator[str]:
@@ -30,6 +31,11 @@ def committed_lines(removed: Iterable[Recognised], result: Tree, history: Histor
                 f"the lines of {found.form.name} are committed, in {history.describe(commit)}. "
                 f"The work tree now undoes that; `patchforge apply {found.form.name}` brings them back"
             )
+
+
+def staged_files(changes: FileChanges, history: History) -> Iterator[str]:
+    if changes and (staged := history.staged(changes)):
+        yield f"git's index still has other text for {listed(staged)}. `git restore --staged` drops that"
 
 
 def commit_of(spots: Iterable[Spot], history: History) -> str | None:

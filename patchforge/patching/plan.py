@@ -50,6 +50,8 @@ class Plan:
         self.history = history or History()
         self.original = tree
         self.records = dict(records)
+        # What the patches that are out had when they were last in. An implied one is not wanted for itself.
+        self.shelf: dict[str, Record] = {}
         self.steps: list[Step] = []
         self.notices: list[str] = []
         # What `write` must back up first: edits in the work tree, and files elsewhere.
@@ -79,6 +81,7 @@ class Plan:
         other = copy.copy(self)
         other.original = other.tree = self.tree
         other.records, other._since_survey = dict(self.records), dict(self._since_survey)
+        other.shelf = dict(self.shelf)
         other.steps, other.notices, other.overwritten_folders = [], [], []
         return other
 
@@ -99,6 +102,29 @@ class Plan:
         preferred = self._preferences.get(patch.name, {})
         check_settings(preferred, [patch])
         return patch.values({**preferred, **settings})
+
+    def values_in_use(self, patch: Patch, settings: Settings) -> Values:
+        """Those that the patch is applied with, or last was, unless `settings` change them."""
+        held, record = self.presence(patch), self.records.get(patch.name) or self.shelf.get(patch.name)
+        known = held.found.values if held and held.found else record.parameters if record else {}
+        return self.values(patch, {**known, **settings})
+
+    def is_in_use(self, patch: Patch) -> bool:
+        """Whether it is applied, or was until git or a `revert` of everything took it out."""
+        record = self.records.get(patch.name) or self.shelf.get(patch.name)
+        return not record.implied if record else self.presence(patch) is not None
+
+    def in_order(self, patches: Iterable[Patch]) -> list[Patch]:
+        """With their prerequisites, and as far as those allow in the order in which they last went in."""
+        known = {
+            name: at for at, name in enumerate([*(it for it in self.shelf if it not in self.records), *self.records])
+        }
+        ranked = sorted(patches, key=lambda patch: known.get(patch.name, len(known)))
+        ordered: dict[Patch, None] = {}
+        for patch in ranked:
+            is_ready = all(self.catalog.patches.get(name) in ordered for name in patch.manifest.requires)
+            ordered |= dict.fromkeys([patch] if is_ready else self.with_prerequisites([patch]))
+        return list(ordered)
 
     def presence(self, patch: Patch) -> Presence | None:
         return self._since_survey[patch.name] if patch.name in self._since_survey else self._survey.presence(patch)
@@ -165,9 +191,10 @@ class Plan:
                     implied = self.records[patch.name].implied if presence and patch.name in self.records else True
                     self._apply_one(patch, status, values, force=False, implied=implied)
 
-    def revert(self, patches: Sequence[Patch], *, force: bool = False) -> None:
-        involved = self.with_prerequisites(patches)
-        removed = []
+    def revert(self, patches: Sequence[Patch], *, force: bool = False, for_now: bool = False) -> None:
+        """`for_now` keeps them in use, for `rebase` to bring back."""
+        involved = self.in_order(patches)
+        removed, shelved = [], {}
         for patch in reversed(involved):
             record, presence = self.records.get(patch.name), self.presence(patch)
             is_asked = patch in patches
@@ -181,8 +208,15 @@ class Plan:
                 raise BadInput(f"{names} requires {patch.name}. Use `patchforge revert {names} {patch.name}`.")
             if presence:
                 removed.append(self.take_out(patch, force=force))
+            if last := Record(removed[-1].values, {}) if presence else record or self.shelf.get(patch.name):
+                is_wanted = for_now and not (record or last).implied
+                shelved[patch.name] = Record(last.parameters, {}, implied=not is_wanted)
             self.records.pop(patch.name, None)
             self.steps.append(Step(patch.name, *(("reverted", "") if presence else ("unchanged", "it is not applied"))))
+        self.shelf = {name: it for name, it in self.shelf.items() if name not in shelved} | dict(
+            reversed(shelved.items())
+        )
+        self.notices += notices.staged_files(self.changes, self.history)
         self.notices += notices.committed_lines(removed, self.tree, self.history)
         self.notices += notices.ledger_gaps(map(self.renderer, involved), self.original, self.tree)
 
@@ -259,15 +293,17 @@ class Plan:
     ) -> Path | None:
         """Also writes these files of the state folder and elsewhere. Returns the backup folder, if one was needed."""
         files, state_dir = self.changes, self.checkout.state_dir
-        if not (files or state or outside or self.records != self._original_records):
+        is_shelf_new = self.shelf and self.shelf != records.load_records(state_dir, records.SHELF_FILE_NAME)
+        if not (files or state or outside or is_shelf_new or self.records != self._original_records):
             return None
         if (state_dir / records.REBASE_FILE_NAME).exists() and records.REBASE_FILE_NAME not in (state or {}):
             raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
         backup = self._back_up(files if self.overwrites_edits else {}, outside or {})
         known = self._survey.found | self._since_survey
         kept = {name: record for name, record in self.records.items() if known.get(name, True)}
-        texts = {records.FILE_NAME: records.dump_records(kept), **(state or {})}
-        transaction.commit(self.checkout, files, texts, outside or {})
+        shelf = self.shelf | {name: replace(it, files={}) for name, it in self.records.items() if name not in kept}
+        texts = {records.FILE_NAME: records.dump_records(kept), records.SHELF_FILE_NAME: records.dump_records(shelf)}
+        transaction.commit(self.checkout, files, {**texts, **(state or {})}, outside or {})
         return backup
 
     def _back_up(self, files: FileChanges, outside: Mapping[Path, str | None]) -> Path | None:

@@ -20,6 +20,8 @@ from patchforge.trees import FileChange, FileChanges, Mode
 
 FORMAT = 2
 FILE_NAME = "applied.json"
+# Records without files, of patches that were taken out, so that `rebase` can bring them back as they were.
+SHELF_FILE_NAME = "reverted.json"
 # While this file exists, only `rebase` writes to the checkout.
 REBASE_FILE_NAME = "rebase.json"
 
@@ -36,8 +38,8 @@ class Record:
     head: str | None = None
 
 
-def load_records(state_dir: Path) -> dict[str, Record]:
-    path = state_dir / FILE_NAME
+def load_records(state_dir: Path, name: str = FILE_NAME) -> dict[str, Record]:
+    path = state_dir / name
     return parse_records(path.read_bytes(), path) if path.exists() else {}
 
 

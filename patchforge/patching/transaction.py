@@ -218,8 +218,9 @@ class _Journal:
         path = self._path(entry)
         if not exists:
             path.unlink(missing_ok=True)
-            # As git does, drop the folders that this leaves empty. Outside, that is at most a patch's own.
-            depth = {"tree": entry.name.count("/"), "outside": 1, "state": 0}[entry.area]
+            # As git does, drop the folders that this leaves empty. Outside, stop at the patch's own.
+            outside = 2 if path.parent.parent.name == "earlier" else 1
+            depth = {"tree": entry.name.count("/"), "outside": outside, "state": 0}[entry.area]
             with suppress(OSError):
                 for folder in path.parents[:depth]:
                     folder.rmdir()
