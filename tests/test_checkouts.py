@@ -102,3 +102,9 @@ def test_an_overlay_belongs_to_its_project_but_another_copy_does_not(tmp_path):
     assert root_of(commit_all(project) / OVERLAY / "mlx/backend") == str(project)
     fetched = write_mlx(project / "target/mlx-src")
     assert root_of(fetched) == str(fetched)
+
+
+def test_a_build_folder_leads_to_its_checkout(toy):
+    (toy / "build").mkdir()
+    (toy / "build/CMakeCache.txt").touch()
+    assert pf_json("status", "-C", toy / "build")["root"] == str(toy)

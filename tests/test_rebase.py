@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import MMQ_CUH, ROOT, commit_all, contents, edit, git, pf, pf_json, state, status
+from tests.helpers import MMQ_CUH, ROOT, cloned, commit_all, contents, edit, git, pf, pf_json, state, status
 from tests.test_transaction import with_fault
 
 KERNEL = """\
@@ -425,3 +425,101 @@ def test_a_refitted_patch_is_as_small_as_a_new_one_and_is_found_without_a_record
     shutil.rmtree(repo / ".git/patchforge")
     pf("revert", "-C", repo)
     assert git(repo, "status", "--porcelain") == ""
+
+
+def test_patches_come_back_with_their_parameters_until_reverted_by_name(llama, isolated):
+    pf("apply", "-C", llama, "--set", "tile_width=2")
+    edit(llama / MMQ_CUH, "#pragma once\n", "#pragma once\n#define MINE 1\n")
+    pf("new", "mine", "-C", llama)
+    files, own = contents(llama), ["--patches", isolated / "patches"]
+    pf("revert", "-C", llama, *own)
+    assert list(outcomes(llama, *own)) == ["moe-compact-grid", "mine"]
+    assert contents(llama) == files
+    pf("revert", "moe-compact-grid", "-C", llama, *own)
+    assert list(outcomes(llama, *own)) == ["mine"]
+
+
+def test_patches_that_add_lines_at_one_place_keep_their_order(repo):
+    make(repo, "one", ("    prepare(x);\n", "    prepare(x);\n    first_step(x);\n"))
+    make(repo, "two", ("    first_step(x);\n", "    first_step(x);\n    second_step(x);\n"))
+    assert_fits_by_itself(repo)
+
+
+def test_refresh_keeps_a_created_file_that_git_ignores(repo, isolated):
+    (repo / "build.sh").write_text("make\n")
+    make(repo, "mine", ("return 100", "return 120"))
+    (repo / ".git/info/exclude").write_text("build*\n")
+    pf("export", "-C", repo, "--out", repo / "series")
+    edit(repo / "kernel.c", "return 120", "return 130")
+    assert pf_json("refresh", "mine", "-C", repo)["files"] == ["build.sh", "kernel.c"]
+
+
+ADDED = ("    check(factor);\n", "    check(factor);\n    reset_state(x);\n")
+
+
+def test_the_line_under_a_condition_is_no_merge_and_is_not_doubled_silently(repo):
+    make(repo, "mine", ADDED)
+    upstream(repo, (ADDED[0], f"{ADDED[0]}#if 0\n    reset_state(x);\n#endif\n"))
+    assert "Look for a double" in pf("apply", "--dry-run", "-C", repo).stderr
+    assert outcomes(repo, code=3) == {"mine": "conflict"}
+
+
+def test_an_unpushed_commit_is_not_upstream(repo, isolated):
+    mine = cloned(repo)
+    edit(mine / "kernel.c", *ADDED)
+    pf("new", "mine", "--commit", "HEAD", "-C", commit_all(mine))
+    assert "your own commit" in pf("rebase", "-C", mine).stdout
+    assert "merged" not in (isolated / "patches/mine/patch.toml").read_text()
+
+
+def test_a_merged_patch_that_upstream_reverts_comes_back(repo):
+    make(repo, "mine", ADDED)
+    upstream(repo, ADDED)
+    assert outcomes(repo) == {"mine": "merged"}
+    git(repo, "revert", "--no-edit", "HEAD")
+    assert (outcomes(repo), state(repo, "mine")) == ({"mine": "unchanged"}, "applied")
+
+
+def test_a_resolution_may_not_undo_the_patch_below(stopped):
+    outcomes(stopped, code=3)
+    git(stopped, "checkout", "kernel.c")
+    edit(stopped / "kernel.c", "return 300", "return 320")
+    assert "the lines of first" in pf("rebase", "--continue", "-C", stopped, code=3).stderr
+
+
+def test_a_stashed_conflict_is_not_taken_for_upstreams_side(repo):
+    make(repo, "mine", ("return 100", "return 120"))
+    upstream(repo, ("return 100", "return 300"))
+    outcomes(repo, code=3)
+    git(repo, "stash")
+    assert "stashed" in pf("rebase", "--continue", "-C", repo, code=3).stderr
+    git(repo, "stash", "pop")
+    resolve(repo, "    return 300;\n")
+    assert outcomes(repo, "--continue") == {"mine": "merged"}
+
+
+def test_abort_removes_the_copy_of_a_shipped_patch(llama, isolated):
+    edit(llama / MMQ_CUH, "block_nums_xy_tiling(nty, ntx, ntzw);", "block_nums_xy_tiling(ntx, nty, ntzw);")
+    outcomes(commit_all(llama), "--base", "HEAD~", code=3)
+    assert (isolated / "patches/moe-compact-grid/patch.toml").exists()
+    pf("rebase", "--abort", "-C", llama)
+    assert not (isolated / "patches/moe-compact-grid").exists()
+
+
+def test_a_patch_whose_edits_are_all_switched_off(repo, clamp):
+    edit(clamp / "patch.toml", 'action = "replace"', 'when = "false"\naction = "replace"')
+    edit(clamp / "patch.toml", 'action = "insert-after"', 'when = "false"\naction = "insert-after"')
+    assert outcomes(repo) == {"clamp": "unchanged"}
+
+
+def test_a_refitted_edit_is_not_built_from_pieces_of_the_old_one(repo, isolated):
+    """A backport: the patch changes lines that the older tree lacks, so the resolution brings them whole."""
+    git(repo, "tag", "older")
+    edit(repo / "kernel.c", "    check(factor);\n", "    check(factor);\n    one(x);\n    two(x);\n    three(x);\n")
+    make(commit_all(repo), "mine", ("    two(x);\n", "    two(x);\n    between(x);\n"))
+    git(repo, "checkout", "-qf", "older")
+    outcomes(repo, code=3)
+    resolve(repo, "    one(x);\n    two(x);\n    between(x);\n    three(x);\n")
+    outcomes(repo, "--continue")
+    assert (isolated / "patches/mine/patch.toml").read_text().count("[[edits]]") == 1
+    assert state(cloned(repo), "mine") == "applied"

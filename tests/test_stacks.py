@@ -171,3 +171,15 @@ def test_patches_as_people_publish_them(tmp_path, name, tool):
     pf("apply", "theirs", "-C", repo, "--patches", own)
     assert contents(repo) == contents(reference)
     assert state(repo, "theirs", "--patches", own) == "applied"
+
+
+def test_a_patch_cannot_take_the_name_of_the_targets_folder(toy):
+    edit(toy / "kernel.c", "a + b", "b + a")
+    assert "your own targets" in pf("new", "targets", "-C", toy, code=2).stderr
+
+
+def test_drift_over_a_backward_range_judges_its_end(toy):
+    edit(toy / "kernel.c", "return 100", "return 300")
+    commit_all(toy)
+    git(toy, "revert", "--no-edit", "HEAD")
+    assert "is ahead of" in pf("drift", "HEAD..HEAD~", "-C", toy, code=3).stderr

@@ -9,6 +9,7 @@ from patchforge.carrying.rebase_state import Outcome
 from patchforge.errors import DoesNotFit, listed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.conflicts import unresolved
+from patchforge.patching.notices import possible_double
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import parts_held
 from patchforge.patching.render import make_all
@@ -55,7 +56,7 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     parts = []
     for part in merged_parts(old.changes, plan.tree):
         if not merged.conflicted and is_doubled(part, old.changes, plan.tree, with_changes(plan.tree, merged.changes)):
-            plan.notices.append(f"{name} adds lines that upstream now has too, near {part.where}. Look for a double")
+            plan.notices.append(possible_double(name, part.where))
         else:
             parts.append(part.where)
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)

@@ -1,16 +1,14 @@
 """Work out the whole effect of a command in memory. Only `write` touches the checkout."""
 
 import copy
-import itertools
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.checkouts import Checkout
 from patchforge.errors import BadInput, DoesNotFit
-from patchforge.files import encode, write_synced
 from patchforge.patching import diffs, notices, overlaps, records, transaction
+from patchforge.patching.backups import back_up
 from patchforge.patching.catalog import Catalog, Patch, Values, check_settings
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
@@ -298,23 +296,13 @@ class Plan:
             return None
         if (state_dir / records.REBASE_FILE_NAME).exists() and records.REBASE_FILE_NAME not in (state or {}):
             raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
-        backup = self._back_up(files if self.overwrites_edits else {}, outside or {})
+        backup = back_up(state_dir, files if self.overwrites_edits else {}, self.overwritten_folders, outside or {})
         known = self._survey.found | self._since_survey
         kept = {name: record for name, record in self.records.items() if known.get(name, True)}
         shelf = self.shelf | {name: replace(it, files={}) for name, it in self.records.items() if name not in kept}
         texts = {records.FILE_NAME: records.dump_records(kept), records.SHELF_FILE_NAME: records.dump_records(shelf)}
         transaction.commit(self.checkout, files, {**texts, **(state or {})}, outside or {})
         return backup
-
-    def _back_up(self, files: FileChanges, outside: Mapping[Path, str | None]) -> Path | None:
-        kept = {Path(path): encode(item.before) for path, item in files.items() if item.before is not None}
-        for folder, (path, text) in itertools.product(self.overwritten_folders, outside.items()):
-            if path.is_relative_to(folder) and path.is_file() and (text is None or path.read_bytes() != encode(text)):
-                kept["patch-folders" / path.relative_to(folder.parent)] = path.read_bytes()
-        backup = self.checkout.state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
-        for path, data in kept.items():
-            write_synced(backup / path, data)
-        return backup if kept else None
 
     def _holds(self, name: str) -> bool:
         return self.presence(self.catalog.patches[name]) is not None
@@ -351,6 +339,7 @@ class Plan:
             self.enter(patch, values, file_changes(self.tree, status.result, renderer.paths), implied)
         else:
             self.put_in(patch, values, implied, replacing=replaced)
+        self.notices += notices.near_doubles(patch, self.records[patch.name].files, self.history)
         for dependant in lifted:
             self.put_in(*dependant, replacing=replaced)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
