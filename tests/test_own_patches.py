@@ -172,3 +172,11 @@ def test_the_config_file_sets_default_parameters(toy, isolated):
         config.write("[parameters.faster]\nspeed = 150\n")
     pf("apply", "-C", toy)
     assert "return 150;" in (toy / "kernel.c").read_text()
+
+
+def test_a_patch_whose_second_edit_splits_its_first_is_found_without_a_record(toy, isolated):
+    first = 'file = "kernel.c"\naction = "insert-before"\nfind = "return a + b;"\ntext = "one(a);\\ntwo(a);"'
+    second = 'file = "kernel.c"\naction = "insert-after"\nfind = "one(a);"\ntext = "between(a);"'
+    own_patch(isolated, "split", f"{first}\n[[edits]]\n{second}")
+    pf("apply", "split", "-C", toy)
+    assert state(cloned(toy), "split") == "applied"

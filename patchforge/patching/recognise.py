@@ -79,7 +79,8 @@ class Recogniser:
         for values, variables in self._candidates():
             edits = []
             for edit, present in self._edits(variables):
-                if not present:
+                # This test only saves time among many renderings, and fails where a later edit splits the text.
+                if not present and self._manifest.parameters:
                     break
                 edits.append(edit)
             else:
