@@ -3,10 +3,11 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
-from patchforge.kernels.declarations import declarations
+from patchforge.kernels.declarations import Declaration, declarations
 from patchforge.patching.anchors import literal, parse_anchor, tokens
 from patchforge.patching.diffs import Hunk
 from patchforge.patching.edits import Rendered
@@ -54,10 +55,15 @@ def _occurrences(rendered: Rendered, source: Source, changed: Span) -> Iterator[
             yield Span(*found.span())
 
 
+@lru_cache(maxsize=4)
+def _declarations(source: Source) -> list[Declaration]:
+    return list(declarations(source))
+
+
 def _scoped(edit: Edit, source: Source, span: Span) -> Iterator[Edit]:
     yield edit
     key = next((key for key in ("parameters", "above", "below") if getattr(edit, key)), "function")
-    around = [item for item in declarations(source) if item.span.start <= span.start < item.span.end]
+    around = [item for item in _declarations(source) if item.span.start <= span.start < item.span.end]
     for name in (item.name for item in around if item.name and source.functions(item.name)):
         yield replace(edit, **_NO_SCOPE | {key: name})
         yield replace(edit, **_NO_SCOPE | {"function": name})

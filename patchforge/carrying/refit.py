@@ -5,6 +5,7 @@ then left between that text and the tree's own becomes new edits, which go first
 """
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -27,6 +28,8 @@ from patchforge.patching.tracing import changed_hunks, is_gone, is_whole, lines_
 from patchforge.trees import FileChange, FileChanges, Mode, Tree, with_changes, without_changes
 
 _PLACE_KEYS = ("file", "function", "parameters", "macro", "above", "below", "find", "action", "remove")
+# Past these, `derive` writes the edit anew. It does so at once for a verbatim one, which has no layout to keep.
+_GUESSES_FOR_LITERAL_EDITS = 100
 
 
 class TemplateMustChange(DoesNotFit):
@@ -172,7 +175,9 @@ class Refit:
             item = self._rendered[number]
             earlier = "".join(self._rendered[other].text for other in numbers if other < number)
             leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
-            attempts = (_undone(form, base, text, leeway) for form in self._forms(item, base, text))
+            guesses = None if leeway is not None else 0 if item.edit.verbatim else _GUESSES_FOR_LITERAL_EDITS
+            forms = itertools.chain([item], itertools.islice(self._guesses(item, base, text), guesses))
+            attempts = (_undone(form, base, text, leeway) for form in forms)
             undone = next(filter(None, attempts), None)
             if undone and not (keeps_apart and leeway is None and not _stands_apart(undone[0], base, text, undone[1])):
                 kept[number], text = undone
@@ -198,8 +203,7 @@ class Refit:
         derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
         return dict(sorted(kept.items())), derived
 
-    def _forms(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
-        yield item
+    def _guesses(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
         if base is not None and text is not None and item.edit.action in ("insert-before", "insert-after", "replace"):
             for edit in reanchor.candidates(item, base, text):
                 yield dataclasses.replace(

@@ -51,7 +51,8 @@ def trace(changes: FileChanges, tree: Tree) -> list[Spot]:
     return [spot for path, item in changes.items() for spot in _trace_file(path, item, tree.read(path), tree.mode)]
 
 
-def trace_text(change: FileChange, text: str | None) -> list[Spot]:
+@lru_cache(maxsize=64)
+def trace_text(change: FileChange, text: str | None) -> Sequence[Spot]:
     return list(_trace_file("", change, text, lambda _: change.mode_after))
 
 
