@@ -523,3 +523,29 @@ def test_a_refitted_edit_is_not_built_from_pieces_of_the_old_one(repo, isolated)
     outcomes(repo, "--continue")
     assert (isolated / "patches/mine/patch.toml").read_text().count("[[edits]]") == 1
     assert state(cloned(repo), "mine") == "applied"
+
+
+def test_a_new_file_that_a_stash_left_behind_is_no_edit(repo):
+    (repo / "new.h").write_text("int count(int);\n")
+    make(repo, "mine", ADDED)
+    files = contents(repo)
+    git(repo, "stash")
+    assert "not applied" in pf("refresh", "mine", "-C", repo, code=3).stderr
+    assert (outcomes(repo), contents(repo)) == ({"mine": "unchanged"}, files)
+
+
+def test_a_removed_line_that_upstream_moved_is_no_merge(repo):
+    make(repo, "mine", ("    trace(factor);\n", ""))
+    upstream(repo, ("    trace(factor);\n", ""), ("    prepare(x);\n", "    trace(factor);\n    prepare(x);\n"))
+    assert pf_json("rebase", "-C", repo, code=3)["patches"][0]["conflicts"] == ["kernel.c:8"]
+    edit(repo / "kernel.c", "    trace(factor);\n", "")
+    assert outcomes(repo, "--continue") == {"mine": "refitted"}
+
+
+def test_refresh_does_not_freeze_one_site_of_a_counted_edit(repo, clamp):
+    edit(clamp / "patch.toml", 'function = "speed"', "count = 2")
+    edit(clamp / "patch.toml", "return $[100$];", "int $name($[int$] $first")
+    edit(clamp / "patch.toml", "{{ limit * 100 }}", "int{{ limit }}_t")
+    pf("apply", "-C", repo)
+    edit(repo / "kernel.c", "int8_t a", "char a")
+    assert "edit 2 must change" in pf("refresh", "clamp", "-C", repo, code=3).stderr

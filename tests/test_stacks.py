@@ -183,3 +183,42 @@ def test_drift_over_a_backward_range_judges_its_end(toy):
     commit_all(toy)
     git(toy, "revert", "--no-edit", "HEAD")
     assert "is ahead of" in pf("drift", "HEAD..HEAD~", "-C", toy, code=3).stderr
+
+
+def test_patches_that_undo_each_other_are_not_in_a_clean_checkout(toy, isolated, tmp_path):
+    shutil.rmtree(isolated / "patches/faster")
+    git(toy, "checkout", "-qb", "topic")
+    for command in (
+        "echo 1 >tmp.h; echo // >>main.c",
+        "echo 2 >>tmp.h",
+        "rm tmp.h",
+        "chmod +x main.c",
+        "chmod -x main.c",
+    ):
+        subprocess.run(command, shell=True, cwd=toy, check=True)
+        commit_all(toy)
+    git(toy, "checkout", "-q", "main")
+    pf("new", "series", "--commit", "main..topic", "-C", toy)
+    assert states(toy) == ["applicable"] * 5
+    assert len(pf_json("export", "-C", toy, "--out", tmp_path / "out")["files"]) == 5
+    assert {item["outcome"] for item in pf_json("rebase", "-C", toy)["patches"]} == {"unchanged"}
+    assert (git(toy, "diff", "--raw", "topic"), (toy / "tmp.h").exists()) == ("", False)
+
+
+def test_moving_a_patched_file_builds_on_that_patch(toy):
+    (toy / "util.c").write_text("int one;\nint two;\n")
+    edit(commit_all(toy) / "util.c", "two", "three")
+    pf("new", "low", "-C", toy)
+    (toy / "util.c").rename(toy / "tools.c")
+    assert pf_json("new", "move", "-C", toy)["patches"][0]["requires"] == ["low"]
+    pf("revert", "-C", toy)
+    assert git(toy, "status", "--porcelain") == ""
+
+
+def test_a_branch_that_needs_a_prerequisite_names_it(stack, tmp_path):
+    arguments = ["series-2", "-C", stack, "--out", tmp_path / "pr"]
+    assert "builds on series-1" in pf("pr", *arguments, "--branch", "b", "-m", "B", code=2).stderr
+    pf("pr", *arguments, code=1)
+    git(stack, "apply", tmp_path / "pr/needs-series-1.diff")
+    git(stack, "apply", tmp_path / "pr/change.diff")
+    assert git(stack, "diff", "--raw", "topic~2") == ""

@@ -23,7 +23,12 @@ def dropping(toy):
 
 @pytest.mark.parametrize(
     ("change", "expected"),
-    [(("100", "300"), "applicable"), (("a += 1", "a += 2"), "drifted"), (("a + b", "b"), "drifted")],
+    [
+        (("100", "300"), "applicable"),
+        (("a += 1", "a += 2"), "drifted"),
+        (("a += 1", "bump(&a)"), "drifted"),
+        (("a + b", "b"), "drifted"),
+    ],
 )
 def test_a_stashed_removal_is_not_undone_twice(dropping, change, expected):
     git(dropping, "stash")

@@ -134,6 +134,23 @@ def prepare(project: Project, choice: Choice, backend: str | None) -> Iterator[A
         yield Arms(checkout, baseline, patched, values, subject, has_witness, earlier)
 
 
+def prerequisite_diffs(project: Project, patch: Patch, names: Sequence[str]) -> dict[str, str]:
+    """The diff of each of these prerequisites of the patch, on the tree with only those below it."""
+    found = {}
+    with project.planning() as plan:
+        plan.add_prerequisites([patch])
+        stack = plan.catalog.stack_of(patch)
+        involved = set(names)
+        for other in stack:
+            involved |= {other.name} if involved & set(other.manifest.requires) else set()
+        for other in reversed(stack):
+            if other.name in involved and plan.presence(other):
+                after = plan.tree
+                plan.take_out(other, force=True)
+                found[other.name] = diffs.unified(plan.tree, after) if other.name in names else ""
+    return {name: found[name] for name in names}
+
+
 def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
     """For each run about this checkout's target, the code that the same command would measure now."""
     by_names: dict[tuple[str, ...], Subject] = {}

@@ -67,7 +67,7 @@ def edited_paths(root: Path, old: str, new: str, patch_folders: Iterable[Path]) 
 
 
 def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
-    """For one commit or OLD..NEW: the commit that they start from, and those that change a file, oldest first."""
+    """For one commit or OLD..NEW: the commit that they start from, and what each changes, oldest first."""
     start, dots, end = revisions.partition("..")
     if end.startswith("."):
         raise BadInput(f"'{revisions}' is not a line of history. Use OLD..NEW, or one commit.")
@@ -88,7 +88,7 @@ def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
             files = file_changes(gitrepo.Commit(repo, old), gitrepo.Commit(repo, new), changed_paths(root, old, new))
             require_text(files)
             changesets.append(Changeset(files, _description(root, new)))
-    return base, [changeset for changeset in changesets if changeset.files]
+    return base, changesets
 
 
 def _description(root: Path, commit: str) -> Description:

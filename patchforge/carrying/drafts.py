@@ -154,7 +154,8 @@ def _table(edit: Edit) -> str:
 
 def _spelled(key: str, value: object) -> str:
     # A multi-line TOML string would lose its carriage returns.
-    text = tomli_w.dumps({key: value}, multiline_strings=key != "text" and "\r" not in str(value))
+    has_lines = "\n" in str(value).rstrip("\n") or key != "text"
+    text = tomli_w.dumps({key: value}, multiline_strings=has_lines and "\r" not in str(value))
     if text != decode(text.encode(errors="replace")):
         raise BadInput("the changed lines or their neighbours are not UTF-8. Convert that file first.")
     return text

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from patchforge.carrying.bases import Bases, NoBase, OnBase
-from patchforge.carrying.merged import commit_that_held, is_doubled, merged_outcome, merged_parts
+from patchforge.carrying.merged import commit_that_held, is_doubled, merged_outcome, merged_parts, moved_removal
 from patchforge.carrying.merging import merge
 from patchforge.carrying.rebase_state import Outcome
 from patchforge.errors import DoesNotFit, listed
@@ -49,6 +49,9 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
         ) from lack
 
     merged = merge(name, old.changes, plan.tree)
+    if not merged.changes and (where := moved_removal(old.changes, plan.tree)):
+        detail = "upstream has moved the line that it removes. Remove it there if that is still wanted"
+        return Fitted(Outcome(name, "conflict", detail, conflicts=[where]), {})
     if not merged.changes or merged.conflicted:
         commit = commit_that_held(plan, old)
         if commit or not merged.changes:

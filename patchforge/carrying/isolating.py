@@ -16,7 +16,7 @@ from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused
-from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace, trace_text
 from patchforge.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 
@@ -66,7 +66,10 @@ class WorkTree:
     @property
     def edited_patches(self) -> list[Patch]:
         """The applied patches whose own lines the uncommitted edits change."""
-        return [patch for patch in self._patches if self._is_uncommitted(patch) and self._is_edited(patch)]
+        edited = (
+            it for it in self._patches if (self._is_uncommitted(it) and self._is_edited(it)) or self._has_moved(it)
+        )
+        return list(edited)
 
     def isolate(self, requires: Collection[Patch], subject: Patch | None = None) -> Isolated:
         """What a patch on top of `requires` must hold: the edits, and the lines of `subject`."""
@@ -89,7 +92,9 @@ class WorkTree:
                     raise Refused(
                         f"{patch.name} is outdated.", f"Bring it up to date with `patchforge apply {patch.name}`."
                     )
-                base.put_in(patch, patch.values(held.found.values if held.found else {}), False, replacing=work.tree)
+                base.put_in(patch, self.plan.values_in_use(patch, {}), False, replacing=work.tree)
+            elif self._has_moved(patch):
+                base.put_in(patch, self.plan.values_in_use(patch, {}), False)
         paths = {*self._paths, *work.changes, *base.changes}
         changes = file_changes(base.tree, work.tree, paths)
         require_text(changes)
@@ -113,7 +118,16 @@ class WorkTree:
 
     def _is_edited(self, patch: Patch) -> bool:
         held = self.plan.presence(patch)
-        return bool(held and held.damage and held.found)
+        return bool(held and held.damage and held.found and not held.is_leftover)
+
+    def _has_moved(self, patch: Patch) -> bool:
+        """Whether a file that it changed is gone, and its lines are in a new one."""
+        tree, record = self.plan.tree, self.plan.records.get(patch.name)
+        if record is None or self.plan.presence(patch) or self._committed.presence(patch):
+            return False
+        new = [tree.read(path) for path in self._paths if self._committed.tree.read(path) is None]
+        gone = [change for path, change in record.files.items() if tree.read(path) is None and change.after]
+        return any(is_whole(trace_text(change, text)) for change in gone for text in new)
 
 
 def _is_shown(spot: Spot, seen: Spot, tree: Tree) -> bool:

@@ -52,6 +52,17 @@ def was_taken_back(plan: Plan, patch: Patch) -> bool:
     return bool(found and found.changes and is_gone(trace(found.changes, plan.tree)))
 
 
+def moved_removal(changes: FileChanges, tree: Tree) -> str | None:
+    """Where a line that the patch removes stands now, if upstream has only moved it."""
+    for spot in trace(changes, tree):
+        line, before = telling_line(spot), changes[spot.path].before
+        then, now = ([other.strip() for other in lines_of(text)] for text in (before, tree.read(spot.path)))
+        is_removed = not spot.lines and line not in map(str.strip, lines_of(changes[spot.path].after))
+        if is_removed and then.count(line) == now.count(line) == 1 and any(map(str.isalnum, line)):
+            return f"{spot.path}:{now.index(line) + 1}"
+    return None
+
+
 def merged_parts(changes: FileChanges, tree: Tree) -> list[Spot]:
     intact = (spot for spot in trace(changes, tree) if spot.finding is Finding.INTACT)
     return [spot for spot in intact if any(map(str.isalnum, "".join(spot.lines + spot.original)))]

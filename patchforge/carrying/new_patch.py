@@ -47,6 +47,10 @@ def make_patches(
     base = plan.history.head
     if origin.commits:
         base, changesets = read_commits(plan.checkout.root, origin.commits)
+        plan.notices += [
+            f"'{it.description.summary}' changes nothing, and was left out" for it in changesets if not it.files
+        ]
+        changesets = [changeset for changeset in changesets if changeset.files]
     elif origin.patch_files:
         changesets = _from_files(plan, origin.patch_files, origin, requires)
     else:
@@ -125,6 +129,8 @@ def _from_work_tree(
         implied += competitors
         isolated = work.isolate([*named, *implied])
     if isolated.changes:
+        for patch in implied:
+            plan.keep_record(patch)
         plan.records[name] = Record({}, isolated.changes, head=plan.history.head)
     return [*requires, *(patch.name for patch in implied)], [Changeset(isolated.changes, Description())] * bool(
         isolated.changes

@@ -105,7 +105,7 @@ class _Rebase:
                     plan.forget(patch)  # What there is of it is upstream's, for git to merge with.
                     continue
                 changes = plan.take_out(patch).changes
-                if not held.is_from_other_templates:
+                if not (held.is_from_other_templates or held.is_leftover):
                     progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)
 
     def take_resolution(self, changes: FileChanges) -> None:

@@ -58,6 +58,7 @@ class Refit:
         self._renderer, self._values, self._changes, self._renames = renderer, values, changes, renames
         self._before, self._after = without_changes(tree, changes), with_changes(tree, changes)
         self._variables = renderer.variables(self._before, values)
+        self._keeps_counts = False
         self._old = renderer.patch.manifest.edits
         self._rendered = {
             number: self._moved(renderer.render_one(edit, self._variables))
@@ -75,6 +76,7 @@ class Refit:
         added: dict[int, list[Edit]] = {}  # By the number of the edit that they go above.
         for path in dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes]):
             numbers = [number for number, item in self._rendered.items() if item.path == path]
+            self._keeps_counts = folds  # An edit of one generated site is no reason to generate fewer.
             if folds:
                 self._fold(path, numbers)
             if self._makes(path, [self._rendered[number] for number in numbers]):
@@ -151,9 +153,11 @@ class Refit:
         with suppress(BadInput):
             changed = dataclasses.replace(item, text=self._renderer.patch.templates.text(source, self._variables))
             result = self._result([changed if other == number else self._rendered[other] for other in numbers])
-            if result and not shares_template and _lines_between(result.read(path), self._after.read(path)) < distance:
+            is_usable = not shares_template and (changed.text or item.replaced)
+            if result and is_usable and _lines_between(result.read(path), self._after.read(path)) < distance:
                 if item.edit.template:
-                    self.draft.files[item.edit.template] = source
+                    has_crlf = "\r\n" in self.draft.files.get(item.edit.template, "")
+                    self.draft.files[item.edit.template] = source.replace("\n", "\r\n") if has_crlf else source
                 else:
                     changed = dataclasses.replace(changed, edit=msgspec.structs.replace(item.edit, text=source))
                 if borders_on_a_block(self._sources[number], source):
@@ -196,8 +200,8 @@ class Refit:
         if stuck:
             names = " and ".join(self._label(number) for number in reversed(stuck))
             raise TemplateMustChange(
-                f"{self.draft.name}: {names} must change, because {path} no longer has the text that it renders. "
-                "Only its author can say what it should be for other parameters."
+                f"{self.draft.name}: {names} must change, or one that it includes: no anchor makes it render what "
+                f"{path} has. Only its author can say what it should be for other parameters."
             )
         mode = self._before.mode(path) if base is not None else self._after.mode(path)
         derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
@@ -205,7 +209,8 @@ class Refit:
 
     def _guesses(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
         if base is not None and text is not None and item.edit.action in ("insert-before", "insert-after", "replace"):
-            for edit in reanchor.candidates(item, base, text):
+            guesses = reanchor.candidates(item, base, text)
+            for edit in (it for it in guesses if it.count == item.edit.count or not self._keeps_counts):
                 yield dataclasses.replace(
                     item, edit=edit, count=edit.count if isinstance(edit.count, int) else item.count
                 )

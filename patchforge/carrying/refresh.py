@@ -28,7 +28,7 @@ class Refreshed:
 def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
     work = WorkTree(plan, folders)
     held = work.plan.presence(patch)
-    if held is None:
+    if held is None or held.is_leftover:
         raise Refused(
             f"{patch.name} is not applied, so the edits cannot be told from it.",
             "Apply it first, or make the edits a patch of their own with `patchforge new NAME`.",

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from patchforge.building.arms import Choice, prepare
+from patchforge.building.arms import Choice, prepare, prerequisite_diffs
 from patchforge.carrying.branch import make_branch
 from patchforge.cli import options
 from patchforge.cli.output import answer
@@ -41,11 +41,13 @@ def command(
             f"The profile's verdict is skip, so there is no change to propose. Post {path}",
         )
         return 0
-    commit = make_branch(arms.checkout.root, branch, arms.subject.diff, message) if branch and message else None
+    below = arms.subject.prerequisites
+    needed = prerequisite_diffs(project, project.catalog.named(name), below) if below else {}
+    commit = make_branch(arms.checkout.root, branch, arms.subject.diff, message, below) if branch and message else None
     files = [_write_keeping_edits(out / "PR.md", pull_request.body(arms.checkout, evidence))]
     for file, text in (
         (pull_request.DIFF_NAME, arms.subject.diff),
-        *((pull_request.diff_name_of(needed), _diff_of(project, needed)) for needed in arms.subject.prerequisites),
+        *((pull_request.diff_name_of(other), diff) for other, diff in needed.items()),
         ("READINESS.md", pull_request.readiness_list(items)),
     ):
         write_atomically(out / file, encode(text))
@@ -59,11 +61,6 @@ def command(
     ]
     answer({"ready": ready, "readiness": items, "files": files, "commit": commit}, "\n".join(lines))
     return 0 if ready else 1
-
-
-def _diff_of(project: Project, name: str) -> str:
-    with prepare(project, Choice((name,)), None) as arms:
-        return arms.subject.diff
 
 
 def _write_keeping_edits(path: Path, text: str) -> Path:

@@ -18,4 +18,6 @@ def command(project: Project, name: str) -> None:
     lines = [f"{name}: unchanged (there is no edit to take)"]
     if result.changed:
         lines = [f"{name}: refreshed in {result.folder}, and now changes", *(f"  {path}" for path in result.files)]
-    answer(result, "\n".join([*lines, *(f"{other}: refitted" for other in result.refitted)]))
+    lines += [f"{other}: refitted" for other in result.refitted]
+    lines += [f"The overwritten files are kept in {result.backup}"] if result.backup else []
+    answer(result, "\n".join(lines))

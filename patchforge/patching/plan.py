@@ -181,7 +181,7 @@ class Plan:
         for patch in self.with_prerequisites(patches):
             if patch not in patches:
                 presence = self.presence(patch)
-                if presence and not presence.is_from_other_templates:
+                if presence and not (presence.is_from_other_templates or presence.is_leftover):
                     continue
                 values = self.values(patch, settings or {})
                 status = self._status_as_it_stands(patch, values)
@@ -199,7 +199,7 @@ class Plan:
             if not is_asked and not (record and record.implied):
                 continue
             dependants = self.present_dependants(patch) if presence else []
-            if not is_asked and (dependants or (presence and presence.damage)):
+            if not is_asked and (dependants or (presence and presence.damage and not presence.is_leftover)):
                 continue
             if dependants:
                 names = " ".join(dependant.name for dependant in reversed(dependants))
@@ -224,13 +224,13 @@ class Plan:
         assert presence
         if presence.is_conflicted:
             raise Refused(f"{patch.name} is modified: {presence.damage}.", "Resolve that first.")
-        if presence.damage and not force:
+        if presence.damage and not (force or presence.is_leftover):
             raise Refused(
                 f"{patch.name} is modified: {presence.damage}.",
                 f"`patchforge refresh {patch.name}` keeps those edits in the patch. "
                 "`apply` and `revert` overwrite them with --force, and keep a backup.",
             )
-        self.overwrites_edits |= bool(presence.damage)
+        self.overwrites_edits |= bool(presence.damage) and not presence.is_leftover
         nearest = (Recogniser(form, self.tree).nearest() for form in self.renderer(patch).forms)
         found = presence.found or next(filter(None, nearest), None)
         if not found or not found.changes:
@@ -273,6 +273,10 @@ class Plan:
         self.records.pop(patch.name, None)  # Records are kept in the order in which they went in.
         self.records[patch.name] = Record(dict(values), changes, implied, self.history.head)
         self._since_survey[patch.name] = Presence(Recognised(patch, values, changes))
+
+    def keep_record(self, patch: Patch) -> None:
+        """Keep its record at `write` even if it seems absent, since a new patch covers it."""
+        self._survey.found.pop(patch.name, None)
 
     def forget(self, patch: Patch) -> None:
         """Count the patch as absent, whatever lines the tree has."""

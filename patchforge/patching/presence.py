@@ -26,6 +26,8 @@ class Presence:
     damage: str = ""
     is_from_other_templates: bool = False
     is_conflicted: bool = False
+    # Only files that it created are left, as after `git stash` or `git reset`. Nobody's work is lost with them.
+    is_leftover: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Search:
         if is_whole(spots):
             is_made = not has_marks and were_made(record.files, self.tree, self.history, self.renderer.patch)
             return Presence(found) if is_made else None
+        if is_whole(own) and all(item.before is None for item in found.changes.values()):
+            return Presence(found, f"only its new file {own[0].where} is left", is_leftover=True)
         first = next((spot for spot in own if spot.finding is Finding.EDITED), None)
         first = first or next(spot for spot in spots if spot.finding is not Finding.INTACT)
         is_usable = not self.renderer.marks(without_changes(self.tree, found.changes))

@@ -2,7 +2,7 @@
 
 from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
-from patchforge.patching.tracing import Spot, changed_hunks, lines_of, resembles, trace
+from patchforge.patching.tracing import Lines, Spot, changed_hunks, lines_of, resembles, trace
 from patchforge.trees import FileChanges, Tree
 
 
@@ -41,17 +41,20 @@ def _neighbours(spot: Spot, tree: Tree) -> tuple[str, ...]:
 def _was_removed(spot: Spot, tree: Tree, committed: Tree, history: History) -> bool | None:
     """False if the lines were changed instead, and None if git never saw them go."""
     line = telling_line(spot)
-    if (verdict := _verdict(line, committed.read(spot.path), tree.read(spot.path))) is not None:
-        return verdict
-    commit = history.last_to_change(spot.path, line if spot.part == "lines" else "")
-    return _verdict(line, *(history.at(name).read(spot.path) for name in (f"{commit}^", commit))) if commit else None
+    uncommitted = _replacements(line, committed.read(spot.path), tree.read(spot.path))
+    if uncommitted:  # The user, or another patch, may have added lines at that place since.
+        return not all(resembles(line, lines) for lines in uncommitted)
+    if not (commit := history.last_to_change(spot.path, line if spot.part == "lines" else "")):
+        return None
+    in_commit = _replacements(line, *(history.at(name).read(spot.path) for name in (f"{commit}^", commit)))
+    return not all(any(map(str.strip, lines)) for lines in in_commit) if in_commit else None
 
 
-def _verdict(line: str, before: str | None, after: str | None) -> bool | None:
+def _replacements(line: str, before: str | None, after: str | None) -> list[Lines]:
+    """For each hunk that removes the line, what it puts there."""
     old, new = lines_of(before), lines_of(after)
-    verdicts = [
-        not resembles(line, new[hunk.new_start : hunk.new_end])
+    return [
+        new[hunk.new_start : hunk.new_end]
         for hunk in changed_hunks("".join(old), "".join(new))
         if any(line == other.strip() for other in old[hunk.old_start : hunk.old_end])
     ]
-    return any(verdicts) if verdicts else None

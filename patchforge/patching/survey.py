@@ -13,7 +13,7 @@ from patchforge.patching.removals import only_removes
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
 from patchforge.patching.tracing import Spot, is_gone, is_whole, take_out, trace
-from patchforge.trees import Tree, without_changes
+from patchforge.trees import FileChanges, Tree, file_changes, without_changes
 
 Found = dict[str, Presence | None]
 
@@ -37,7 +37,7 @@ class Survey:
         """A patch that undoes lines of its prerequisite looks applied where neither is. Such a find is dropped."""
         found = self._peel(stack, ())
         mirages: set[str] = set()
-        while suspects := [patch for patch in stack if self._is_unsupported(patch, found)]:
+        while suspects := self._unsupported(stack, found):
             trial = self._peel(stack, mirages | {patch.name for patch in suspects})
             confirmed = {patch.name for patch in suspects if self._is_mirage(patch, found, trial)}
             if not confirmed:
@@ -56,11 +56,14 @@ class Survey:
             presence = found[patch.name] = (
                 None if is_skipped else self._search(patch, tree, settled, is_in_a_stack).run()
             )
-            if presence and presence.found and patch is not stack[0]:
+            if presence and presence.found and len(stack) > 1:
                 changes = presence.found.changes
                 tree = without_changes(tree, changes)
                 if is_whole(spots := trace(changes, settled)):
                     settled = take_out(settled, changes, spots)
+                # Patches that undo each other are in every tree. Only a record can say that they went in.
+                if not self._records.keys() & filter(found.get, found) and not file_changes(tree, self._tree):
+                    found = dict.fromkeys(found)
         return found
 
     def _search(self, patch: Patch, tree: Tree, settled: Tree, is_in_a_stack: bool) -> Search:
@@ -81,21 +84,32 @@ class Survey:
                             return True
         return False
 
-    def _is_unsupported(self, patch: Patch, found: Found) -> bool:
-        """It rests on committed lines and a missing prerequisite, or its edits are just the lack of a prerequisite."""
-        presence = found[patch.name]
-        if not presence or not presence.found:
-            return False
-        if presence.damage and patch.manifest.requires:
-            for below in self._catalog.with_prerequisites(patch.manifest.requires, patch.manifest.target):
-                other = found[below.name]
-                if not other or (other.found and is_gone(trace(other.found.changes, self._tree))):
-                    return True
-        beneath = (found[name] for name in patch.manifest.requires)
-        if all(below and not below.damage for below in beneath):
-            return False
+    def _unsupported(self, stack: Sequence[Patch], found: Found) -> list[Patch]:
+        """Those above a patch that is not whole, for which nothing uncommitted speaks, or only edited lines."""
+        shaky: set[str] = set()  # Not whole, or above one that is not.
+        missing: set[str] = set()  # Absent from the files as they are, or above one that is.
+        suspects, any_edited = [], any(presence and presence.damage for presence in found.values())
+        for patch in stack:
+            presence, requires = found[patch.name], set(patch.manifest.requires)
+            held = presence and presence.found
+            is_edited = bool(presence and presence.damage)
+            if (
+                held
+                and requires & shaky
+                and ((is_edited and requires & missing) or self._is_all_committed(held.changes))
+            ):
+                suspects.append(patch)
+            if not presence or is_edited or requires & shaky:
+                shaky.add(patch.name)
+            if not presence or requires & missing or (any_edited and held and is_gone(trace(held.changes, self._tree))):
+                missing.add(patch.name)
+        return suspects
+
+    def _is_all_committed(self, changes: FileChanges) -> bool:
         committed = self._history.committed
-        return committed is None or is_whole(trace(presence.found.changes, committed))
+        return (
+            committed is None or not file_changes(committed, self._tree, changes) or is_whole(trace(changes, committed))
+        )
 
     def _is_mirage(self, patch: Patch, found: Found, trial: Found) -> bool:
         """Without it the tree makes sense: the stack up to it would go in, or nothing shows that it was there."""

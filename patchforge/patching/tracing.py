@@ -1,6 +1,7 @@
 """Follow a known change into files that have moved on since, hunk by hunk, and take it out of them."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ Lines = tuple[str, ...]
 
 # Two lines at least this alike are taken for forms of one line.
 _LIKENESS = 0.7
+_WORD = re.compile(r"\w{3,}")
 
 
 class Finding(Enum):
@@ -79,9 +81,13 @@ def take_out(tree: Tree, changes: FileChanges, spots: Sequence[Spot]) -> Edited:
 
 
 def resembles(line: str, others: Iterable[str]) -> bool:
+    """Whether one of the others may be an edited form of the line: it is much alike, or keeps half its words."""
     matcher = difflib.SequenceMatcher(b=line.strip()[:400], autojunk=False)
+    words = set(_WORD.findall(line))
     for other in others:
         matcher.set_seq1(other.strip()[:400])
+        if words and 2 * len(words.intersection(_WORD.findall(other))) >= len(words):
+            return True
         if matcher.quick_ratio() >= _LIKENESS and matcher.ratio() >= _LIKENESS:
             return True
     return False
