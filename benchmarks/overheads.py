@@ -50,6 +50,23 @@ def write_trace(path: Path, dispatches: int) -> None:
             )
 
 
+def time_stack(clone: Path, patches: Path, count: int) -> None:
+    """Each patch requires the last, and adds a line to the same 5,000-line file."""
+    functions = (f"int f{n}(int a) {{\n    int x = a * {n};\n    return x + {n};\n}}\n\n" for n in range(1000))
+    (clone / "many.cpp").write_text("".join(functions))
+    for number in range(1, count + 1):
+        (patches / f"p{number}").mkdir(parents=True, exist_ok=True)
+        (patches / f"p{number}/patch.toml").write_text(
+            f'target = "llama.cpp"\nsummary = "s"\nrequires = {[f"p{number - 1}"] * (number > 1)}\n[[edits]]\n'
+            f'file = "many.cpp"\nfunction = "f{number * 1000 // count - 1}"\naction = "insert-before"\n'
+            f'find = "return x"\ntext = "x += {number};"\n'
+        )
+    for command in ("apply", "status", "revert"):
+        seconds, _ = timed(command, f"p{count}", "-C", clone, "--patches", patches)
+        records = sum(path.stat().st_size for path in clone.glob(".git/patchforge/applied.json"))
+        print(f"{command}, a stack of {count}: {seconds:.1f} s, records {records // 1000} kB")
+
+
 def main(checkout: str, scratch: Path) -> None:
     os.environ["PATCHFORGE_HOME"] = str(scratch)
     clone = scratch / "llama.cpp"
@@ -60,6 +77,8 @@ def main(checkout: str, scratch: Path) -> None:
     rounds = [{name: timed(*arguments)[0] for name, arguments in steps.items()} for _ in range(7)]
     for name in steps:
         print(f"{name}: {statistics.median(times[name] for times in rounds):.2f} s")
+    for count in (100, 1000):
+        time_stack(clone, scratch / "patches", count)
     write_trace(scratch / "trace.csv", 6_000_000)
     os.sync()  # Or the flushing would be timed too.
     print(

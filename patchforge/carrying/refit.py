@@ -6,25 +6,21 @@ then left between that text and the tree's own becomes new edits, which go first
 
 import dataclasses
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
-from patchforge.carrying import reanchor
+from patchforge.carrying import reanchor, undoing
 from patchforge.carrying.derive import as_rendered, derive
 from patchforge.carrying.drafts import Draft, Entry, as_template
 from patchforge.carrying.folding import borders_on_a_block, folded
 from patchforge.errors import BadInput, DoesNotFit, Failed, listed
-from patchforge.patching.anchors import tokens
 from patchforge.patching.catalog import Values
-from patchforge.patching.edits import NotThere, Rendered
+from patchforge.patching.edits import Rendered
 from patchforge.patching.manifest import Edit
-from patchforge.patching.recognise import is_telling
 from patchforge.patching.render import Renderer, make_all
-from patchforge.patching.source import squeeze
-from patchforge.patching.tracing import changed_hunks, is_gone, is_whole, lines_of, trace_text
+from patchforge.patching.tracing import changed_hunks, lines_of
 from patchforge.trees import FileChange, FileChanges, Mode, Tree, with_changes, without_changes
 
 _PLACE_KEYS = ("file", "function", "parameters", "macro", "above", "below", "find", "action", "remove")
@@ -135,7 +131,7 @@ class Refit:
         wanted = lines_of(self._after.read(path))
         while result := self._result([self._rendered[number] for number in numbers]):
             text = result.read(path)
-            distance = _lines_between(text, self._after.read(path))
+            distance = undoing.lines_between(text, self._after.read(path))
             trials = (
                 (number, source)
                 for hunk in changed_hunks("".join(lines_of(text)), "".join(wanted))
@@ -154,7 +150,7 @@ class Refit:
             changed = dataclasses.replace(item, text=self._renderer.patch.templates.text(source, self._variables))
             result = self._result([changed if other == number else self._rendered[other] for other in numbers])
             is_usable = not shares_template and (changed.text or item.replaced)
-            if result and is_usable and _lines_between(result.read(path), self._after.read(path)) < distance:
+            if result and is_usable and undoing.lines_between(result.read(path), self._after.read(path)) < distance:
                 if item.edit.template:
                     has_crlf = "\r\n" in self.draft.files.get(item.edit.template, "")
                     self.draft.files[item.edit.template] = source.replace("\n", "\r\n") if has_crlf else source
@@ -181,13 +177,15 @@ class Refit:
             leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
             guesses = None if leeway is not None else 0 if item.edit.verbatim else _GUESSES_FOR_LITERAL_EDITS
             forms = itertools.chain([item], itertools.islice(self._guesses(item, base, text), guesses))
-            attempts = (_undone(form, base, text, leeway) for form in forms)
+            attempts = (undoing.undone(form, base, text, leeway) for form in forms)
             undone = next(filter(None, attempts), None)
-            if undone and not (keeps_apart and leeway is None and not _stands_apart(undone[0], base, text, undone[1])):
+            if undone and not (
+                keeps_apart and leeway is None and not undoing.stands_apart(undone[0], base, text, undone[1])
+            ):
                 kept[number], text = undone
             elif item.edit.action == "chmod":
                 continue
-            elif not undone and _is_merged(item, base, text):
+            elif not undone and undoing.is_merged(item, base, text):
                 merged.append(number)
                 if not self._is_literal(number):
                     self.notes.append(f"{self._label(number)} goes for all values of its parameters, not only these")
@@ -303,60 +301,5 @@ def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree
             yield f"{what} does not fit: {misfit}"
 
 
-def _undone(
-    item: Rendered, base: str | None, text: str | None, earlier: str | None
-) -> tuple[Rendered, str | None] | None:
-    """The edit and the text without it, if that is a step towards `base` from which the edit leads back exactly.
-
-    With `earlier`, the text of the edits before it, it may also lie in lines that those wrote or changed.
-    """
-    try:
-        without = item.unmake(text)
-        if without == text or item.make(without) != text:
-            return None
-    except (NotThere, DoesNotFit):
-        return None
-    if without is None or text is None:
-        return (item, without) if without == base else None
-    spots = trace_text(FileChange(without, text), base)
-    if base is not None and is_gone(spots):
-        return item, without
-    if earlier is None or is_whole(spots) or _lines_between(base, without) > _lines_between(base, text):
-        return None
-    saved = _tokens_between(base, text) - _tokens_between(base, without)
-    is_nearer = item.edit.action == "replace" and saved == _tokens_between(without, text)
-    return (item, without) if is_nearer or (earlier and squeeze(item.replaced) in squeeze(earlier)) else None
-
-
-def _stands_apart(item: Rendered, base: str | None, text: str | None, without: str | None) -> bool:
-    """Whether the edit fits the tree alone, and no other change lies at or beside its lines."""
-    others = changed_hunks(without, base)
-    if any(a <= end and start <= b for start, end, _, _ in changed_hunks(without, text) for a, b, _, _ in others):
-        return False
-    with suppress(DoesNotFit):
-        return item.make(base) != base
-    return False
-
-
-def _is_merged(item: Rendered, base: str | None, text: str | None) -> bool:
-    """Whether the tree has the edit's text without the patch."""
-    with suppress(NotThere):
-        return item.unmake(base) != base
-    counts = [squeeze(side or "").count(squeeze(item.text)) for side in (base, text)]
-    return is_telling(item) and 0 < counts[0] >= counts[1]
-
-
 def _is_same(one: Tree, other: Tree, path: str) -> bool:
     return (one.read(path), one.mode(path)) == (other.read(path), other.mode(path))
-
-
-def _lines_between(one: str | None, other: str | None) -> int:
-    return sum(hunk.old_end - hunk.old_start + hunk.new_end - hunk.new_start for hunk in changed_hunks(one, other))
-
-
-def _tokens_between(one: str | None, other: str | None) -> int:
-    old, new, total = lines_of(one), lines_of(other), 0
-    for a, b, c, d in changed_hunks(one, other):
-        removed, added = Counter(tokens("".join(old[a:b]))), Counter(tokens("".join(new[c:d])))
-        total += (removed - added).total() + (added - removed).total()
-    return total
