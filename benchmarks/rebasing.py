@@ -42,7 +42,6 @@ def main(clone: Path, ref: str, count: int, distance: int, path: str) -> None:
             if status:
                 verdict = f"no patch: {answer['error'][-60:]}"
             else:
-                counts["apply alone fits"] += not patchforge(patches, "apply", "p", "--dry-run")[0]
                 status, answer = patchforge(patches, "rebase", "p")
                 verdict = answer.get("error") or answer["patches"][0]["outcome"]
                 if status:

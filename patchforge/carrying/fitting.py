@@ -83,7 +83,7 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
 def _by_anchors(plan: Plan, patch: Patch, values: Values, path: str) -> FileChanges:
     """The changes to one file, if all its edits fit."""
     renderer = plan.renderer(patch)
-    if any(where.startswith(f"{path}:") for where in parts_held(renderer, plan.tree, values).values()):
+    if parts_held(renderer, plan.tree, values, path):
         return {}
     try:
         renderer.check_captures(plan.tree)

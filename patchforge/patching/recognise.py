@@ -32,10 +32,12 @@ class Recognised:
     changes: FileChanges
 
 
-def parts_held(renderer: Renderer, tree: Tree, values: Values) -> dict[int, str]:
+def parts_held(renderer: Renderer, tree: Tree, values: Values, path: str | None = None) -> dict[int, str]:
     """The edits, by number, whose text already stands where they would put it, each with that file and line."""
     held = {}
     for number, edit in enumerate(renderer.edits(tree, values)):
+        if path not in (None, edit.path):
+            continue
         with suppress(NotThere):
             if is_telling(edit):
                 without, text = (lines_of(side.read(edit.path)) for side in (unmade(tree, edit), tree))
