@@ -25,6 +25,7 @@ from patchforge.patching.anchors import parse_anchor
 from tests.helpers import commit_all, git
 
 STEPS = 45
+START_TIME = 1_700_000_000
 FILES = {
     "kernel.c": [["free_up1"], ["near_up2", "near_up3"], ["near_up4", "limit_up5", "near_up6"], ["free_up7"]],
     "other.c": [["free_up8"], ["near_up9", "near_up10"], ["near_up11", "trace_up12", "near_up13"], ["free_up14"]],
@@ -77,6 +78,7 @@ def forked(arguments, output, kill_at):
 class Walk:
     def __init__(self, seed, upstream, patches):
         self.random, self.numbers = random.Random(seed), itertools.count(20)
+        self.index_random = random.Random(-seed)
         self.upstream, self.patches, self.repo = upstream, patches, upstream.with_name("mine")
         self.was_killed = False
         self.moved_by_git = False
@@ -253,7 +255,10 @@ class Walk:
         return {item["name"]: item["state"] for item in answer["patches"]}
 
     def check_status(self):
-        before, texts, is_clean = self.names(), self.texts(), not git(self.repo, "status", "--porcelain")
+        # Whether git rewrites its index depends on timing, and a recovery on that. The seed decides it instead.
+        before, texts, is_clean = self.names(), self.texts(), not git(self.repo, "--no-optional-locks", "status", "-s")
+        if self.was_killed and self.index_random.random() < 0.5:
+            (self.repo / ".git/index").touch()
         states, names = self.states(), self.names()
         if self.was_killed and not is_clean:
             assert all(count <= max(before[name], 1) for name, count in names.items())
@@ -281,18 +286,19 @@ class Walk:
                 assert not added & names.keys() and (patch == "above" or removed <= names.keys()), patch
             if state == "modified":
                 assert re.search(r"\.c:\d+", self.reasons[patch])
-            if is_upstreams and not git(self.repo, "status", "--porcelain"):
+            if is_upstreams and not git(self.repo, "--no-optional-locks", "status", "-s"):
                 assert state not in ("applied", "modified", "outdated"), f"upstream's change is credited to {patch}"
             if state == "modified" and patch != "remove":
                 assert any("_me" in name for name in names), f"upstream's change is credited to {patch}"
             if added and added <= names.keys() and not removed & names.keys() and "<<<<<<<" not in str(texts):
                 assert state not in ("applicable",), patch
 
-    def go(self):
+    def go(self, monkeypatch):
         commands = [self.apply] * 4 + [self.revert] * 2 + [self.rebase] * 3 + [self.refresh] * 2
         edits = [self.edit_elsewhere, self.edit_a_patchs_line]
         by_git = [self.commit, self.stash, self.unstash, self.checkout, self.reset, self.pull, self.pull]
-        for _ in range(STEPS):
+        for number in range(STEPS):
+            monkeypatch.setenv("GIT_COMMITTER_DATE", f"{START_TIME + number} +0000")
             step = self.random.choice(commands + edits + by_git)
             print("---", step.__name__)
             texts = self.texts()
@@ -302,6 +308,8 @@ class Walk:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PATCHFORGE_WALKS", 12))))
-def test_no_line_is_doubled_lost_or_credited_wrongly(toy, isolated, seed):
+def test_no_line_is_doubled_lost_or_credited_wrongly(toy, isolated, monkeypatch, seed):
+    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):  # Git orders commits by date.
+        monkeypatch.setenv(name, f"{START_TIME} +0000")
     shutil.rmtree(isolated / "patches/faster")
-    Walk(seed, toy, isolated / "patches").go()
+    Walk(seed, toy, isolated / "patches").go(monkeypatch)

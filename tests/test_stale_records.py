@@ -150,3 +150,14 @@ def test_the_first_releases_records_and_journals_open(released, toy):
     (toy / ".main.c.patchforge-new").touch()
     assert pf_json("revert", "-C", toy)["files"] == ["kernel.c"]
     assert contents(toy) == before
+
+
+def test_the_original_line_is_no_edit_of_a_patch_two_steps_above_it(toy, isolated):
+    for name, old, new, head in (("low", 100, 110, ""), ("high", 110, 111, 'requires = ["low"]')):
+        own_patch(
+            isolated, name, f'file = "kernel.c"\naction = "replace"\nfind = "return $[{old}$];"\ntext = "{new}"', head
+        )
+    pf("apply", "low", "-C", toy)
+    pf("apply", "high", "-C", commit_all(toy))
+    git(toy, "checkout", "HEAD~", "kernel.c")
+    assert (state(toy, "low"), state(toy, "high")) == ("applicable", "applicable")

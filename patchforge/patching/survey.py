@@ -93,11 +93,8 @@ class Survey:
             presence, requires = found[patch.name], set(patch.manifest.requires)
             held = presence and presence.found
             is_edited = bool(presence and presence.damage)
-            if (
-                held
-                and requires & shaky
-                and ((is_edited and requires & missing) or self._is_all_committed(held.changes))
-            ):
+            is_on_nothing = is_edited and requires & missing
+            if held and (is_on_nothing or (requires & shaky and self._is_all_committed(held.changes))):
                 suspects.append(patch)
             if not presence or is_edited or requires & shaky:
                 shaky.add(patch.name)
