@@ -13,10 +13,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from patchforge.carrying.derive import derive
+from patchforge.carrying.derive import as_rendered, derive
 from patchforge.errors import DoesNotFit
 from patchforge.patching import diffs
-from patchforge.patching.edits import Rendered
 from patchforge.patching.render import make_all
 from patchforge.patching.source import split_lines
 from patchforge.trees import Edited, FileChange, Folder
@@ -61,7 +60,7 @@ def main(earlier: Path, base: Path, later: Path) -> None:
                 scratch = Path(name)
                 edits = derive(path, FileChange("".join(lines), edited))
                 try:
-                    ours = make_all(target, (Rendered(edit, path, edit.text or "", 1, 0) for edit in edits)).read(path)
+                    ours = make_all(target, map(as_rendered, edits)).read(path)
                 except DoesNotFit:
                     ours = None
                 results = {

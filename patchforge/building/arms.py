@@ -147,7 +147,8 @@ def prerequisite_diffs(project: Project, patch: Patch, names: Sequence[str]) -> 
             if other.name in involved and plan.presence(other):
                 after = plan.tree
                 plan.take_out(other, force=True)
-                found[other.name] = diffs.unified(plan.tree, after) if other.name in names else ""
+                if other.name in names:
+                    found[other.name] = diffs.unified(plan.tree, after)
     return {name: found[name] for name in names}
 
 

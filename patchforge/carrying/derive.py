@@ -150,7 +150,7 @@ class _Step:
     nearby_names: tuple[str, ...]  # Some of them are functions around or beside the hunk.
 
     def is_made_by(self, edit: Edit) -> bool:
-        old, rendered = self.source.text, Rendered(edit, self.path, edit.text or "", 1, 0)
+        old, rendered = self.source.text, as_rendered(edit)
         if len(locate(edit, self.path, old).matches()) != 1:
             return False
         try:

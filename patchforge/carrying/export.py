@@ -43,7 +43,7 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
 
 def _values(plan: Plan, patch: Patch, settings: Mapping[str, object]) -> Values:
     held = plan.presence(patch)
-    if held and held.damage and not held.is_leftover:
+    if held and held.holds_edits:
         raise Refused(
             f"{patch.name} is modified: {held.damage}, and the series would lack that.",
             f"Keep those edits with `patchforge refresh {patch.name}`, or drop them with `apply --force`.",

@@ -75,7 +75,11 @@ class Rewrites:
 
     def move_base(self, patch: Patch) -> None:
         """A shipped patch is not copied for this alone."""
-        if not is_shipped(patch) and (draft := self._based(patch, Draft.of(patch))).files != Draft.of(patch).files:
+        if is_shipped(patch):
+            return
+        draft = Draft.of(patch)
+        as_it_was = dict(draft.files)
+        if self._based(patch, draft).files != as_it_was:
             self.put(patch, draft)
 
     def mark_merged(self, patch: Patch, commit: str | None) -> None:

@@ -118,7 +118,7 @@ class WorkTree:
 
     def _is_edited(self, patch: Patch) -> bool:
         held = self.plan.presence(patch)
-        return bool(held and held.damage and held.found and not held.is_leftover)
+        return bool(held and held.holds_edits and held.found)
 
     def _has_moved(self, patch: Patch) -> bool:
         """Whether a file that it changed is gone, and its lines are in a new one."""

@@ -20,7 +20,7 @@ from patchforge.errors import BadInput
 from patchforge.files import digest
 from patchforge.patching.catalog import Patch
 from patchforge.patching.plan import Plan
-from patchforge.patching.records import REBASE_FILE_NAME, Record
+from patchforge.patching.records import REBASE_FILE_NAME, REBASE_UNDER_WAY, Record
 from patchforge.patching.state import Refused, State, of_merged
 from patchforge.patching.tracing import Finding, lines_of, trace
 from patchforge.trees import FileChanges, Tree, file_changes, with_changes, without_changes
@@ -40,7 +40,7 @@ class Report:
 
 def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[Path]) -> Report:
     if rebase_state.load(plan.checkout):
-        raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
+        raise BadInput(REBASE_UNDER_WAY)
     chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, patch)]
     if not chosen:
         raise Refused("there is no patch that this checkout needs.", "`patchforge status` says why.")

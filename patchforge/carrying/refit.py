@@ -65,6 +65,7 @@ class Refit:
 
     def run(self, *, folds: bool = False) -> None:
         """With `folds`, edits of generated lines go into the templates."""
+        self._keeps_counts = folds  # An edit of one generated site is no reason to generate fewer.
         edits = {
             number: self._rendered[number].edit if number in self._rendered else edit
             for number, edit in enumerate(self._old)
@@ -72,7 +73,6 @@ class Refit:
         added: dict[int, list[Edit]] = {}  # By the number of the edit that they go above.
         for path in dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes]):
             numbers = [number for number, item in self._rendered.items() if item.path == path]
-            self._keeps_counts = folds  # An edit of one generated site is no reason to generate fewer.
             if folds:
                 self._fold(path, numbers)
             if self._makes(path, [self._rendered[number] for number in numbers]):

@@ -199,7 +199,7 @@ class Plan:
             if not is_asked and not (record and record.implied):
                 continue
             dependants = self.present_dependants(patch) if presence else []
-            if not is_asked and (dependants or (presence and presence.damage and not presence.is_leftover)):
+            if not is_asked and (dependants or (presence and presence.holds_edits)):
                 continue
             if dependants:
                 names = " ".join(dependant.name for dependant in reversed(dependants))
@@ -224,13 +224,13 @@ class Plan:
         assert presence
         if presence.is_conflicted:
             raise Refused(f"{patch.name} is modified: {presence.damage}.", "Resolve that first.")
-        if presence.damage and not (force or presence.is_leftover):
+        if presence.holds_edits and not force:
             raise Refused(
                 f"{patch.name} is modified: {presence.damage}.",
                 f"`patchforge refresh {patch.name}` keeps those edits in the patch. "
                 "`apply` and `revert` overwrite them with --force, and keep a backup.",
             )
-        self.overwrites_edits |= bool(presence.damage) and not presence.is_leftover
+        self.overwrites_edits |= presence.holds_edits
         nearest = (Recogniser(form, self.tree).nearest() for form in self.renderer(patch).forms)
         found = presence.found or next(filter(None, nearest), None)
         if not found or not found.changes:
@@ -299,7 +299,7 @@ class Plan:
         if not (files or state or outside or is_shelf_new or self.records != self._original_records):
             return None
         if (state_dir / records.REBASE_FILE_NAME).exists() and records.REBASE_FILE_NAME not in (state or {}):
-            raise BadInput("a rebase is under way. End it with `patchforge rebase --continue` or `--abort`.")
+            raise BadInput(records.REBASE_UNDER_WAY)
         backup = back_up(state_dir, files if self.overwrites_edits else {}, self.overwritten_folders, outside or {})
         known = self._survey.found | self._since_survey
         kept = {name: record for name, record in self.records.items() if known.get(name, True)}

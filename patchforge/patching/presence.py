@@ -29,6 +29,11 @@ class Presence:
     # Only files that it created are left, as after `git stash` or `git reset`. Nobody's work is lost with them.
     is_leftover: bool = False
 
+    @property
+    def holds_edits(self) -> bool:
+        """Whether taking the patch out would lose someone's work."""
+        return bool(self.damage) and not self.is_leftover
+
 
 @dataclass(frozen=True)
 class Search:

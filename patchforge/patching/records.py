@@ -24,6 +24,7 @@ FILE_NAME = "applied.json"
 SHELF_FILE_NAME = "reverted.json"
 # While this file exists, only `rebase` writes to the checkout.
 REBASE_FILE_NAME = "rebase.json"
+REBASE_UNDER_WAY = "a rebase is under way. End it with `patchforge rebase --continue` or `--abort`."
 
 
 @dataclass(frozen=True)
