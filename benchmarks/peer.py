@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchforge.building.arms import Choice, prepare
+from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.cli.comparing import GuardOptions, print_results
+from patchforge.experiment import rounds
+from patchforge.experiment.arms import Choice, prepare
 from patchforge.kernels.check import new_run
-from patchforge.kernels.compilers import KernelCompiler
 from patchforge.kernels.harness import Rig
-from patchforge.measuring import rounds
-from patchforge.measuring.kernel_benchmark import compile_benchmark, time_kernels
+from patchforge.kernels.timing import compile_benchmark, time_kernels
 from patchforge.project import Project
 from patchforge.results.model import BASELINE, PATCHED, Result
 from patchforge.results.store import Store

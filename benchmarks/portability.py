@@ -13,12 +13,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from patchforge.carrying.derive import as_rendered, derive
-from patchforge.errors import DoesNotFit
+from patchforge.authoring.derive import as_rendered, derive
+from patchforge.cxx.source import split_lines
 from patchforge.patching import diffs
 from patchforge.patching.render import make_all
-from patchforge.patching.source import split_lines
-from patchforge.trees import Edited, FileChange, Folder
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.trees import Edited, FileChange, Folder
 
 SLACK_LINES = 3
 

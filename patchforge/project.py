@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from patchforge.checkouts import Checkout, find_checkout
-from patchforge.config import load_config
-from patchforge.errors import BadInput, suggest
 from patchforge.patching import transaction
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.history import History
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import SHELF_FILE_NAME, load_records
-from patchforge.targets import Target, load_targets
-from patchforge.trees import Folder
+from patchforge.support.errors import BadInput, suggest
+from patchforge.workspace.checkouts import Checkout, find_checkout
+from patchforge.workspace.config import load_config
+from patchforge.workspace.targets import Target, load_targets
+from patchforge.workspace.trees import Folder
 
 
 class Project:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from patchforge.files import locked
+from patchforge.support.files import locked
 from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, pf
 from tests.standins import write_mlx
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.building import toolchains
+from patchforge.backends.registry import tool_named
 
 ROOT = Path(__file__).parent.parent
 TOY = ROOT / "tests/toy"
@@ -16,7 +16,7 @@ MMQ_CUH, MMQ_CU = "ggml/src/ggml-cuda/mmq.cuh", "ggml/src/ggml-cuda/mmq.cu"
 MMQ_FILES = (MMQ_CUH, MMQ_CU, "ggml/src/ggml-cuda/common.cuh")
 PATCHFORGE = [sys.executable, "-m", "patchforge"]
 
-needs_hipcc = pytest.mark.skipif(not toolchains.find("hipcc"), reason="needs hipcc")
+needs_hipcc = pytest.mark.skipif(not tool_named("hipcc").path, reason="needs hipcc")
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
 
 

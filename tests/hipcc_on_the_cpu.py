@@ -4,12 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from patchforge.kernels.compilers import for_emulator
+from patchforge.backends.emulator import EMULATOR
 
 if sys.argv[1:] == ["--version"]:
     print("HIP version: 7.0.0")
     sys.exit()
 source = next(Path(word) for word in sys.argv[1:] if word.endswith(".cpp"))
-source.write_text(for_emulator(source.read_text()))
+source.write_text(EMULATOR.respelled(source.read_text()))
 flags = [word for word in sys.argv[1:] if word not in ("-x", "hip", "-O3") and not word.startswith("--offload-arch")]
 sys.exit(subprocess.call(["c++", "-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", *flags]))

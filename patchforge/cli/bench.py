@@ -1,14 +1,15 @@
 import click
 
-from patchforge.building.arms import Choice, prepare
+from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.registry import backend_named
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions, GuardOptions
 from patchforge.cli.remote import elsewhere
-from patchforge.kernels.compilers import KernelCompiler
-from patchforge.measuring.benchmark import Workload, run_benchmark
-from patchforge.measuring.kernel_benchmark import run_kernel_benchmark
-from patchforge.measuring.models import resolve_models
-from patchforge.measuring.rehearsal import rehearse_benchmark
+from patchforge.experiment.arms import Choice, prepare
+from patchforge.experiment.benchmark import Workload, run_benchmark
+from patchforge.experiment.models import resolve_models
+from patchforge.kernels.rehearsal import rehearse_benchmark
+from patchforge.kernels.timing import run_kernel_benchmark
 from patchforge.project import Project
 from patchforge.results.store import Store
 
@@ -45,21 +46,21 @@ def command(
     rounds = rounds or configured.rounds
     margin = configured.margin_percent if margin is None else margin
     if kernel:
-        compiler = KernelCompiler.for_timing(build.backend or project.config.build.backend)
+        compiler = KernelCompiler.for_timing(backend_named(build.backend or project.config.build.backend))
         guard = guarding.guard(project, compiler.gpu)
         workload = Workload((), comparing.passed_arguments(), rounds, margin, timeout, resume)
         with prepare(project, choice, None) as arms:
             return comparing.present(
                 [
                     rehearse_benchmark(arms, patch, compiler, store, workload)
-                    if compiler.backend == "emulator"
+                    if compiler.backend.is_emulated
                     else run_kernel_benchmark(arms, patch, compiler, store, guard, workload)
                     for patch in arms.required_patches()
                 ]
             )
     builder = build.builder(project)
     builder.toolchain.require_gpu()
-    resolved = resolve_models(models or configured.models, project.checkout.target, builder.toolchain.backend)
+    resolved = resolve_models(models or configured.models, project.checkout.target, builder.toolchain.backend.name)
     workload = Workload(resolved, comparing.passed_arguments() or configured.arguments, rounds, margin, timeout, resume)
     with comparing.built_arms(project, choice, builder) as built:
         return comparing.present(

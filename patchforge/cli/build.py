@@ -1,10 +1,10 @@
 import click
 
-from patchforge.building.arms import Choice
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions
 from patchforge.cli.output import answer
 from patchforge.cli.remote import elsewhere
+from patchforge.experiment.arms import Choice
 from patchforge.project import Project
 
 
@@ -42,4 +42,4 @@ def command(project: Project, choice: Choice, build: BuildOptions) -> None:
         f"{item.binaries}"
         for item in builds
     ]
-    answer({"backend": builder.toolchain.backend, "arms": arms, "notes": notes}, "\n".join(lines + notes))
+    answer({"backend": builder.toolchain.backend.name, "arms": arms, "notes": notes}, "\n".join(lines + notes))

@@ -3,9 +3,9 @@
 import sys
 
 from patchforge.cli.output import answer
-from patchforge.files import encode
 from patchforge.patching.plan import Plan
-from patchforge.progress import say
+from patchforge.support.files import encode
+from patchforge.support.progress import say
 
 
 def describe(plan: Plan) -> str:

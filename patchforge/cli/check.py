@@ -1,10 +1,11 @@
 import click
 
-from patchforge.building.arms import Choice, prepare
+from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.registry import backend_named
 from patchforge.cli import comparing, options
 from patchforge.cli.remote import elsewhere
+from patchforge.experiment.arms import Choice, prepare
 from patchforge.kernels.check import run_check
-from patchforge.kernels.compilers import KernelCompiler
 from patchforge.project import Project
 from patchforge.results.store import Store
 
@@ -20,6 +21,6 @@ def command(project: Project, names: tuple[str, ...], settings: dict[str, str], 
 
     It needs no upstream build. A wrong result, a mutation that survives or a new spill exits 1.
     """
-    store, compiler = Store().check(), KernelCompiler.for_checking(backend)
+    store, compiler = Store().check(), KernelCompiler.for_checking(backend_named(backend))
     with prepare(project, Choice(names, settings), None) as arms:
         return comparing.present([run_check(arms, patch, compiler, store) for patch in arms.required_patches()])

@@ -2,11 +2,10 @@ from pathlib import Path
 
 import click
 
-from patchforge import gitrepo
-from patchforge.building import obtain
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.project import Project
+from patchforge.workspace import gitrepo, obtain
 
 
 @click.command()

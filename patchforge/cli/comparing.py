@@ -9,21 +9,22 @@ from typing import Any, Literal
 import click
 from msgspec.structs import replace
 
-from patchforge.building import toolchains
-from patchforge.building.arms import Choice, prepare
-from patchforge.building.builder import Builder
-from patchforge.building.unused_gpus import warn_of_unused_gpus
+from patchforge.backends.protocol import Gpu
+from patchforge.backends.registry import backend_named
+from patchforge.backends.toolchains import Toolchain
+from patchforge.backends.unused_gpus import warn_of_unused_gpus
 from patchforge.cli import options
 from patchforge.cli.options import Command
 from patchforge.cli.output import answer
-from patchforge.errors import BadInput
-from patchforge.hardware import Gpu
-from patchforge.measuring.guard import Guard
-from patchforge.measuring.programs import BuiltArms
+from patchforge.experiment.arms import Choice, prepare
+from patchforge.experiment.builder import Builder
+from patchforge.experiment.guard import Guard
+from patchforge.experiment.programs import BuiltArms
 from patchforge.project import Project
 from patchforge.results.model import Result
 from patchforge.results.statistics import comparisons_of
-from patchforge.targets import BackendName
+from patchforge.support.errors import BadInput
+from patchforge.workspace.targets import BackendName
 
 _WITH_ATTACHED_VALUE = ("-C", "-D", "-j")
 
@@ -96,7 +97,7 @@ class BuildOptions:
                 "the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend."
             )
         configured = project.config.build
-        toolchain = toolchains.select(self.backend or configured.backend, self.architecture)
+        toolchain = Toolchain.of(backend_named(self.backend or configured.backend), self.architecture)
         warn_of_unused_gpus(toolchain.backend)
         flags = (*configured.flags, *(f"-D{define}" for define in self.defines))
         return Builder(project.checkout, toolchain, flags, self.jobs or configured.jobs)
@@ -176,7 +177,7 @@ rounds_option = click.option("--rounds", type=click.IntRange(3, 1000), help="Alt
 
 @contextmanager
 def built_arms(project: Project, choice: Choice, builder: Builder, targets: Sequence[str] = ()) -> Iterator[BuiltArms]:
-    with prepare(project, choice, builder.toolchain.backend) as arms:
+    with prepare(project, choice, builder.toolchain.backend.name) as arms:
         yield BuiltArms.of(arms, builder, targets)
 
 

@@ -2,8 +2,8 @@ import click
 
 from patchforge.cli import options
 from patchforge.cli.output import answer
-from patchforge.kernels.diagnosis import diagnose
 from patchforge.project import Project
+from patchforge.workflows.doctor import diagnose
 
 
 @click.command()

@@ -2,12 +2,12 @@ import textwrap
 
 import click
 
-from patchforge.carrying.drift import follow
+from patchforge.authoring.drift import follow
 from patchforge.cli import options
 from patchforge.cli.output import answer
-from patchforge.errors import DoesNotFit
 from patchforge.patching.catalog import check_settings
 from patchforge.project import Project
+from patchforge.support.errors import DoesNotFit
 
 
 @click.command()

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from patchforge.carrying.export import changesets
-from patchforge.carrying.series import write_series
+from patchforge.authoring.export import changesets
+from patchforge.authoring.series import write_series
 from patchforge.cli import options
 from patchforge.cli.changes import warn
 from patchforge.cli.output import answer

@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from patchforge.cli.output import answer
-from patchforge.errors import BadInput, DoesNotFit
-from patchforge.measuring.profile_gate import THRESHOLD_PERCENT, profile_of, read_phases, with_verdict
 from patchforge.patching.catalog import Patch
-from patchforge.progress import say
+from patchforge.profiling.shares import THRESHOLD_PERCENT, profile_of, read_phases, with_verdict
 from patchforge.results.model import PatchUse, Result, Run, Subject
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.support.progress import say
 
 threshold_option = click.option(
     "--threshold",

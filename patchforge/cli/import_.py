@@ -5,12 +5,12 @@ import click
 
 from patchforge.cli import comparing, options
 from patchforge.cli.output import answer
-from patchforge.errors import BadInput
-from patchforge.measuring.importing import read_results
-from patchforge.progress import say
 from patchforge.project import Project
 from patchforge.reporting.views import view_of
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
+from patchforge.support.progress import say
+from patchforge.workflows.importing import read_results
 
 
 @click.command()

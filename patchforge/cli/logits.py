@@ -4,7 +4,7 @@ import click
 
 from patchforge.cli import options
 from patchforge.cli.output import answer
-from patchforge.measuring.logits import DECIDED_GAP, compare_traces
+from patchforge.experiment.logits import DECIDED_GAP, compare_traces
 from patchforge.project import Project
 
 _LISTED = 20

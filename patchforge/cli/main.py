@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from patchforge import __version__
-from patchforge.errors import BadInput, PatchforgeError, suggest
+from patchforge.support.errors import BadInput, PatchforgeError, suggest
 
 COMMANDS = {
     "run": "Run the whole pipeline; alone, on the pinned llama.cpp snapshot.",

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from patchforge.carrying.folders import home_of_patches
-from patchforge.carrying.new_patch import Origin, make_patches
+from patchforge.authoring.folders import home_of_patches
+from patchforge.authoring.new_patch import Origin, make_patches
 from patchforge.cli import options
 from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
-from patchforge.errors import BadInput
 from patchforge.project import Project
+from patchforge.support.errors import BadInput
 
 
 @click.command()

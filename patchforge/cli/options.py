@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from patchforge.errors import PatchforgeError
 from patchforge.project import Project
+from patchforge.support.errors import PatchforgeError
 
 Command = Callable[..., Any]
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

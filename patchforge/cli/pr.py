@@ -2,17 +2,17 @@ from pathlib import Path
 
 import click
 
-from patchforge.building.arms import Choice, prepare, prerequisite_diffs
-from patchforge.carrying.branch import make_branch
+from patchforge.authoring.branch import make_branch
 from patchforge.cli import options
 from patchforge.cli.output import answer
-from patchforge.files import encode, write_atomically
+from patchforge.experiment.arms import Choice, prepare, prerequisite_diffs
 from patchforge.project import Project
 from patchforge.reporting import pull_request
 from patchforge.reporting.evidence import Evidence
 from patchforge.reporting.html import write_report
 from patchforge.reporting.readiness import readiness
 from patchforge.results.store import Store
+from patchforge.support.files import encode, write_atomically
 
 
 @click.command()

@@ -4,20 +4,21 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from patchforge import hardware, paths, process
-from patchforge.building.arms import Choice, MeasuringMode, prepare
+from patchforge.backends.registry import visible_gpus
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions, GuardOptions
 from patchforge.cli.gate import print_verdict, run_of_file, threshold_option
-from patchforge.measuring import profilers
-from patchforge.measuring.models import resolve_models
-from patchforge.measuring.profile_gate import profile_of, read_phases, with_verdict
-from patchforge.measuring.programs import BuiltArms
+from patchforge.experiment.arms import Choice, MeasuringMode, prepare
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.programs import BuiltArms
 from patchforge.patching.catalog import Patch
+from patchforge.profiling import profilers
+from patchforge.profiling.shares import profile_of, read_phases, with_verdict
 from patchforge.project import Project
 from patchforge.results.model import PATCHED, Result, Run
 from patchforge.results.provenance import this_machine
 from patchforge.results.store import Store
+from patchforge.support import paths, process
 
 
 @click.command(cls=comparing.PassingThrough)
@@ -78,7 +79,7 @@ def _folder(run: Run, name: str) -> Path:
 
 
 def _record_command(project: Project, patch: Patch, words: tuple[str, ...], guarding: GuardOptions) -> tuple[Run, Path]:
-    gpu = next(iter(hardware.gpus()), None)
+    gpu = next(iter(visible_gpus()), None)
     profiler, guard = profilers.profiler_for(gpu), guarding.guard(project, gpu)
     layouts = project.target(patch.manifest.target).layouts
     environment = {name: value for layout in layouts for name, value in layout.profile_environment.items()}
@@ -102,9 +103,9 @@ def _record_benchmark(
     gpu, program = builder.toolchain.gpu, builder.part(layout.bench, "a benchmark")
     profiler, guard = profilers.profiler_for(gpu), guarding.guard(project, gpu)
     model = resolve_models(
-        models[:1] or project.config.bench.models[:1], project.checkout.target, builder.toolchain.backend
+        models[:1] or project.config.bench.models[:1], project.checkout.target, builder.toolchain.backend.name
     )[0]
-    with prepare(project, choice, builder.toolchain.backend) as arms:
+    with prepare(project, choice, builder.toolchain.backend.name) as arms:
         # The gate asks about the code as it is, unless the patch adds kernels whose place must be shown.
         arm = arms.patched if any(profile_of(patch).prefill_only for patch in arms.patches) else arms.baseline
         built = BuiltArms.of_one(arms, builder, arm)

@@ -2,14 +2,14 @@ import textwrap
 
 import click
 
-from patchforge.carrying import rebase
-from patchforge.carrying.rebase_abort import abort
-from patchforge.carrying.rebase_state import Outcome
+from patchforge.authoring import rebase
+from patchforge.authoring.rebase_abort import abort
+from patchforge.authoring.rebase_state import Outcome
 from patchforge.cli import options
 from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
-from patchforge.errors import DoesNotFit, listed
 from patchforge.project import Project
+from patchforge.support.errors import DoesNotFit, listed
 
 
 @click.command()

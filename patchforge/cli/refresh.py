@@ -1,6 +1,6 @@
 import click
 
-from patchforge.carrying.refresh import refresh
+from patchforge.authoring.refresh import refresh
 from patchforge.cli import options
 from patchforge.cli.changes import warn
 from patchforge.cli.output import answer

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from patchforge.building import obtain
-from patchforge.building.arms import head_commit, other_sources
 from patchforge.cli import comparing
 from patchforge.cli.options import Command
 from patchforge.cli.output import answer
 from patchforge.project import Project
 from patchforge.results.store import Store
+from patchforge.workspace import obtain
+from patchforge.workspace.revisions import head_commit, other_sources
 
 # Options about this machine's files, each with a value.
 _LOCAL = ("-C", "--patches", "--on", "--baseline")

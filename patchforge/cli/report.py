@@ -5,11 +5,11 @@ import click
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.cli.results import filter_options, stale_among
-from patchforge.errors import BadInput
 from patchforge.project import Project
 from patchforge.reporting.html import write_report
 from patchforge.results.selection import Filter
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
 
 
 @click.command()

@@ -3,12 +3,9 @@ from pathlib import Path
 
 import click
 
-from patchforge.building.arms import current_subjects
 from patchforge.cli import comparing, options
 from patchforge.cli.output import answer, wants_json
-from patchforge.errors import BadInput
-from patchforge.files import encode, write_atomically
-from patchforge.progress import say
+from patchforge.experiment.arms import current_subjects
 from patchforge.project import Project
 from patchforge.reporting.exports import EXPORTS, arm_label
 from patchforge.reporting.terminal import print_table
@@ -16,6 +13,9 @@ from patchforge.reporting.views import Table, evidence, outcome_of, patches_of
 from patchforge.results.model import BASELINE, PATCHED, Kind, Run
 from patchforge.results.selection import Filter, as_arms, staleness
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
+from patchforge.support.files import encode, write_atomically
+from patchforge.support.progress import say
 
 filter_options = comparing.gathered(
     "wanted",

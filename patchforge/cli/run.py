@@ -1,22 +1,22 @@
 import click
 
-from patchforge.building import obtain
-from patchforge.building.arms import Choice, prepare
+from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.cli import comparing, options
 from patchforge.cli.changes import describe
 from patchforge.cli.comparing import BuildOptions, GuardOptions
 from patchforge.cli.output import answer, wants_json
 from patchforge.cli.remote import elsewhere
+from patchforge.experiment.arms import Choice, prepare
+from patchforge.experiment.benchmark import Workload, run_benchmark
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.kernels.check import run_check
-from patchforge.kernels.compilers import KernelCompiler
-from patchforge.measuring.benchmark import Workload, run_benchmark
-from patchforge.measuring.models import resolve_models
-from patchforge.measuring.testing import DEFAULT_TIMEOUT_S, run_tests
-from patchforge.progress import say
 from patchforge.project import Project
 from patchforge.reporting.exports import document
 from patchforge.results.model import Result
 from patchforge.results.store import Store
+from patchforge.support.progress import say
+from patchforge.workspace import obtain
 
 
 @click.command(cls=comparing.PassingThrough)
@@ -45,7 +45,7 @@ def command(
     store, configured, builder = Store().check(), project.config.bench, build.builder(project)
     builder.toolchain.require_gpu()
     backend = builder.toolchain.backend
-    resolved = resolve_models(models or configured.models, project.checkout.target, backend)
+    resolved = resolve_models(models or configured.models, project.checkout.target, backend.name)
     with project.planning() as plan:
         plan.apply(choice.names, choice.settings, keep_present=not choice.settings)
         plan.write()
@@ -60,7 +60,7 @@ def command(
         # The measuring mode runs code where it does not ship, so being slower there fails no stage.
         return result.run.passed is not False if result.run.subject.measuring else not comparing.failed(result)
 
-    compiler = KernelCompiler.for_checking("emulator" if backend == "cpu" else backend)
+    compiler = KernelCompiler.for_checking(backend)
     with prepare(project, choice, None) as arms:
         passed = all(passes(run_check(arms, patch, compiler, store)) for patch in arms.patches)
     if passed:

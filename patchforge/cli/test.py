@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from patchforge.building.arms import Choice
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions
 from patchforge.cli.remote import elsewhere
-from patchforge.measuring.models import resolve_models
-from patchforge.measuring.quality import compare_outputs
-from patchforge.measuring.testing import DEFAULT_TIMEOUT_S, run_tests
+from patchforge.experiment.arms import Choice
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.quality import compare_outputs
+from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.project import Project
 from patchforge.results.store import Store
 
@@ -46,7 +46,7 @@ def command(
     store, builder = Store().check(), build.builder(project)
     builder.toolchain.require_gpu()
     checkout = project.checkout
-    models = resolve_models([model], checkout.target, builder.toolchain.backend) if model else []
+    models = resolve_models([model], checkout.target, builder.toolchain.backend.name) if model else []
     targets = builder.part(checkout.layout.quality, "a comparison of outputs").targets if model else ()
     with comparing.built_arms(project, choice, builder, targets) as built:
         results = [run_tests(built, store, comparing.passed_arguments(), only, timeout)]

@@ -1,21 +1,22 @@
 import click
 from msgspec.structs import replace
 
-from patchforge.building.arms import Choice, MeasuringMode, prepare
+from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.registry import backend_named
 from patchforge.cli import comparing, options
 from patchforge.cli.comparing import BuildOptions, GuardOptions
 from patchforge.cli.remote import elsewhere
-from patchforge.errors import BadInput
-from patchforge.files import digest
+from patchforge.experiment.arms import Choice, MeasuringMode, prepare
+from patchforge.experiment.benchmark import Workload
+from patchforge.experiment.models import resolve_models
 from patchforge.kernels.check import new_run
-from patchforge.kernels.compilers import KernelCompiler
-from patchforge.measuring.benchmark import Workload
-from patchforge.measuring.models import resolve_models
-from patchforge.measuring.rehearsal import rehearse_search
-from patchforge.measuring.tuning import Search, Variants, search_space
-from patchforge.measuring.variants import BuildVariants, KernelVariants
+from patchforge.kernels.rehearsal import rehearse_search
+from patchforge.kernels.tuning import Search, Variants, search_space
+from patchforge.kernels.variants import BuildVariants, KernelVariants
 from patchforge.project import Project
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
+from patchforge.support.files import digest
 
 
 @click.command(cls=comparing.PassingThrough)
@@ -53,14 +54,14 @@ def command(
     patch = project.catalog.named(name, project.checkout.target.name)
     if not any(parameter.tune for parameter in patch.manifest.parameters.values()):
         raise BadInput(f"{name} has no parameter with `tune = true`, so there is nothing to search.")
-    compiler = KernelCompiler.for_timing(build.backend or project.config.build.backend)
-    is_emulated = compiler.backend == "emulator"
+    compiler = KernelCompiler.for_timing(backend_named(build.backend or project.config.build.backend))
+    is_emulated = compiler.backend.is_emulated
     by_build = patch.manifest.tune_with == "bench" and not is_emulated
     choice = Choice((name,), {**patch.values(settings), **settings}, measuring=measuring)
-    with prepare(project, choice, compiler.backend if by_build else None) as arms:
+    with prepare(project, choice, compiler.backend.name if by_build else None) as arms:
         run = replace(new_run("tune", arms, compiler), executed=None if is_emulated else True)
     resolved = (
-        resolve_models(models or configured.models, project.checkout.target, compiler.backend) if by_build else []
+        resolve_models(models or configured.models, project.checkout.target, compiler.backend.name) if by_build else []
     )
     arguments = comparing.passed_arguments() or (configured.arguments if by_build else ())
     workload = Workload(resolved, arguments, rounds or configured.rounds)

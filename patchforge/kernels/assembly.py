@@ -3,14 +3,11 @@
 import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass
-from functools import cache
 from typing import Any
 
-from patchforge.building import rocm, toolchains
-from patchforge.kernels.compilers import KernelCompiler
+from patchforge.cxx.symbols import short_name
 from patchforge.patching.manifest import Assembly
 from patchforge.results.model import BASELINE, PATCHED
-from patchforge.symbols import short_name
 
 _KERNEL = re.compile(r"^(\w+):\s*; @\1\n(.*?)^\.Lfunc_end\d+:(.*?); Occupancy", re.MULTILINE | re.DOTALL)
 _BLOCK = re.compile(r"^(?:\.L(BB\d+_\d+)|; %bb\.\d+):", re.MULTILINE)
@@ -33,23 +30,6 @@ class Usage:
 class Kernel:
     usage: Usage
     instructions: tuple[str, ...]
-
-
-@cache
-def amd_compiler(architecture: str, *, afresh: bool = False) -> KernelCompiler | str:
-    """The first Clang that can compile a small program for the architecture, or else why there is none."""
-    root, faults = toolchains.hip_headers_root(), []
-    located = (f"--rocm-path={root}",)
-    # Debian's Clang finds its device libraries only when it is not told where ROCm is.
-    ways = [() if root == rocm.SYSTEM else located, (*located, "-nogpulib", "-DPATCHFORGE_NO_DEVICE_LIBRARIES")]
-    for clang in toolchains.clangs_for_hip():
-        for way in ways:
-            flags = ("-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", *way)
-            compiler = KernelCompiler("assembly", clang, (*flags, "-std=c++17", "-O3", "-S", "-w"))
-            if not (fault := compiler.try_out(afresh=afresh).fault):
-                return compiler
-        faults.append(fault)
-    return next(filter(None, faults), "that needs Clang and the HIP headers")
 
 
 def read_kernels(text: str) -> dict[str, Kernel]:

@@ -8,19 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from patchforge.building.arms import Arms
-from patchforge.building.unused_gpus import unused_gpus
-from patchforge.errors import DoesNotFit, Failed, MachineFault
+from patchforge.backends.kernel_compiler import KernelCompiler, amd_assembler
+from patchforge.backends.unused_gpus import unused_gpus
+from patchforge.experiment.arms import Arms
 from patchforge.kernels import assembly
-from patchforge.kernels.compilers import KernelCompiler
 from patchforge.kernels.harness import Rig, in_parallel, records
 from patchforge.patching.catalog import Patch
-from patchforge.process import Finished
-from patchforge.progress import say
 from patchforge.results.model import BASELINE, PATCHED, Case, Kind, Result, Run
 from patchforge.results.provenance import this_machine
 from patchforge.results.store import Store
-from patchforge.trees import Tree
+from patchforge.support.errors import DoesNotFit, Failed, MachineFault
+from patchforge.support.process import Finished
+from patchforge.support.progress import say
+from patchforge.workspace.trees import Tree
 
 _TIMEOUT_S = 300
 _FAULT = re.compile(r"ERROR: \w+Sanitizer: [\w-]+|runtime error: .*|harness: .*")
@@ -38,10 +38,10 @@ class Compiled:
 def new_run(kind: Kind, arms: Arms, compiler: KernelCompiler) -> Run:
     return Run(
         kind=kind,
-        level="emulated" if compiler.backend == "emulator" else "ran",
+        level="emulated" if compiler.backend.is_emulated else "ran",
         subject=arms.subject,
         machine=this_machine(compiler.gpu),
-        backend=compiler.backend,
+        backend=compiler.backend.name,
         compiler=compiler.version,
         flags=compiler.flags,
         notes=(*arms.notes, *unused_gpus(compiler.backend, first_only=True)),
@@ -58,11 +58,11 @@ def run_check(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store) 
     rig = Rig.of(arms, patch)
     cases, mutations, compiled = examine(rig, compiler)
     notes = list(run.notes)
-    if compiler.backend == "emulator" and not compiler.is_sanitized:
+    if compiler.backend.is_emulated and not compiler.is_sanitized:
         notes.append("The emulator ran without sanitizers, which do not work here.")
     if compiled.note:
         notes.append(compiled.note)
-    if compiler.backend != "hip" and (tested := rig.lifted[PATCHED].amd_conditions):
+    if not compiler.backend.takes_amd_branches and (tested := rig.lifted[PATCHED].amd_conditions):
         notes.append(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
     if not mutations:
         notes.append("The patch declares no mutation, so nothing shows that this check can fail.")
@@ -79,7 +79,7 @@ def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[s
     jobs: list[Callable[[], Any]] = [
         *(partial(run_cases, rig, compiler, wave) for wave in waves),
         partial(inspect_assembly, rig),
-        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in rig.mutations(compiler.backend)),
+        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in rig.mutations(compiler.backend.name)),
     ]
     outcomes = in_parallel(lambda job: job(), jobs)
     cases = [case for found in outcomes[: len(waves)] for case in found]
@@ -90,18 +90,14 @@ def examine(rig: Rig, compiler: KernelCompiler) -> tuple[list[Case], list[dict[s
 
 
 def wave_sizes(rig: Rig, compiler: KernelCompiler) -> tuple[int, ...]:
-    return rig.harness.wave_sizes if compiler.backend == "emulator" else (native_wave(compiler),)
-
-
-def native_wave(compiler: KernelCompiler) -> int:
-    return 64 if compiler.gpu and compiler.gpu.architecture.startswith("gfx9") else 32
+    return rig.harness.wave_sizes if compiler.backend.is_emulated else (compiler.wave_size,)
 
 
 def run_cases(
     rig: Rig, compiler: KernelCompiler, wave: int, *, quick: bool = False, patched: Tree | None = None
 ) -> list[Case]:
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
-    source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend)
+    source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
     program = compiler.compile(source, f"the check of {rig.patch.name}")
     finished = compiler.run([program], _TIMEOUT_S)
     cases, running = [], "the harness"
@@ -121,7 +117,7 @@ def crash_of(finished: Finished) -> str:
 
 def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> dict[str, Any]:
     try:
-        cases = run_cases(rig, compiler, wave, quick=True, patched=rig.mutant(name, compiler.backend))
+        cases = run_cases(rig, compiler, wave, quick=True, patched=rig.mutant(name, compiler.backend.name))
     except (DoesNotFit, Failed) as error:  # A mutant that never ran proves nothing about the cases.
         return {"name": name, "caught": False, "by": str(error).splitlines()[0]}
     failure = next((f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"), None)
@@ -133,7 +129,7 @@ def inspect_assembly(rig: Rig) -> Compiled:
     spec = rig.harness.assembly
     if spec is None:
         return Compiled()
-    compiler = assembly.amd_compiler(spec.architecture)
+    compiler = amd_assembler(spec.architecture)
     if isinstance(compiler, str):
         return Compiled(note=f"Not compiled for {spec.architecture}: {compiler.rstrip('.')}.")
     kernels = {}

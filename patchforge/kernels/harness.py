@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from patchforge import hardware, process
-from patchforge.building.arms import Arms, mutated, mutations_of
-from patchforge.errors import BadInput
+from patchforge.backends import host
+from patchforge.experiment.arms import Arms, mutated, mutations_of
 from patchforge.kernels.lift import Lifted, lift, side_by_side
 from patchforge.patching.catalog import Patch
 from patchforge.patching.manifest import Harness
 from patchforge.patching.render import Renderer
 from patchforge.results.model import BASELINE, PATCHED
-from patchforge.trees import Tree
+from patchforge.support import process
+from patchforge.support.errors import BadInput
+from patchforge.workspace.trees import Tree
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -72,7 +73,7 @@ def records(stdout: str) -> Iterator[dict[str, Any]]:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(hardware.cpu_count()) as pool:
+    with ThreadPoolExecutor(host.cpu_count()) as pool:
         try:
             return list(pool.map(work, items))
         except BaseException:

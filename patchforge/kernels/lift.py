@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from patchforge.errors import DoesNotFit
-from patchforge.kernels.declarations import Declaration
+from patchforge.cxx.declarations import Declaration
 from patchforge.kernels.unit import Conditional, Piece, Unit
 from patchforge.patching.manifest import Lift
 from patchforge.patching.places import path_of, rooted_in
-from patchforge.targets import Layout
-from patchforge.trees import Tree
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.targets import Layout
+from patchforge.workspace.trees import Tree
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _USED_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")

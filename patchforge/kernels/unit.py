@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
-from patchforge.files import digest
-from patchforge.kernels.declarations import Declaration, declarations
+from patchforge.cxx.declarations import Declaration, declarations
+from patchforge.cxx.source import Source, Span
 from patchforge.patching.places import included_paths
-from patchforge.patching.source import Source, Span
-from patchforge.targets import Layout
-from patchforge.trees import Tree
+from patchforge.support.files import digest
+from patchforge.workspace.targets import Layout
+from patchforge.workspace.trees import Tree
 
 _DIRECTIVE = re.compile(r'\s*#\s*(\w+)\s*(?:(["<][^">\n]+)|(\w+))?')
 _MACRO_STACK = re.compile(r'\s*#\s*pragma\s+(?:push|pop)_macro\s*\(\s*"(\w+)"')

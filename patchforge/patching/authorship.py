@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from patchforge.patching.history import History
 from patchforge.patching.records import Record
 from patchforge.patching.tracing import Finding, Spot, is_whole, trace
-from patchforge.trees import Tree
+from patchforge.workspace.trees import Tree
 
 
 @dataclass(frozen=True)

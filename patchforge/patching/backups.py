@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from patchforge.files import encode, write_synced
-from patchforge.trees import FileChanges
+from patchforge.support.files import encode, write_synced
+from patchforge.workspace.trees import FileChanges
 
 
 def back_up(

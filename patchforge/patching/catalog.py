@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchforge import paths, tomlfile
-from patchforge.errors import BadInput, suggest
 from patchforge.patching.manifest import Manifest, Parameter, Value
-from patchforge.templating import Templates, templates_in
+from patchforge.support import paths, tomlfile
+from patchforge.support.errors import BadInput, suggest
+from patchforge.support.templating import Templates, templates_in
 
 Values = Mapping[str, Value]
 

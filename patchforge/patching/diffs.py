@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from patchforge.patching.source import split_lines
-from patchforge.trees import FileChange, Tree, file_changes
+from patchforge.cxx.source import split_lines
+from patchforge.workspace.trees import FileChange, Tree, file_changes
 
 _CONTEXT = 3
 # difflib is quadratic, so a longer region is first split at lines that occur once on each side.

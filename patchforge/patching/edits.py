@@ -4,12 +4,12 @@ import difflib
 import re
 from dataclasses import dataclass
 
-from patchforge.errors import DoesNotFit
+from patchforge.cxx.anchors import Anchor, Match, literal, parse_anchor
+from patchforge.cxx.source import BYTE_ORDER_MARK, Source, Span, parse, split_byte_order_mark, split_lines, squeeze
 from patchforge.patching import ledger
-from patchforge.patching.anchors import Anchor, Match, literal, parse_anchor
 from patchforge.patching.manifest import Edit
 from patchforge.patching.places import Located, locate
-from patchforge.patching.source import BYTE_ORDER_MARK, Source, Span, parse, split_byte_order_mark, split_lines, squeeze
+from patchforge.support.errors import DoesNotFit
 
 # Inserted lines with this many characters are recognised even after they moved from their anchor.
 _DISTINCTIVE_CHARS = 60

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from patchforge import gitrepo
-from patchforge.trees import Mode, Tree
+from patchforge.workspace import gitrepo
+from patchforge.workspace.trees import Mode, Tree
 
 # A patch that the user committed is looked for in this many of their latest commits to its files.
 _OWN_COMMITS = 30

@@ -2,8 +2,8 @@
 
 import re
 
-from patchforge.errors import DoesNotFit
-from patchforge.patching.source import split_lines
+from patchforge.cxx.source import split_lines
+from patchforge.support.errors import DoesNotFit
 
 _ENTRY = re.compile(r"(\d+)\. (\*\*.+?\*\*)?")
 _HEADING = re.compile(r"#{2,} ")

@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 from typing import Literal
 
-from patchforge.patching.anchors import parse_anchor
-from patchforge.targets import BackendName
-from patchforge.tomlfile import Table
+from patchforge.cxx.anchors import parse_anchor
+from patchforge.support.tomlfile import Table
+from patchforge.workspace.targets import BackendName
 
 FORMAT = 1
 DEFAULT_ARCHITECTURE = "gfx1151"
@@ -128,7 +128,14 @@ class Assembly(Table, frozen=True):
     template: str
     architecture: str = DEFAULT_ARCHITECTURE
     # Instances whose name matches may differ between the arms; all others must not.
+    # Left out, it is the kernels whose own definitions the patch changes.
     changed: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.changed)
+        except re.error as error:
+            raise ValueError(f"`changed` is not a regular expression: {error}. Correct it.") from error
 
 
 class Harness(Table, frozen=True):
@@ -137,6 +144,8 @@ class Harness(Table, frozen=True):
     bench: str | None = None
     assembly: Assembly | None = None
     wave_sizes: tuple[int, ...] = (32,)
+    # What the harness takes out of the kernels. Every figure from it says so.
+    omits: str = ""
 
 
 class ProfiledKernel(Table, frozen=True):
@@ -179,6 +188,8 @@ class Manifest(Table, frozen=True):
     earlier: tuple[str, ...] = ()
     indent: int = 0
     backends: tuple[BackendName, ...] = ()
+    # The operations or tests that `test` runs. With none, it runs all that the target has.
+    operations: tuple[str, ...] = ()
     # An expression for the patterns of the GPU architectures on which the change is active.
     gate: str | None = None
     parameters: dict[str, Parameter] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from patchforge.errors import listed
 from patchforge.patching import ledger
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.history import History
@@ -12,7 +11,8 @@ from patchforge.patching.removals import telling_line
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import Status
 from patchforge.patching.tracing import Finding, Spot, changed_hunks, is_whole, lines_of, take_out, trace
-from patchforge.trees import FileChanges, Tree
+from patchforge.support.errors import listed
+from patchforge.workspace.trees import FileChanges, Tree
 
 _NEAR = 10  # Lines.
 _PLAIN_CHARS = 8  # A line no longer than this is a brace or a keyword, which recur.

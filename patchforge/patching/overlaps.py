@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+from patchforge.cxx.source import split_lines
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.records import Record
 from patchforge.patching.render import Renderer
-from patchforge.patching.source import split_lines
 from patchforge.patching.state import Refused, of_absent
 from patchforge.patching.tracing import Finding, changed_hunks, is_whole, take_out, trace
-from patchforge.trees import FileChange, FileChanges, Tree, with_changes
+from patchforge.workspace.trees import FileChange, FileChanges, Tree, with_changes
 
 
 def candidates(changes: FileChanges, records: Mapping[str, Record]) -> list[str]:

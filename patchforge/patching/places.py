@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from patchforge.errors import DoesNotFit
-from patchforge.patching.anchors import Anchor, Match, literal, parse_anchor
+from patchforge.cxx.anchors import Anchor, Match, literal, parse_anchor
+from patchforge.cxx.source import CXX_ENDINGS, Source, Span, parse
 from patchforge.patching.manifest import Place
-from patchforge.patching.source import CXX_ENDINGS, Source, Span, parse
-from patchforge.targets import Layout
-from patchforge.trees import Tree
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.targets import Layout
+from patchforge.workspace.trees import Tree
 
 
 def path_of(place_file: str, layout: Layout) -> str:

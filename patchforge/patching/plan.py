@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patchforge.checkouts import Checkout
-from patchforge.errors import BadInput, DoesNotFit
 from patchforge.patching import diffs, notices, overlaps, records, transaction
 from patchforge.patching.backups import back_up
 from patchforge.patching.catalog import Catalog, Patch, Values, check_settings
@@ -18,7 +16,9 @@ from patchforge.patching.render import Renderer
 from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present
 from patchforge.patching.survey import Survey
 from patchforge.patching.tracing import is_whole, take_out, trace
-from patchforge.trees import FileChanges, Tree, file_changes, with_changes
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes
 
 Settings = Mapping[str, object]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from patchforge.errors import BadInput, DoesNotFit
 from patchforge.patching.authorship import Authorship
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import History
@@ -13,7 +12,8 @@ from patchforge.patching.records import Record
 from patchforge.patching.removals import were_made
 from patchforge.patching.render import Renderer
 from patchforge.patching.tracing import Finding, Spot, is_gone, is_whole, take_out, trace
-from patchforge.trees import Edited, Tree, file_changes, with_changes, without_changes
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.trees import Edited, Tree, file_changes, with_changes, without_changes
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from patchforge.errors import DoesNotFit
+from patchforge.cxx.source import squeeze
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Edit
 from patchforge.patching.render import Renderer, Variables, made, unmade
-from patchforge.patching.source import squeeze
 from patchforge.patching.tracing import lines_of
-from patchforge.trees import FileChanges, Tree, file_changes
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.trees import FileChanges, Tree, file_changes
 
 MAX_RENDERINGS = 50_000
 # A shorter edit could match by chance, so unless it is a whole statement it is no sign of the patch.

@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 
-from patchforge.errors import BadInput
+from patchforge.cxx.source import split_lines
 from patchforge.patching.catalog import Values
 from patchforge.patching.manifest import Value
-from patchforge.patching.source import split_lines
 from patchforge.patching.tracing import changed_hunks
-from patchforge.trees import FileChange, FileChanges, Mode
+from patchforge.support.errors import BadInput
+from patchforge.workspace.trees import FileChange, FileChanges, Mode
 
 FORMAT = 2
 FILE_NAME = "applied.json"

@@ -3,7 +3,7 @@
 from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
 from patchforge.patching.tracing import Lines, Spot, changed_hunks, lines_of, resembles, trace
-from patchforge.trees import FileChanges, Tree
+from patchforge.workspace.trees import FileChanges, Tree
 
 
 def only_removes(changes: FileChanges) -> bool:

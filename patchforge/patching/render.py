@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from patchforge.errors import BadInput, DoesNotFit
+from patchforge.cxx.anchors import parse_anchor
 from patchforge.patching import ledger
-from patchforge.patching.anchors import parse_anchor
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Condition, Edit, Fact, Place
 from patchforge.patching.places import locate, path_of, with_includes
-from patchforge.targets import Layout
-from patchforge.trees import Edited, Mode, Tree
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.targets import Layout
+from patchforge.workspace.trees import Edited, Mode, Tree
 
 Variables = Mapping[str, object]
 

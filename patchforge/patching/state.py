@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from patchforge.errors import DoesNotFit, listed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import Rendered
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, parts_held
 from patchforge.patching.render import Renderer, make_all
-from patchforge.trees import Tree
+from patchforge.support.errors import DoesNotFit, listed
+from patchforge.workspace.trees import Tree
 
 
 class State(StrEnum):

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from patchforge.checkouts import Checkout
-from patchforge.errors import BadInput, DoesNotFit
 from patchforge.patching.catalog import Catalog, Patch
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence, Search, oldest_on_record
@@ -13,7 +11,9 @@ from patchforge.patching.removals import only_removes
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
 from patchforge.patching.tracing import Spot, is_gone, is_whole, take_out, trace
-from patchforge.trees import FileChanges, Tree, file_changes, without_changes
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.trees import FileChanges, Tree, file_changes, without_changes
 
 Found = dict[str, Presence | None]
 

@@ -9,9 +9,9 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Literal
 
+from patchforge.cxx.source import split_lines
 from patchforge.patching.diffs import Hunk, hunks
-from patchforge.patching.source import split_lines
-from patchforge.trees import Edited, FileChange, FileChanges, Mode, Tree
+from patchforge.workspace.trees import Edited, FileChange, FileChanges, Mode, Tree
 
 Lines = tuple[str, ...]
 

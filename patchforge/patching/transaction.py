@@ -17,14 +17,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from patchforge.checkouts import Checkout
-from patchforge.errors import BadInput, Failed
-from patchforge.files import decode, encode, locked, write_synced
 from patchforge.patching import records
 from patchforge.patching.history import History
 from patchforge.patching.tracing import is_gone, is_whole, take_out, trace
-from patchforge.progress import say
-from patchforge.trees import Edited, FileChange, FileChanges, Folder, Mode, safe_path
+from patchforge.support.errors import BadInput, Failed
+from patchforge.support.files import decode, encode, locked, write_synced
+from patchforge.support.progress import say
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.trees import Edited, FileChange, FileChanges, Folder, Mode, safe_path
 
 _STAGING = "patchforge-new"
 _WITHIN_PROCESS = threading.Lock()

@@ -7,9 +7,9 @@ import shutil
 import sys
 from dataclasses import dataclass
 
-from patchforge import process
-from patchforge.config import Config, SlurmSettings
-from patchforge.errors import BadInput
+from patchforge.support import process
+from patchforge.support.errors import BadInput
+from patchforge.workspace.config import Config, SlurmSettings
 
 # The only text that a remote shell ever reads. Everything else arrives as data on stdin.
 _BOOTSTRAP = "import sys; exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))"

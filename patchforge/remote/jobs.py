@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from patchforge import process
-from patchforge.building.sources import Sources
-from patchforge.errors import BadInput, PatchforgeError
-from patchforge.files import digest
-from patchforge.progress import say
 from patchforge.remote import payload
 from patchforge.remote.destinations import Destination
 from patchforge.results.bundle import load_bundle
 from patchforge.results.store import Store
+from patchforge.support import process
+from patchforge.support.errors import BadInput, PatchforgeError
+from patchforge.support.files import digest
+from patchforge.support.progress import say
+from patchforge.workspace.sources import Sources
 
 _AGENT = Path(__file__).with_name("agent.py")
 _CANCEL_GRACE_S = 30

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from patchforge import paths, process
-from patchforge.building import sources
-from patchforge.building.sources import Sources
-from patchforge.errors import BadInput
-from patchforge.files import digest, locked
-from patchforge.progress import say
 from patchforge.project import Project
+from patchforge.support import paths, process
+from patchforge.support.errors import BadInput
+from patchforge.support.files import digest, locked
+from patchforge.support.progress import say
+from patchforge.workspace import sources
+from patchforge.workspace.sources import Sources
 
 MIN_PYTHON = [3, 11]
 # Only commands that stay at home use these.

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from patchforge.errors import BadInput
 from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
 from patchforge.results.bundle import dump_bundle
 from patchforge.results.model import BASELINE, Result, Run
 from patchforge.results.statistics import comparisons_of
+from patchforge.support.errors import BadInput
 
 
 def document(result: Result) -> dict[str, Any]:

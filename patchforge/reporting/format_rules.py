@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from patchforge.cxx.source import CXX_ENDINGS, split_lines
 from patchforge.patching.diffs import hunks
-from patchforge.patching.source import CXX_ENDINGS, split_lines
-from patchforge.trees import Tree, differences
+from patchforge.workspace.trees import Tree, differences
 
 # A limit that more of a file's lines break than this is not in force for that file.
 _IGNORED_LIMIT_SHARE = 0.002

@@ -6,10 +6,10 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from patchforge.files import write_atomically
 from patchforge.reporting import views
 from patchforge.reporting.plots import INK, Plot, across_commits, plots_of
 from patchforge.results.model import Result
+from patchforge.support.files import write_atomically
 
 
 def _inline(plot: Plot) -> Markup:

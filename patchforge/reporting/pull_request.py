@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from patchforge.checkouts import Checkout
 from patchforge.reporting import markdown
 from patchforge.reporting.evidence import Evidence
 from patchforge.reporting.readiness import Item
@@ -13,8 +12,9 @@ from patchforge.reporting.views import Table, by_device, change_of, comparison_t
 from patchforge.reporting.views import evidence as level_of
 from patchforge.results.model import Result, Run
 from patchforge.results.statistics import comparisons_of
-from patchforge.templating import templates_in
-from patchforge.trees import Folder
+from patchforge.support.templating import templates_in
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.trees import Folder
 
 DIFF_NAME = "change.diff"
 _PROSE = "**TODO (author): say what this changes and why, in your own words.**"

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patchforge.building.arms import Arms
+from patchforge.experiment.arms import Arms
 from patchforge.patching.catalog import Patch
 from patchforge.reporting.evidence import Evidence
 from patchforge.reporting.format_rules import findings

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from patchforge.errors import BadInput
 from patchforge.results.model import Result
+from patchforge.support.errors import BadInput
 
 FORMAT = 1
 _KEY = "patchforge_results"

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import psutil
 
-from patchforge import hardware
-from patchforge.hardware import Gpu
+from patchforge.backends import host
+from patchforge.backends.protocol import Gpu
 from patchforge.results.model import Machine
 
 _RELEVANT = ("GGML_", "LLAMA_", "MLX", "HIP_", "HSA_", "ROC", "GPU_", "AMD_", "CUDA_", "OMP_", "OPENBLAS_")
@@ -19,11 +19,11 @@ def this_machine(gpu: Gpu | None) -> Machine:
     return Machine(
         host=platform.node(),
         kernel=f"{platform.system()} {platform.release()}",
-        cpu=hardware.cpu_name(),
-        cpus=hardware.cpu_count(),
+        cpu=host.cpu_name(),
+        cpus=host.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
-        memory_limits=hardware.memory_limits() | ({"gpu": gpu.memory} if gpu else {}),
-        device=gpu.name if gpu else hardware.cpu_name(),
+        memory_limits=host.memory_limits() | ({"gpu": gpu.memory} if gpu else {}),
+        device=gpu.name if gpu else host.cpu_name(),
         architecture=gpu.architecture if gpu else platform.machine(),
         driver=gpu.driver if gpu else "",
     )

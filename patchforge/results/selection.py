@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from patchforge.errors import BadInput
 from patchforge.results.model import BASELINE, PATCHED, Result, Run, Subject
 from patchforge.results.statistics import comparisons_of
+from patchforge.support.errors import BadInput
 
 
 @dataclass(frozen=True)

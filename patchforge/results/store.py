@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import msgspec
 
-from patchforge import paths
-from patchforge.errors import BadInput
 from patchforge.results.model import Case, Result, Run, Sample
+from patchforge.support import paths
+from patchforge.support.errors import BadInput
 
 # Format N is reached by running the first N entries. Append to this list; never edit an entry.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

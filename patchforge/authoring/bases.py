@@ -1,0 +1,100 @@
+"""What a patch did to the tree that it was last fitted to: the other side of a three-way merge."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patchforge.authoring.changes import renames
+from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.history import History
+from patchforge.patching.places import rooted_in
+from patchforge.patching.plan import Plan
+from patchforge.patching.render import Renderer
+from patchforge.patching.state import of_absent, of_merged
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.checkouts import find_checkout
+from patchforge.workspace.trees import FileChanges, Folder, Tree, file_changes
+
+
+@dataclass(frozen=True)
+class OnBase:
+    """`changes` are under the paths that the files have now."""
+
+    changes: FileChanges
+    commit: str | None
+    renames: dict[str, str]
+
+
+class NoBase(Exception):
+    """The message says why, as the end of a sentence."""
+
+
+class Bases:
+    def __init__(self, plan: Plan, given: str | None) -> None:
+        """`given` is a commit or a folder that the user named, in place of the patches' own bases."""
+        self._plan = plan
+        self._plans: dict[str, Plan] = {}
+        self._stacked: dict[tuple[object, ...], Tree] = {}
+        self._given = given and plan.history.resolve(given)
+        if given and not self._given:
+            if not Path(given).is_dir():
+                raise BadInput(f"--base {given} is neither a commit of this checkout nor a folder. Fetch it first.")
+            self._given = str(find_checkout(Path(given), [plan.checkout.target]).root)
+            self._plans[self._given] = plan.on(Folder(Path(self._given)))
+
+    def of(self, patch: Patch, values: Values) -> OnBase:
+        name = self._given or patch.manifest.base
+        if not name:
+            raise NoBase("its patch.toml names no `base`")
+        old = self._plan_at(name)
+        changes = self._changes(old, patch, values, name)
+        commit, head = old.history.head, self._plan.history.head
+        missing = [
+            path for path, item in changes.items() if item.before is not None and self._plan.original.read(path) is None
+        ]
+        moved = renames(self._plan.checkout.root, commit, head, missing) if missing and commit and head else {}
+        moved = {source: target for source, target in moved.items() if target not in changes}
+        return OnBase({moved.get(path, path): change for path, change in changes.items()}, commit, moved)
+
+    def _plan_at(self, name: str) -> Plan:
+        if name not in self._plans:
+            if (commit := self._plan.history.resolve(name)) is None:
+                raise NoBase(f"its base {name[:12]} is not in this repository, which may be a shallow clone")
+            history = History(self._plan.checkout.root, commit)
+            self._plans[name] = self._plan.on(history.at(commit), history)
+        return self._plans[name]
+
+    def _changes(self, old: Plan, patch: Patch, values: Values, name: str) -> FileChanges:
+        below = old.with_prerequisites([patch])[:-1]
+        # A prerequisite may have been refitted since. The form that it had then is among its earlier ones.
+        forms = [sorted((it, *reversed(it.earlier)), key=lambda form: form.manifest.base != name) for it in below]
+        misfits = []
+        for depth in range(max(map(len, forms), default=1)):
+            tree = self._with(old, [choices[min(depth, len(choices) - 1)] for choices in forms])
+            held = old.presence(patch)
+            if held and held.found and not held.damage and not held.is_from_other_templates and tree is old.tree:
+                return held.found.changes
+            renderer = self._renderer(old, patch)
+            try:
+                return file_changes(tree, renderer.apply(tree, values), renderer.paths)
+            except DoesNotFit as misfit:
+                misfits.append(str(misfit).splitlines()[0])
+        raise NoBase(f"it does not fit {'the given' if self._given else 'its'} base either ({misfits[0]})")
+
+    def _with(self, old: Plan, forms: list[Patch]) -> Tree:
+        """The base with those of the prerequisites that it needs. A stack shares this work."""
+        tree, key = old.tree, tuple[object, ...]([old])
+        for form in forms:
+            key = (hash(key), form)
+            if key not in self._stacked:
+                patch = old.catalog.named(form.name)
+                result = None
+                if not (old.presence(patch) or of_merged(patch, old.history)):
+                    values = form.values(self._plan.values_in_use(patch, {}))
+                    result = of_absent(self._renderer(old, form), tree, values).result
+                self._stacked[key] = result or tree
+            tree = self._stacked[key]
+        return tree
+
+    def _renderer(self, old: Plan, patch: Patch) -> Renderer:
+        layout = rooted_in(old.tree, old.checkout.layout, [edit.file for edit in patch.manifest.edits])
+        return replace(old.renderer(patch), layout=layout)

@@ -1,0 +1,171 @@
+"""A patch folder while it is being written or rewritten. Comments and layout in `patch.toml` stay as they are."""
+
+import re
+import tempfile
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+import tomlkit
+
+from patchforge.patching.catalog import Patch, load_patch
+from patchforge.patching.manifest import Edit
+from patchforge.support import tomlfile
+from patchforge.support.errors import BadInput
+from patchforge.support.files import decode, encode
+
+MANIFEST = "patch.toml"
+_DEFAULTS = msgspec.to_builtins(Edit(file="", action="delete", text="\0")) | {"action": None, "text": None}
+# Stands for a table's header while tables are added and dropped around it. TOML cannot hold a NUL.
+_HEADER_MARK = re.compile(r"((?:^[ \t]*#.*\n)*)\0(\d+)\0([ \t]*\[\[.*?\]\])", re.MULTILINE)
+
+# An edit for the manifest, with the number of the one whose table it takes over.
+Entry = tuple[int | None, Edit]
+
+
+def as_template(text: str) -> str:
+    """Jinja that renders to this text. It would otherwise read `{{` as its own, and unify line ends."""
+    special = r"\{(?=[{%#\r\ufeff])|[\r\ufeff]"
+    return re.sub(special, lambda found: '{{ "' + found[0].encode("unicode_escape").decode() + '" }}', text)
+
+
+class Draft:
+    """The files of a patch folder, by their paths in it."""
+
+    def __init__(self, name: str, files: Mapping[str, str]) -> None:
+        self.name = name
+        self.files = dict(files)
+        self._has_crlf = "\r\n" in files[MANIFEST]
+        self.files[MANIFEST] = files[MANIFEST].replace("\r\n", "\n").rstrip("\n") + "\n"
+
+    @classmethod
+    def of(cls, patch: Patch) -> "Draft":
+        return cls(patch.name, {**_files_in(patch.folder), MANIFEST: tomlfile.read(patch.folder / MANIFEST)})
+
+    @classmethod
+    def new(cls, name: str, keys: Mapping[str, object], edits: Sequence[Edit]) -> "Draft":
+        """The edits' texts are literal."""
+        draft = cls(name, {MANIFEST: "".join(_spelled(key, value) for key, value in keys.items())})
+        stored = [draft.stored(edit, number) for number, edit in enumerate(edits, 1)]
+        draft.files[MANIFEST] += "".join(f"\n{_table(edit)}" for edit in stored)
+        return draft
+
+    @contextmanager
+    def loaded(self) -> Iterator[Patch]:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, self.name).resolve()
+            for name, text in self.files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(encode(text))
+            yield load_patch(folder)
+
+    def writes(self, folder: Path, *, dropping: Sequence[str] = ()) -> dict[Path, str | None]:
+        """What turns `folder` into this draft. The manifest comes after the templates that it names."""
+        manifest = self.files[MANIFEST].replace("\n", "\r\n" if self._has_crlf else "\n")
+        texts = {folder / name: text for name, text in self.files.items() if name != MANIFEST}
+        return {**texts, folder / MANIFEST: manifest, **{folder / name: None for name in dropping}}
+
+    def set(self, key: str, value: object) -> None:
+        """An empty value removes the key."""
+        document = tomlkit.parse(self.files[MANIFEST])
+        if value:
+            _assign(document, {key: value}, beside="target")
+        else:
+            document.pop(key, None)
+        self.files[MANIFEST] = document.as_string()
+
+    def stored(self, edit: Edit, number: int, template: str | None = None) -> Edit:
+        """An edit with literal text as a manifest holds it: one line in place, and more in a template file."""
+        text = edit.text and as_template(edit.text)
+        if text is None or (text.count("\n") <= 1 and not template and text == decode(text.encode(errors="replace"))):
+            return msgspec.structs.replace(edit, text=text)
+        stem = re.sub(r"[^\w.-]", "_", f"{edit.function or Path(edit.file).stem}"[:60] + Path(edit.file).suffix)
+        while not template:
+            template = None if (name := f"{number:02}-{stem}.j2") in self.files else name
+            number += 1
+        self.files[template] = text
+        return msgspec.structs.replace(edit, text=None, template=template)
+
+    def set_edits(self, old: Sequence[Edit], entries: Sequence[Entry]) -> None:
+        """Entries that take over a table come in the order of those tables."""
+        document = tomlkit.parse(self.files[MANIFEST])
+        if not isinstance(document["edits"], tomlkit.items.AoT):
+            del document["edits"]
+            self.files[MANIFEST] = document.as_string() + "".join(f"\n{_table(edit)}" for _, edit in entries)
+            return
+        kept = {number: edit for number, edit in entries if number is not None}
+        added: dict[int, str] = {}  # By the number of the table that they go above.
+        following = len(old)
+        for number, edit in reversed(entries):
+            if number is None:
+                added[following] = f"{_table(edit)}\n{added.get(following, '')}"
+            following = following if number is None else number
+        remarks = {}
+        tables: Any = document["edits"]
+        for number, table in enumerate(tables):
+            table.trivia.indent = f"\0{number}\0{table.trivia.indent}"
+            before, after = _keys(old[number]), _keys(kept[number]) if number in kept else {}
+            dropped = [key for key in table if key not in after and (key in before or number not in kept)]
+            remarks[number] = "".join(f"{text}\n" for key in dropped if (text := table.item(key).trivia.comment))
+            for key in dropped:
+                del table[key]
+            _assign(
+                table, {key: value for key, value in after.items() if before.get(key) != value}, beside=["", *table][-1]
+            )
+
+        def header(found: re.Match[str]) -> str:
+            number = int(found[2])
+            return added.get(number, "") + found[1] + remarks[number] + (found[3] if number in kept else "")
+
+        text = _HEADER_MARK.sub(header, document.as_string()).rstrip("\n") + "\n"
+        text = f"{text}\n{added[len(old)][:-1]}" if len(old) in added else text
+        tidied = re.sub(r"\n{3,}(?=\[\[|#)", "\n\n", text)
+        self.files[MANIFEST] = tidied if tomllib.loads(tidied) == tomllib.loads(text) else text
+
+    def keep_as_earlier(self, patch: Patch) -> None:
+        """Add a copy of the patch as it was, which other patches' bases and other checkouts may need."""
+        number = next(n for n in range(1, len(self.files) + 2) if f"earlier/{n}/{MANIFEST}" not in self.files)
+        old = Draft.of(patch)
+        if patch.manifest.earlier:
+            old.set("earlier", [])
+        for name, text in old.files.items():
+            if not name.startswith(tuple(f"{folder}/" for folder in patch.manifest.earlier)):
+                self.files[f"earlier/{number}/{name}"] = text
+        self.set("earlier", [*patch.manifest.earlier, f"earlier/{number}"])
+
+
+def _files_in(folder: Path) -> dict[str, str]:
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.as_posix(): decode((folder / path).read_bytes()) for path in paths if ".git" not in path.parts}
+
+
+def _keys(edit: Edit) -> dict[str, object]:
+    keys = {key: value for key, value in msgspec.to_builtins(edit).items() if value != _DEFAULTS[key]}
+    return keys | {"file": edit.file}
+
+
+def _table(edit: Edit) -> str:
+    return "[[edits]]\n" + "".join(_spelled(key, value) for key, value in _keys(edit).items())
+
+
+def _spelled(key: str, value: object) -> str:
+    # A multi-line TOML string would lose its carriage returns.
+    has_lines = "\n" in str(value).rstrip("\n") or key != "text"
+    text = tomli_w.dumps({key: value}, multiline_strings=has_lines and "\r" not in str(value))
+    if text != decode(text.encode(errors="replace")):
+        raise BadInput("the changed lines or their neighbours are not UTF-8. Convert that file first.")
+    return text
+
+
+def _assign(table: Any, values: Mapping[str, object], *, beside: str) -> None:
+    """A new key goes right below `beside`: at the table's end it would come after the next table's comments."""
+    for key, value in values.items():
+        if key in table:
+            table[key] = tomlkit.parse(_spelled(key, value)).item(key)
+    for key, value in values.items():
+        if key not in table:
+            table.item(beside).trivia.trail += _spelled(key, value)

@@ -1,0 +1,221 @@
+"""Refit patches to the checkout as it now is. Their folders change only at the end, all together."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patchforge.authoring import rebase_state
+from patchforge.authoring.bases import Bases
+from patchforge.authoring.changes import snapshot
+from patchforge.authoring.drafts import Draft
+from patchforge.authoring.fitting import fit
+from patchforge.authoring.folders import Rewrites, carried, is_shipped
+from patchforge.authoring.isolating import apart_from
+from patchforge.authoring.merged import merged_outcome, was_taken_back
+from patchforge.authoring.rebase_state import Outcome, Progress
+from patchforge.authoring.refit import TemplateMustChange, reproduces
+from patchforge.authoring.resolution import resolution
+from patchforge.patching.catalog import Patch
+from patchforge.patching.plan import Plan
+from patchforge.patching.records import REBASE_FILE_NAME, REBASE_UNDER_WAY, Record
+from patchforge.patching.state import Refused, State, of_merged
+from patchforge.patching.tracing import Finding, lines_of, trace
+from patchforge.support.errors import BadInput
+from patchforge.support.files import digest
+from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes, without_changes
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: Sequence[Outcome]
+    # The patches that wait behind a conflict.
+    waiting: Sequence[str] = ()
+    backup: Path | None = None
+
+    @property
+    def has_stopped(self) -> bool:
+        return any(item.outcome == "conflict" for item in self.outcomes)
+
+
+def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[Path]) -> Report:
+    if rebase_state.load(plan.checkout):
+        raise BadInput(REBASE_UNDER_WAY)
+    chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, patch)]
+    if not chosen:
+        raise Refused("there is no patch that this checkout needs.", "`patchforge status` says why.")
+    above = [other for patch in chosen for other in plan.present_dependants(patch)] if names else []
+    progress = Progress(plan.history.head, {}, dict(plan.records), Record({}, {}), _lasting(plan, base))
+    rebase = _Rebase(plan, progress, folders)
+    rebase.sort_out(plan.in_order([*chosen, *above]), names)
+    return rebase.run()
+
+
+def resume(plan: Plan, base: str | None, folders: Sequence[Path]) -> Report:
+    if (progress := rebase_state.load(plan.checkout)) is None:
+        raise BadInput("no rebase is under way. Start one with `patchforge rebase`.")
+    progress.base = _lasting(plan, base) or progress.base
+    rebase = _Rebase(plan, progress, folders)
+    rebase.take_resolution(resolution(plan, progress, folders))
+    return rebase.run()
+
+
+def _lasting(plan: Plan, base: str | None) -> str | None:
+    """The same commit or folder for a later `--continue`, wherever that runs."""
+    return base and (plan.history.resolve(base) or (str(Path(base).resolve()) if Path(base).is_dir() else base))
+
+
+def _is_unneeded(plan: Plan, patch: Patch) -> bool:
+    return is_shipped(patch) and plan.status(patch).state is State.TOO_OLD
+
+
+class _Rebase:
+    def __init__(self, plan: Plan, progress: Progress, folders: Sequence[Path]) -> None:
+        self._plan, self._progress, self._folders = plan, progress, folders
+
+    def sort_out(self, patches: Sequence[Patch], names: Sequence[str]) -> None:
+        """Settle those that need nothing, and take the others out of the work tree."""
+        plan, progress = self._plan, self._progress
+        committed = plan.on(plan.history.committed, plan.history) if plan.history.committed else None
+        for patch in patches:
+            held, record = plan.presence(patch), plan.records.get(patch.name)
+            found = held.found if held and not held.damage and not held.is_from_other_templates else None
+            values = plan.values_in_use(patch, {})
+            implied = bool(names) and patch.name not in names and (record.implied if record else not held)
+            status = of_merged(patch, plan.history)
+            there = committed.presence(patch) if found and committed else None
+            if status and was_taken_back(plan, patch):
+                plan.notices.append(f"upstream has taken {patch.name} out again, so it is carried once more")
+                progress.waiting[patch.name] = Record(values, {}, implied)
+            elif status:
+                progress.outcomes.append(Outcome(patch.name, "merged", status.reason))
+            elif found and there and there.found and not there.damage and there.found.values == found.values:
+                progress.outcomes.append(merged_outcome(plan, patch, found.changes))
+            elif (
+                found
+                and not progress.waiting.keys() & patch.manifest.requires
+                and reproduces(plan.renderer(patch), values, plan.tree, found.changes)
+            ):
+                progress.outcomes.append(Outcome(patch.name, "unchanged"))
+            else:
+                progress.waiting[patch.name] = Record(values, {}, implied)
+        for patch in reversed(patches):
+            if patch.name in progress.waiting and (held := plan.presence(patch)):
+                if held.damage and committed and not self._has_uncommitted_lines(patch):
+                    plan.forget(patch)  # What there is of it is upstream's, for git to merge with.
+                    continue
+                changes = plan.take_out(patch).changes
+                if not (held.is_from_other_templates or held.is_leftover):
+                    progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)
+
+    def take_resolution(self, changes: FileChanges) -> None:
+        plan, progress = self._plan, self._progress
+        name, stopped = next(iter(progress.waiting.items()))
+        outcome = progress.outcomes[-1]
+        plan.tree = without_changes(plan.tree, changes)
+        if changes:
+            progress.outcomes[-1] = replace(outcome, outcome="refitted", detail="as you resolved it", conflicts=[])
+            try:
+                self._check_templates(name, stopped, changes)
+            except TemplateMustChange as error:
+                raise Refused(str(error), self._template_advice(name)) from error
+        else:
+            detail = "the resolution leaves nothing of it"
+            progress.outcomes[-1] = Outcome(name, "merged", detail, merged_by=plan.history.head)
+        self._finish_patch(name, changes)
+
+    def run(self) -> Report:
+        plan, progress = self._plan, self._progress
+        bases = Bases(plan, progress.base)
+        for name, waiting in list(progress.waiting.items()):
+            fitted = fit(plan, bases, plan.catalog.named(name), waiting.parameters, waiting.files)
+            outcome = fitted.outcome
+            progress.outcomes.append(outcome)
+            try:
+                if outcome.outcome == "refitted":
+                    self._check_templates(name, waiting, fitted.changes)
+            except TemplateMustChange as error:
+                outcome.outcome, outcome.detail = "conflict", f"{error} {self._template_advice(name)}"
+            if outcome.outcome == "conflict":
+                return self._stop(name, fitted.changes)
+            self._finish_patch(name, fitted.changes)
+        rewrites = self._rewrites()
+        backup = plan.write({REBASE_FILE_NAME: None}, rewrites.files)
+        order = [patch.name for patch in plan.in_order(plan.catalog.named(it.name) for it in progress.outcomes)]
+        return Report(sorted(progress.outcomes, key=lambda item: order.index(item.name)), backup=backup)
+
+    def _has_uncommitted_lines(self, patch: Patch) -> bool:
+        plan = self._plan
+        held, committed = plan.presence(patch), plan.history.committed or plan.tree
+        if held and held.found:
+            return any(spot.finding is not Finding.INTACT for spot in trace(held.found.changes, committed))
+        return any(
+            lines_of(committed.read(path)) != lines_of(plan.tree.read(path)) for path in plan.renderer(patch).paths
+        )
+
+    def _finish_patch(self, name: str, changes: FileChanges) -> None:
+        waiting, patch = self._progress.waiting.pop(name), self._plan.catalog.named(name)
+        outcome = self._progress.outcomes[-1]
+        if outcome.outcome != "merged":
+            is_same = reproduces(self._plan.renderer(patch), waiting.parameters, self._plan.tree, changes)
+            outcome.outcome = "unchanged" if is_same else "refitted"
+            outcome.detail = outcome.detail or " ".join(patch.settings(waiting.parameters))
+        if changes:
+            self._plan.enter(patch, waiting.parameters, changes, waiting.implied)
+            self._progress.done[name] = replace(waiting, files=changes)
+        else:
+            self._plan.forget(patch)
+
+    def _check_templates(self, name: str, waiting: Record, changes: FileChanges) -> None:
+        """A patch whose templates cannot give these changes stops the rebase, as a conflict does."""
+        patch = self._plan.catalog.named(name)
+        if patch.manifest.parameters or patch.manifest.facts or not all(edit.verbatim for edit in patch.manifest.edits):
+            trial = Rewrites(self._plan.fork(), self._folders)
+            trial.fit(patch, waiting.parameters, self._plan.tree, changes, renames=self._progress.outcomes[-1].renames)
+
+    def _template_advice(self, name: str) -> str:
+        folder = Rewrites(self._plan, self._folders).folder_of(self._plan.catalog.named(name))
+        return f"Edit it in {folder} to give what the checkout has, then use `patchforge rebase --continue`."
+
+    def _stop(self, name: str, changes: FileChanges) -> Report:
+        plan, progress = self._plan, self._progress
+        start = without_changes(plan.original, progress.written.files)
+        plan.tree = with_changes(plan.tree, changes)
+        progress.waiting[name] = replace(progress.waiting[name], files=changes)
+        progress.written = Record({}, file_changes(start, plan.tree, {*progress.written.files, *plan.changes}))
+        progress.snapshot = snapshot(plan.checkout.root) if progress.head else None
+        progress.stash = plan.history.resolve("refs/stash")
+        copies, patch = Rewrites(plan, self._folders), plan.catalog.named(name)
+        if is_shipped(patch):  # Its templates may need the user's hand.
+            copies.put(patch, Draft.of(patch))
+            progress.copies |= {str(path): digest(text) for path, text in copies.files.items()}
+        plan.write({REBASE_FILE_NAME: rebase_state.dump(progress)}, copies.files)
+        return Report(progress.outcomes, list(progress.waiting)[1:])
+
+    def _rewrites(self) -> Rewrites:
+        plan, progress = self._plan, self._progress
+        rewrites, involved = Rewrites(plan, self._folders), {item.name for item in progress.outcomes}
+        tree = plan.tree
+        for outcome in reversed(progress.outcomes):
+            patch = plan.catalog.named(outcome.name)
+            if outcome.outcome == "merged":
+                rewrites.mark_merged(patch, outcome.merged_by)
+            elif outcome.outcome == "unchanged":
+                rewrites.move_base(patch)
+            else:
+                done = progress.done[patch.name]
+                base, changes = self._alone(patch, tree, done.files)
+                is_needed = any(other.name not in involved for other in plan.catalog.dependants(patch))
+                rewrites.fit(patch, done.parameters, base, changes, renames=outcome.renames, keeps_old_form=is_needed)
+            if patch.name in progress.done:
+                tree = without_changes(tree, progress.done[patch.name].files)
+        return rewrites
+
+    def _alone(self, patch: Patch, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
+        """Without the patches before it that it does not require, since it must fit without them too."""
+        plan = self._plan
+        below = {other.name for other in plan.with_prerequisites([patch])}
+        earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
+        apart = apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
+        is_their_doing = reproduces(plan.renderer(patch), self._progress.done[patch.name].parameters, *apart)
+        return (tree, changes) if is_their_doing else apart

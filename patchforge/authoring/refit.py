@@ -1,0 +1,305 @@
+"""Rewrite a patch's edits so that they turn one given tree into another, and change as little else as possible.
+
+A file's edits are taken out of the wanted text, last first. One that does not come out gets other anchors. What is
+then left between that text and the tree's own becomes new edits, which go first.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
+
+from patchforge.authoring import reanchor, undoing
+from patchforge.authoring.derive import as_rendered, derive
+from patchforge.authoring.drafts import Draft, Entry, as_template
+from patchforge.authoring.folding import borders_on_a_block, folded
+from patchforge.patching.catalog import Values
+from patchforge.patching.edits import Rendered
+from patchforge.patching.manifest import Edit
+from patchforge.patching.render import Renderer, make_all
+from patchforge.patching.tracing import changed_hunks, lines_of
+from patchforge.support.errors import BadInput, DoesNotFit, Failed, listed
+from patchforge.workspace.trees import FileChange, FileChanges, Mode, Tree, with_changes, without_changes
+
+_PLACE_KEYS = ("file", "function", "parameters", "macro", "above", "below", "find", "action", "remove")
+# Past these, `derive` writes the edit anew. It does so at once for a verbatim one, which has no layout to keep.
+_GUESSES_FOR_LITERAL_EDITS = 100
+
+
+class TemplateMustChange(DoesNotFit):
+    """The wanted text is not what a template renders, and only its author can say how the template should go."""
+
+
+def reproduces(renderer: Renderer, values: Values, tree: Tree, changes: FileChanges) -> bool:
+    """Whether the patch makes exactly these changes, in a tree that has them or not."""
+    before, after = without_changes(tree, changes), with_changes(tree, changes)
+    try:
+        result = renderer.apply(before, values, replacing=after)
+    except DoesNotFit:
+        return False
+    return all(_is_same(result, after, path) for path in {*changes, *renderer.paths})
+
+
+class Refit:
+    """One patch, made to give `changes` on `tree`. `draft` and `notes` hold the result of `run`."""
+
+    def __init__(
+        self, renderer: Renderer, values: Values, tree: Tree, changes: FileChanges, renames: Mapping[str, str]
+    ) -> None:
+        self.draft = Draft.of(renderer.patch)
+        self.notes: list[str] = []
+        self.dropped_templates: list[str] = []
+        self._renderer, self._values, self._changes, self._renames = renderer, values, changes, renames
+        self._before, self._after = without_changes(tree, changes), with_changes(tree, changes)
+        self._variables = renderer.variables(self._before, values)
+        self._keeps_counts = False
+        self._old = renderer.patch.manifest.edits
+        self._rendered = {
+            number: self._moved(renderer.render_one(edit, self._variables))
+            for number, edit in enumerate(self._old)
+            if renderer.holds(edit.when, self._variables)
+        }
+        self._sources = {number: self._source_of(self._old[number]) for number in self._rendered}
+
+    def run(self, *, folds: bool = False) -> None:
+        """With `folds`, edits of generated lines go into the templates."""
+        self._keeps_counts = folds  # An edit of one generated site is no reason to generate fewer.
+        edits = {
+            number: self._rendered[number].edit if number in self._rendered else edit
+            for number, edit in enumerate(self._old)
+        }
+        added: dict[int, list[Edit]] = {}  # By the number of the edit that they go above.
+        for path in dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes]):
+            numbers = [number for number, item in self._rendered.items() if item.path == path]
+            if folds:
+                self._fold(path, numbers)
+            if self._makes(path, [self._rendered[number] for number in numbers]):
+                edits |= {number: self._rendered[number].edit for number in numbers}
+                continue
+            notes = list(self.notes)
+            kept, derived = self._refit_file(path, numbers, keeps_apart=False)
+            if derived and any(map(self._is_literal, kept)):
+                self.notes = notes
+                kept, derived = self._refit_file(path, numbers, keeps_apart=True)
+            lost = [number for number in numbers if number not in kept]
+            in_place = dict(zip(lost, derived, strict=False))
+            if len(lost) == len(derived) and self._makes(
+                path, [kept.get(n) or as_rendered(in_place[n]) for n in numbers]
+            ):
+                edits |= {number: self._taking_over(number, edit) for number, edit in in_place.items()}
+            else:
+                edits = {number: edit for number, edit in edits.items() if number not in lost}
+                added.setdefault(numbers[0] if numbers else len(self._old), []).extend(derived)
+            edits |= {number: item.edit for number, item in kept.items()}
+            added.setdefault(len(self._old), []).extend(
+                self._missing_chmod(path, [*map(as_rendered, derived), *kept.values()])
+            )
+        self._store(self._with_twins_moved(edits), added)
+        self._verify()
+
+    def _moved(self, item: Rendered) -> Rendered:
+        path = self._renames.get(item.path)
+        return (
+            dataclasses.replace(item, path=path, edit=msgspec.structs.replace(item.edit, file=path)) if path else item
+        )
+
+    def _source_of(self, edit: Edit) -> str:
+        return (
+            self._renderer.patch.templates.source(edit.template).replace("\r\n", "\n")
+            if edit.template
+            else edit.text or ""
+        )
+
+    def _is_literal(self, number: int) -> bool:
+        item = self._rendered[number]
+        return (
+            not item.edit.when and isinstance(item.edit.count, int) and as_template(item.text) == self._sources[number]
+        )
+
+    def _result(self, edits: list[Rendered]) -> Tree | None:
+        try:
+            return make_all(self._before, edits)
+        except DoesNotFit:
+            return None
+
+    def _makes(self, path: str, edits: list[Rendered]) -> bool:
+        return (result := self._result(edits)) is not None and _is_same(result, self._after, path)
+
+    def _fold(self, path: str, numbers: list[int]) -> None:
+        wanted = lines_of(self._after.read(path))
+        while result := self._result([self._rendered[number] for number in numbers]):
+            text = result.read(path)
+            distance = undoing.lines_between(text, self._after.read(path))
+            trials = (
+                (number, source)
+                for hunk in changed_hunks("".join(lines_of(text)), "".join(wanted))
+                for number in numbers
+                if self._old[number].action != "delete"
+                for source in folded(self._sources[number], lines_of(text), wanted, hunk)
+            )
+            if not any(self._try_source(path, numbers, number, source, distance) for number, source in trials):
+                return
+
+    def _try_source(self, path: str, numbers: list[int], number: int, source: str, distance: int) -> bool:
+        """Keep this text for the edit's template if the file comes nearer to the wanted one."""
+        item = self._rendered[number]
+        shares_template = item.edit.template and sum(edit.template == item.edit.template for edit in self._old) > 1
+        with suppress(BadInput):
+            changed = dataclasses.replace(item, text=self._renderer.patch.templates.text(source, self._variables))
+            result = self._result([changed if other == number else self._rendered[other] for other in numbers])
+            is_usable = not shares_template and (changed.text or item.replaced)
+            if result and is_usable and undoing.lines_between(result.read(path), self._after.read(path)) < distance:
+                if item.edit.template:
+                    has_crlf = "\r\n" in self.draft.files.get(item.edit.template, "")
+                    self.draft.files[item.edit.template] = source.replace("\n", "\r\n") if has_crlf else source
+                else:
+                    changed = dataclasses.replace(changed, edit=msgspec.structs.replace(item.edit, text=source))
+                if borders_on_a_block(self._sources[number], source):
+                    self.notes.append(f"new lines of {self._label(number)} border on a Jinja block. Check their side")
+                self._rendered[number], self._sources[number] = changed, source
+                return True
+        return False
+
+    def _refit_file(
+        self, path: str, numbers: list[int], *, keeps_apart: bool
+    ) -> tuple[dict[int, Rendered], list[Edit]]:
+        """The edits that stay, with their anchors as they must be, and those that go before them.
+
+        With `keeps_apart`, a literal edit that touches other changed lines is derived anew along with those.
+        """
+        base, text = self._before.read(path), self._after.read(path)
+        kept, merged, rewritten, stuck = {}, [], [], []
+        for number in reversed(numbers):
+            item = self._rendered[number]
+            earlier = "".join(self._rendered[other].text for other in numbers if other < number)
+            leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
+            guesses = None if leeway is not None else 0 if item.edit.verbatim else _GUESSES_FOR_LITERAL_EDITS
+            forms = itertools.chain([item], itertools.islice(self._guesses(item, base, text), guesses))
+            attempts = (undoing.undone(form, base, text, leeway) for form in forms)
+            undone = next(filter(None, attempts), None)
+            if undone and not (
+                keeps_apart and leeway is None and not undoing.stands_apart(undone[0], base, text, undone[1])
+            ):
+                kept[number], text = undone
+            elif item.edit.action == "chmod":
+                continue
+            elif not undone and undoing.is_merged(item, base, text):
+                merged.append(number)
+                if not self._is_literal(number):
+                    self.notes.append(f"{self._label(number)} goes for all values of its parameters, not only these")
+            elif not self._is_literal(number):
+                stuck.append(number)
+            elif item.text and not item.edit.verbatim:
+                rewritten.append(number)
+        for numbered, fate in ((merged, f"dropped, since {path} has that already"), (rewritten, "given other text")):
+            self.notes += [f"{listed(map(self._label, reversed(numbered)))}: {fate}"] if numbered else []
+        if stuck:
+            names = " and ".join(self._label(number) for number in reversed(stuck))
+            raise TemplateMustChange(
+                f"{self.draft.name}: {names} must change, or one that it includes: no anchor makes it render what "
+                f"{path} has. Only its author can say what it should be for other parameters."
+            )
+        mode = self._before.mode(path) if base is not None else self._after.mode(path)
+        derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
+        return dict(sorted(kept.items())), derived
+
+    def _guesses(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
+        if base is not None and text is not None and item.edit.action in ("insert-before", "insert-after", "replace"):
+            guesses = reanchor.candidates(item, base, text)
+            for edit in (it for it in guesses if it.count == item.edit.count or not self._keeps_counts):
+                yield dataclasses.replace(
+                    item, edit=edit, count=edit.count if isinstance(edit.count, int) else item.count
+                )
+
+    def _missing_chmod(self, path: str, edits: list[Rendered]) -> list[Edit]:
+        result, mode = self._result(edits), self._after.mode(path)
+        is_missing = result is not None and result.mode(path) != mode
+        return [Edit(file=path, action="chmod", executable=mode is Mode.EXECUTABLE)] if is_missing else []
+
+    def _label(self, number: int) -> str:
+        template = self._old[number].template
+        return f"the template {template}" if template else f"edit {number + 1}"
+
+    def _taking_over(self, number: int, edit: Edit) -> Edit:
+        old = self._old[number]
+        is_own = old.template and sum(other.template == old.template for other in self._old) == 1
+        return self.draft.stored(
+            msgspec.structs.replace(edit, intent=old.intent), number + 1, old.template if is_own else None
+        )
+
+    def _with_twins_moved(self, edits: dict[int, Edit]) -> dict[int, Edit]:
+        """An edit for other parameters that had the same anchor as a refitted one gets the same new anchor."""
+
+        def place(edit: Edit) -> tuple[object, ...]:
+            return tuple(getattr(edit, key) for key in _PLACE_KEYS)
+
+        moves = {place(self._old[number]): place(edits[number]) for number in self._rendered if number in edits}
+        return {
+            number: edit
+            if number in self._rendered or place(edit) not in moves
+            else msgspec.structs.replace(edit, **dict(zip(_PLACE_KEYS, moves[place(edit)], strict=True)))
+            for number, edit in edits.items()
+        }
+
+    def _store(self, edits: Mapping[int, Edit], added: Mapping[int, list[Edit]]) -> None:
+        lost = {edit.template for edit in self._old} - {edit.template for edit in edits.values()}
+        manifest = self._renderer.patch.manifest
+        for name in filter(None, lost):  # Unless something else names it.
+            if (
+                sum(
+                    text.count(name) for file, text in self.draft.files.items() if not file.startswith(manifest.earlier)
+                )
+                == 1
+            ):
+                del self.draft.files[name]
+                self.dropped_templates.append(name)
+        entries: list[Entry] = []
+        for number in range(len(self._old) + 1):
+            for edit in added.get(number, ()):
+                entries.append((None, self.draft.stored(edit, len(entries) + 1)))
+            entries += [(number, edits[number])] if number in edits else []
+        self.dropped_templates = [name for name in self.dropped_templates if name not in self.draft.files]
+        self.draft.set_edits(self._old, entries)
+
+    def _verify(self) -> None:
+        with self.draft.loaded() as patch:
+            renderer = Renderer(patch, self._renderer.layout)
+            try:
+                renderer.apply(self._before, self._values)
+            except DoesNotFit as misfit:
+                raise TemplateMustChange(f"{patch.name}: its patch.toml must change, because {misfit}") from misfit
+            if not reproduces(renderer, self._values, self._before, self._changes):
+                raise Failed(
+                    f"{patch.name} would not give the wanted text, so nothing was written. Please report this."
+                )
+            self.notes += _other_misfits(renderer, self._values, self._before, self._after)
+
+
+def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree) -> Iterator[str]:
+    """Only the edits for the parameters in use are refitted. This names the others that need it."""
+    patch = renderer.patch
+    for name in patch.manifest.parameters:
+        for others in (item for item in patch.combinations([name], values) if not patch.refusal(item)):
+            try:
+                renderer.apply(before, others)
+            except DoesNotFit as misfit:
+                yield f"with {' '.join(patch.settings(others)) or 'the default parameters'} it does not fit: {misfit}"
+                break
+    variables = {"backend": "emulator", **renderer.variables(after, values)}
+    measuring = patch.manifest.measuring
+    extras = {"the witness": patch.manifest.witness}
+    extras |= {"the measuring mode": measuring.both_arms + measuring.patched_arm} if measuring else {}
+    extras |= {
+        f"the mutation {it.name}": it.edits for it in patch.manifest.mutations if renderer.holds(it.when, variables)
+    }
+    for what, edits in extras.items():
+        try:
+            make_all(after, renderer.render(edits, variables))
+        except DoesNotFit as misfit:
+            yield f"{what} does not fit: {misfit}"
+
+
+def _is_same(one: Tree, other: Tree, path: str) -> bool:
+    return (one.read(path), one.mode(path)) == (other.read(path), other.mode(path))

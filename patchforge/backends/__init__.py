@@ -1,0 +1,1 @@
+"""The ways to compile and run GPU code, one module each, and the machine's tools."""

@@ -1,0 +1,120 @@
+"""What every backend answers. The defaults are those of one that has no GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchforge.backends.tools import Tool
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One device, as its driver lists it."""
+
+    backend: str
+    id: str
+    name: str
+    architecture: str
+    driver: str
+    memory: str
+    uuid: str
+    sysfs: Path | None = None
+    # The number by which the AMD driver's list of processes names it.
+    kfd_id: str = ""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """How a profiler records a program into one folder."""
+
+    # Goes before the program's own command.
+    launcher: tuple[str, ...]
+    trace: Path
+    # Turns what was recorded into the trace, where that is a step of its own.
+    conversion: tuple[str, ...] = ()
+
+
+class Backend:
+    """One way to compile and run GPU code. All that differs between HIP, CUDA, the CPU and the emulator is here."""
+
+    name: str
+    compiler: Tool
+    other_tools: tuple[Tool, ...] = ()
+    needs_gpu = False
+    # It runs kernels faithfully, but says nothing about their speed.
+    is_emulated = False
+    # Whether code under the macros of AMD's compiler is compiled.
+    takes_amd_branches = False
+    example_architecture = ""
+    # The first is the one to recommend.
+    visibility_variables: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def devices(self) -> list[Gpu]:
+        """All that the driver lists."""
+        return []
+
+    def visible_devices(self) -> list[Gpu]:
+        """Those that a program started now would see, in its order."""
+        return self.devices()
+
+    @property
+    def device(self) -> Gpu | None:
+        return next(iter(self.visible_devices()), None)
+
+    def unlisted_devices(self) -> list[str]:
+        """A sentence for hardware that is there, and that the driver does not offer."""
+        return []
+
+    def processes_on(self, gpu: Gpu) -> set[int] | None:
+        """None when the driver does not list them."""
+        return None
+
+    def sensors(self, gpu: Gpu) -> dict[str, str]:
+        return {}
+
+    def program_folders(self) -> list[str]:
+        """Where its programs may lie outside PATH."""
+        return []
+
+    def environment(self) -> dict[str, str]:
+        """What its compiler, and the programs that this builds, need."""
+        return {}
+
+    def warnings(self) -> list[str]:
+        """What is wrong with the way in which it is set up."""
+        return []
+
+    def build_variables(self) -> dict[str, str]:
+        """What a target's commands may use on this backend alone."""
+        return {}
+
+    def kernel_flags(self, architecture: str) -> tuple[str, ...]:
+        """To compile a harness."""
+        raise NotImplementedError
+
+    def respelled(self, source: str) -> str:
+        """A harness as this backend's compiler must be given it."""
+        return source
+
+    def wave_size(self, architecture: str) -> int:
+        return 32
+
+    def recording(self, folder: Path) -> Recording:
+        """Raises BadInput if the profiler is missing."""
+        raise NotImplementedError
+
+
+def selected(devices: Sequence[Gpu], selection: str | None) -> list[Gpu]:
+    """The devices that a variable such as CUDA_VISIBLE_DEVICES names, by number or UUID."""
+    if selection is None:
+        return list(devices)
+    wanted = [word.strip().lower() for word in selection.split(",") if word.strip()]
+    return [
+        gpu
+        for word in wanted
+        for index, gpu in enumerate(devices)
+        if word == str(index) or (word.startswith("gpu-") and gpu.uuid.lower().startswith(word))
+    ]

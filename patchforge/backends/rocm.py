@@ -1,0 +1,130 @@
+"""Find ROCm, whether it came as system packages, under /opt/rocm or as wheels."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from patchforge.backends import tools
+from patchforge.support import process
+
+SYSTEM = Path("/usr")
+OLDEST_VERSION = (6, 3)
+HOW_TO_GET = (
+    f"install ROCm {'.'.join(map(str, OLDEST_VERSION))} or later, with hipBLAS and rocBLAS. If you have it, set "
+    "ROCM_PATH to its folder, which for wheels is what `rocm-sdk path --root` prints"
+)
+# Without this, hipcc runs nvcc on some machines that have both.
+_PLATFORM = {"HIP_PLATFORM": "amd"}
+# The first call into the wheels unpacks gigabytes.
+_QUERY_TIMEOUT_S = 900
+_CLANG_VERSIONS = range(24, 16, -1)
+
+
+@dataclass(frozen=True)
+class Rocm:
+    """One installation, as its own hipconfig describes it."""
+
+    hipcc: str
+    root: Path
+    clang: str | None
+
+    @property
+    def version(self) -> str:
+        return version_of(self.hipcc)
+
+    @property
+    def is_too_old(self) -> bool:
+        found = re.search(r"HIP version: (\d+)\.(\d+)", self.version)
+        return found is not None and (int(found[1]), int(found[2])) < OLDEST_VERSION
+
+    @property
+    def library_folders(self) -> list[Path]:
+        """Those that the loader does not search by itself."""
+        folders = () if self.root == SYSTEM else (self.root / "lib", self.root / "lib64")
+        return [folder for folder in folders if folder.is_dir()]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What lets CMake find this installation, and the loader its libraries."""
+        added = {"CMAKE_PREFIX_PATH": [self.root], "LD_LIBRARY_PATH": self.library_folders}
+        lists = {
+            name: os.pathsep.join(filter(None, (os.environ.get(name), *map(str, folders))))
+            for name, folders in added.items()
+            if folders
+        }
+        # With ROCM_PATH=/usr, Debian's Clang no longer finds its device libraries.
+        return _PLATFORM | lists | ({} if self.root == SYSTEM else {"ROCM_PATH": str(self.root)})
+
+    def has_package(self, name: str) -> bool:
+        """Whether CMake's find_package would find it. Split installations are listed in CMAKE_PREFIX_PATH."""
+        prefixes = self.environment["CMAKE_PREFIX_PATH"].split(os.pathsep)
+        patterns = (f"{folder}/cmake/{name}/{name}*onfig.cmake" for folder in ("lib*", "lib/*", "share"))
+        return any(any(Path(prefix).glob(pattern)) for pattern in patterns for prefix in prefixes)
+
+
+def program_folders() -> list[str]:
+    """ROCM_PATH comes first, since the upstreams' builds follow it whatever is on PATH."""
+    chosen, other = os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH")
+    versioned = sorted(Path("/opt").glob("rocm-[0-9]*"), key=_numbers, reverse=True)
+    return [
+        *([f"{chosen}/bin"] if chosen else []),
+        *tools.usual_folders(),
+        *(f"{root}/bin" for root in (*filter(None, [other]), "/opt/rocm", *versioned)),
+    ]
+
+
+def misleading_variables() -> list[str]:
+    """hipcc believes these, so a stale one breaks a sound installation."""
+    return [
+        f"{name} is {folder}, which has no include/hip. Correct it, or unset it."
+        for name in ("ROCM_PATH", "HIP_PATH")
+        if (folder := os.environ.get(name)) and not Path(folder, "include/hip").is_dir()
+    ]
+
+
+@cache
+def find() -> Rocm | None:
+    hipcc = shutil.which("hipcc", path=os.pathsep.join(program_folders()))
+    if hipcc is None:
+        return None
+    hipconfig = str(Path(hipcc).with_name("hipconfig"))
+    root = _ask(hipconfig, "-R", "/.*") or Path(hipcc).parent.parent
+    clang = Path(_ask(hipconfig, "-l", "/.*") or Path(root, "llvm/bin"), "clang++")
+    return Rocm(hipcc, Path(root), str(clang) if clang.is_file() else None)
+
+
+def version_of(hipcc: str) -> str:
+    return _ask(hipcc, "--version", r".*\d+\.\d+.*") or "unknown version"
+
+
+def headers_root() -> Path | None:
+    installed = find()
+    roots = (installed and installed.root, os.environ.get("ROCM_PATH"), "/opt/rocm", SYSTEM)
+    return next((Path(root) for root in roots if root and Path(root, "include/hip/hip_runtime.h").exists()), None)
+
+
+def clangs() -> Iterator[str]:
+    """Those that may compile HIP. ROCm's own comes first, which often is not the one on PATH."""
+    installed, root = find(), headers_root()
+    if root is None:
+        return
+    own = (installed.clang if installed else None, f"{root}/llvm/bin/clang++")
+    names = (*filter(None, own), *(f"clang++-{number}" for number in _CLANG_VERSIONS), "clang++")
+    for path in dict.fromkeys(filter(None, map(shutil.which, names))):
+        major = re.search(r"clang version (\d+)", tools.version_of(path))
+        if major and int(major[1]) >= _CLANG_VERSIONS[-1]:
+            yield path
+
+
+@cache
+def _ask(program: str, flag: str, answer: str) -> str | None:
+    found = re.search(f"^{answer}", process.output_of([program, flag], _PLATFORM, _QUERY_TIMEOUT_S), re.MULTILINE)
+    return found[0].strip() if found else None
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path.name)]

@@ -1,0 +1,1 @@
+"""Just enough C++: a lexer, anchors, declarations and kernel names."""

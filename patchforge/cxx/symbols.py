@@ -1,0 +1,68 @@
+"""C++ kernel names: demangling, and taking one apart."""
+
+import ctypes
+import re
+from functools import cache
+
+from patchforge.support import process
+
+
+@cache
+def _demangler() -> "ctypes.CDLL | None":
+    for name in ("libstdc++.so.6", "libc++abi.dylib"):
+        try:
+            library = ctypes.CDLL(name)
+        except OSError:
+            continue
+        return library
+    return None
+
+
+@cache
+def demangle(name: str) -> str:
+    name = re.sub(r"(?:\.kd| ?\[clone [^]]*\])+$", "", name.strip())
+    if not name.startswith("_Z"):
+        return name
+    if library := _demangler():
+        function = library["__cxa_demangle"]
+        function.restype = ctypes.c_char_p  # The few bytes that it allocates are cached for good.
+        if plain := function(name.encode(errors="replace"), None, None, None):
+            return str(plain.decode())
+    return process.output_of(["c++filt", name]) or name
+
+
+@cache
+def split_name(name: str) -> tuple[str, tuple[str, ...]]:
+    """The bare function name and its template arguments, each in one spelling."""
+    text = re.sub(r"\(anonymous namespace\)|<unnamed>", "", demangle(name))
+    head = re.match(r"[^<(]*", text)
+    assert head
+    bare = (head[0].replace("::", " ").split() or [text])[-1]
+    arguments, depth, start = [], 0, head.end() + 1
+    for index in range(head.end(), len(text)) if text[head.end() :].startswith("<") else ():
+        depth += (text[index] in "<(") - (text[index] in ">)")
+        if depth == 0 or (depth == 1 and text[index] == ","):
+            arguments.append(spelling(text[start:index]))
+            start = index + 1
+        if depth == 0:
+            break
+    return bare, tuple(arguments)
+
+
+def spelling(argument: str) -> str:
+    """Profilers differ: `false`, `(bool)0` and `0` are one value, as are `uint8_t` and `unsigned char`."""
+    plain = re.sub(r"^\([^)]*\)\s*", "", " ".join(argument.split()))
+    plain = re.sub(r"^(-?\d+)[uUlL]+$", r"\1", plain)
+    return {"false": "0", "true": "1", "uint8_t": "unsigned char"}.get(plain, plain)
+
+
+def short_name(name: str) -> str:
+    """Without return type, namespaces and call arguments."""
+    text = re.sub(r"\(anonymous namespace\)::", "", demangle(name)).removeprefix("void ")
+    depth = 0
+    for index, character in enumerate(text):
+        depth += (character == "<") - (character == ">")
+        if character == "(" and depth == 0:
+            text = text[:index]
+            break
+    return re.sub(r"^(?:\w+::)+", "", text)

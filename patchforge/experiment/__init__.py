@@ -1,0 +1,1 @@
+"""Arms: prepared in memory, built outside the checkout, and run in turn under the guard."""

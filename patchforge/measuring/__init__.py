@@ -1,1 +1,0 @@
-"""Run an upstream's tests and benchmarks under the guard, in alternated rounds."""

@@ -1,0 +1,115 @@
+"""What `doctor` reports. It believes a compiler only after trying it."""
+
+from dataclasses import dataclass
+
+from patchforge.backends import rocm
+from patchforge.backends.emulator import EMULATOR
+from patchforge.backends.hip import CLANG, HIP
+from patchforge.backends.kernel_compiler import KernelCompiler, Trial, amd_assembler
+from patchforge.backends.protocol import Gpu
+from patchforge.backends.registry import GPU_BACKENDS, TOOLS, best_backend, visible_gpus
+from patchforge.backends.unused_gpus import unused_gpus
+from patchforge.support import paths
+
+_ROCM_PACKAGES = {
+    "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
+    "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: hipblas-dev",
+    "rocblas": "Debian: librocblas-dev; Fedora: rocblas-devel; AMD's packages: rocblas-dev",
+}
+
+
+@dataclass(frozen=True)
+class FoundTool:
+    name: str
+    path: str | None
+    version: str | None
+    how_to_get: str | None
+
+
+@dataclass(frozen=True)
+class Proof:
+    level: str
+    possible: bool
+    what: str
+
+
+@dataclass(frozen=True)
+class RocmFindings:
+    root: str
+    clang: str | None
+    # Whether CMake would find each package.
+    packages: dict[str, bool]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    backend: str
+    gpus: list[Gpu]
+    tools: list[FoundTool]
+    evidence: list[Proof]
+    data: str
+    cache: str
+    rocm: RocmFindings | None
+    trials: dict[str, Trial]
+    advice: list[str]
+
+
+def diagnose() -> Diagnosis:
+    tools = [
+        FoundTool(tool.name, tool.path, tool.path and tool.version, None if tool.path else tool.how_to_get)
+        for tool in TOOLS.values()
+    ]
+    backend, installed = best_backend(), rocm.find()
+    trials, assembler = _trials(), amd_assembler(HIP.example_architecture, afresh=True)
+
+    def runs(name: str) -> bool:
+        return name in trials and trials[name].works
+
+    evidence = [
+        Proof("rendered", True, "apply, revert and status"),
+        Proof("emulated", runs(EMULATOR.name), "kernels on the CPU emulator, with sanitizers (needs c++)"),
+        Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
+        Proof("ran", runs(backend.name), "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
+    ]
+    misleading = rocm.misleading_variables() if installed else []
+    advice = [*misleading, *unused_gpus(backend, first_only=True)]
+    advice += [trial.fault for trial in trials.values() if trial.fault]
+    if isinstance(assembler, str) and CLANG.path:
+        advice.append(assembler)
+    findings = None
+    if installed:
+        packages = {name: installed.has_package(name) for name in _ROCM_PACKAGES}
+        findings = RocmFindings(str(installed.root), installed.clang, packages)
+        advice += [] if misleading else _rocm_advice(installed, packages)
+    folders = str(paths.data_dir()), str(paths.cache_dir())
+    return Diagnosis(backend.name, visible_gpus(), tools, evidence, *folders, findings, trials, advice)
+
+
+def _trials() -> dict[str, Trial]:
+    """Without a GPU, a HIP program must still start, and only its kernel cannot run."""
+    trials = {}
+    if EMULATOR.compiler.path:
+        plain = KernelCompiler.of(EMULATOR)
+        trials[EMULATOR.name] = plain.sanitized.try_out(afresh=True)
+        if trials[EMULATOR.name].fault and (without := plain.try_out(afresh=True)).works:
+            fault = "Sanitizers do not work here. They need libasan and libubsan, no LD_PRELOAD and no `ulimit -v`."
+            trials[EMULATOR.name] = Trial(without.steps, fault)
+    for backend in GPU_BACKENDS:
+        gpu = backend.device
+        if backend.compiler.path and (gpu or backend is HIP):
+            compiler = KernelCompiler.of(backend, gpu.architecture if gpu else backend.example_architecture)
+            trial = compiler.try_out(afresh=True)
+            trials[backend.name] = Trial(trial.steps) if gpu is None and "starts" in trial.steps else trial
+    return trials
+
+
+def _rocm_advice(installed: rocm.Rocm, packages: dict[str, bool]) -> list[str]:
+    advice = [
+        f"{name} is not in {installed.root}, and the upstreams' builds need it. "
+        f"Install it ({_ROCM_PACKAGES[name]}; wheels: rocm[libraries,devel])."
+        for name, found in packages.items()
+        if not found
+    ]
+    if installed.is_too_old:
+        advice.append(f"{installed.version} is too old for current upstreams: {rocm.HOW_TO_GET}.")
+    return advice

@@ -1,0 +1,1 @@
+"""The user's surroundings: configuration, targets, checkouts, git and source trees."""

@@ -1,0 +1,85 @@
+"""`patchforge.toml`: the user's own patches, models, flags and defaults."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from patchforge.support import tomlfile
+from patchforge.support.errors import BadInput
+from patchforge.support.tomlfile import Table
+from patchforge.workspace.targets import BackendName
+
+FILE_NAME = "patchforge.toml"
+
+
+class BuildSettings(Table, frozen=True):
+    backend: BackendName | None = None
+    flags: tuple[str, ...] = ()
+    jobs: int | None = None
+
+
+class BenchSettings(Table, frozen=True):
+    models: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    rounds: int = 3
+    margin_percent: float = 1.0
+
+
+class GuardSettings(Table, frozen=True):
+    idle_seconds: float = 10.0
+    max_wait_seconds: float = 1800.0
+    attempts: int = 5
+    # They share the memory bus of an APU. Drivers such as make only wait for them.
+    compilers: str = r"cc1(plus)?|clang(\+\+)?(-\d+)?|hipcc|nvcc|cicc|ptxas|rustc|lto1|ld(\.\w+)?|lld|mold"
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.compilers)
+        except re.error as error:
+            raise ValueError(f"`compilers` is not a regular expression: {error}. Correct it.") from error
+
+
+class SlurmSettings(Table, frozen=True):
+    gpus: int = 1
+    gpu_type: str | None = None
+    minutes: int = 120
+    cpus: int | None = None
+    arguments: tuple[str, ...] = ()
+
+
+class RemoteSettings(Table, frozen=True):
+    python: str = "python3"
+    folder: str = ".cache/patchforge-remote"
+
+
+class Config(Table, frozen=True):
+    patches: tuple[str, ...] = ()
+    parameters: dict[str, dict[str, bool | int | float | str | tuple[str, ...]]] = {}
+    build: BuildSettings = BuildSettings()
+    bench: BenchSettings = BenchSettings()
+    guard: GuardSettings = GuardSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    remote: RemoteSettings = RemoteSettings()
+
+
+def load_config(*starts: Path) -> Config:
+    """The nearest file at or above the first start that has one. Its paths are relative to it."""
+    if named := os.environ.get("PATCHFORGE_CONFIG"):
+        return _anchored(tomlfile.load(Path(named), Config), Path(named).absolute().parent)
+    for start in starts:
+        for folder in (start.resolve(), *start.resolve().parents):
+            if (folder / FILE_NAME).is_file():
+                return _anchored(tomlfile.load(folder / FILE_NAME, Config), folder)
+    return Config()
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    patches = tuple(str(folder / Path(name).expanduser()) for name in config.patches)
+    for name in patches:
+        if not Path(name).is_dir():
+            raise BadInput(f"{folder / FILE_NAME}: `patches` names {name}, which is not a folder. Create it.")
+    models = tuple(str(folder / name) if (folder / name).exists() else name for name in config.bench.models)
+    bench = msgspec.structs.replace(config.bench, models=models)
+    return msgspec.structs.replace(config, patches=patches, bench=bench)

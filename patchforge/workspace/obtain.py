@@ -1,0 +1,163 @@
+"""Get an upstream: a clone, or the checkout that a source package on PyPI holds."""
+
+import configparser
+import html
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from patchforge.support import paths, process
+from patchforge.support.errors import BadInput
+from patchforge.support.files import file_sha256, locked
+from patchforge.support.progress import Ticker, say
+from patchforge.workspace import gitrepo
+from patchforge.workspace.targets import Snapshots, Target
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `folder` only once it is complete."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} exists and is not empty. Name a new folder.")
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        tree = Path(scratch, "tree")
+        yield tree
+        if folder.exists():  # It may be someone's current folder, so it is filled and not replaced.
+            for entry in tree.iterdir():
+                entry.rename(folder / entry.name)
+        else:
+            tree.rename(folder)
+
+
+def clone(target: Target, folder: Path, ref: str | None, repository: str | None = None) -> None:
+    url, ref = repository or target.repository, ref or (None if repository else target.ref)
+    ticker = Ticker()
+    with _filling(folder) as tree:
+        say(f"cloning {url}")
+        cloned = process.run(
+            ["git", "clone", "--progress", "--", url, tree],
+            env={"GIT_TERMINAL_PROMPT": "0"},
+            on_line=ticker.show,
+        )
+        if not cloned.ok:
+            hint = " or use --snapshot pinned, which needs only PyPI" if target.snapshots else ""
+            raise BadInput(f"cannot clone {url}: {cloned.tail(2)}\nCheck the network{hint}.")
+        if ref and (ref.startswith("-") or not process.run(["git", "-C", tree, "checkout", ref, "--"]).ok):
+            raise BadInput(f"{url} has no branch, tag or commit '{ref}'. Check the name.")
+
+
+def snapshot(target: Target, folder: Path, version: str) -> str:
+    """Returns the version, with `pinned` resolved."""
+    source = target.snapshots
+    if source is None:
+        raise BadInput(f"{target.name} has no snapshots. Leave out --snapshot to clone it.")
+    version = source.pinned if version == "pinned" else version
+    if not re.fullmatch(r"\d[\w.]*", version):
+        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `pinned`.")
+    with _filling(folder) as tree:
+        archive = _download(source, version)
+        say(f"unpacking {source.package} {version}")
+        _unpack(archive, source.folder, tree)
+    return version
+
+
+def pinned_snapshot(targets: Iterable[Target]) -> Path:
+    target = next(target for target in targets if target.snapshots)
+    assert target.snapshots
+    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{target.snapshots.pinned}"
+    with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
+        if not folder.exists():
+            snapshot(target, folder, "pinned")
+    return folder
+
+
+def _index() -> str:
+    configured = os.environ.get("PIP_INDEX_URL") or process.output_of(
+        [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    )
+    return (configured or "https://pypi.org/simple").rstrip("/")
+
+
+def _download(source: Snapshots, version: str) -> Path:
+    archive = paths.cache_dir() / "downloads" / f"{source.package}-{version}.tar.gz"
+    with locked(archive.with_suffix(".lock"), archive.name):
+        if archive.exists():
+            return archive
+        partial = archive.with_suffix(".part")
+        try:
+            url, _, fragment = _find_release(source, version).partition("#sha256=")
+            say(f"downloading {source.package} {version}")
+            with urllib.request.urlopen(url, timeout=120) as response, partial.open("wb") as stream:
+                shutil.copyfileobj(response, stream)
+            expected = source.sha256.get(version, fragment)
+            if expected and file_sha256(partial) != expected:
+                raise BadInput(f"the download of {archive.name} has the wrong checksum. Try again.")
+            partial.rename(archive)
+        except (urllib.error.URLError, TimeoutError, ConnectionError) as error:
+            raise BadInput(
+                f"cannot download {source.package} {version}: {error}. Check the network, or put its source "
+                f"package at {archive}."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+    return archive
+
+
+def _find_release(source: Snapshots, version: str) -> str:
+    page = f"{_index()}/{source.package}/"
+    with urllib.request.urlopen(page, timeout=60) as response:
+        links = re.findall(r'href="([^"]+)"', response.read().decode())
+    for link in map(html.unescape, links):
+        if link.partition("#")[0].endswith(f"-{version}.tar.gz"):
+            return urllib.parse.urljoin(page, link)
+    raise BadInput(f"{source.package} has no source package {version}. Known: {', '.join(source.sha256)}.")
+
+
+def _unpack(archive: Path, folder: str, tree: Path) -> None:
+    """The submodule and its git directory, joined into one ordinary repository."""
+    places = {f"{folder}/": "", f".git/modules/{folder}/": ".git/"}
+    with tarfile.open(archive, "r|gz") as members:
+        for member in members:
+            name = member.name.partition("/")[2]
+            for prefix, destination in places.items():
+                inner = name.removeprefix(prefix)
+                if inner != name and Path(inner).name != ".git" and not inner.startswith(("hooks/", "modules/")):
+                    _extract(members, member, tree, destination + inner)
+    if not tree.is_dir():
+        raise BadInput(f"{archive.name} holds no {folder}. Choose another version.")
+    config = tree / ".git/config"
+    if config.exists():  # The packager's own settings, its work tree's path among them, are dropped.
+        packaged = configparser.ConfigParser(strict=False, interpolation=None)
+        packaged.read_string(re.sub(r"(?m)^\s+", "", config.read_text()))
+        config.unlink()
+        for needed in ("refs", "objects"):
+            (tree / ".git" / needed).mkdir(exist_ok=True)
+        process.run(["git", "init", "--quiet", tree]).require()
+        if url := packaged.get('remote "origin"', "url", fallback=None):
+            gitrepo.query(tree, "remote", "add", "origin", url)
+        gitrepo.query(tree, "update-index", "-q", "--refresh")
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, tree: Path, name: str) -> None:
+    """By hand, because Debian 12's Python predates tarfile's own safe filter."""
+    file = tree / name
+    reaches = (file.resolve(), (file.parent / member.linkname).resolve())
+    if name and not all(path.is_relative_to(tree) for path in reaches):
+        raise BadInput(f"the package's entry {member.name} leads outside its folder. Choose another version.")
+    (file if member.isdir() else file.parent).mkdir(parents=True, exist_ok=True)
+    if member.issym():
+        file.symlink_to(member.linkname)
+    elif member.isfile() and (content := archive.extractfile(member)):
+        file.write_bytes(content.read())
+        file.chmod(0o755 if member.mode & 0o100 else 0o644)

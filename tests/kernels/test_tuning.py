@@ -1,0 +1,77 @@
+"""The search's own logic. Timings are scripted, since noise and failures cannot be had on demand."""
+
+import shlex
+
+import pytest
+
+from patchforge.experiment.guard import Guard
+from patchforge.kernels.tuning import Search
+from patchforge.patching.catalog import Catalog
+from patchforge.results.model import Run, Sample
+from patchforge.results.store import Store
+from patchforge.support.errors import Failed
+from tests.helpers import pf, pf_json
+
+
+class Scripted:
+    parallel = False
+
+    def __init__(self, times, stop_at=None):
+        self.times, self.stop_at, self.prepared = times, stop_at, []
+
+    def prepare(self, values, *, thorough):
+        width = values["tile_width"]
+        if len(self.prepared) == self.stop_at:
+            raise KeyboardInterrupt
+        self.prepared.append(width)
+        first, again = self.times[width]
+        if (again if thorough else first) is None:
+            raise Failed("it fails the check")
+        return lambda: [Sample("kernel", "shape", again if thorough else first, "us")]
+
+
+def search(variants, budget=1000):
+    patch = Catalog().named("moe-compact-grid")
+    found = Search(patch, {}, variants, Store(), Guard(None, None), budget, 2, 3)
+    return found.run(Run(kind="tune", level="ran", fingerprint="same"), restart=False)
+
+
+TIMES = {"batch": (10, 10), 1: (2, 11), "1.5": (12, 12), 2: (7, 7), 3: (None, None), 4: (1, None)}
+
+
+def test_a_lucky_first_look_does_not_win_and_failing_variants_are_dropped():
+    result = search(Scripted(TIMES))
+    assert result.run.details["apply"].endswith("--set tile_width=2")
+    assert sorted(case.name for case in result.cases) == ["tile_width=3", "tile_width=4"]
+
+
+def test_the_defaults_stay_unless_something_is_clearly_faster():
+    result = search(Scripted({**TIMES, 2: (7, 9.95)}))
+    assert result.run.details["best"]["tile_width"] == "batch"
+
+
+def test_an_interrupted_search_resumes_without_repeating():
+    first, second = Scripted(TIMES, stop_at=3), Scripted(TIMES)
+    with pytest.raises(KeyboardInterrupt):
+        search(first)
+    assert search(second).run.finished
+    assert sorted(map(str, first.prepared + second.prepared[:3])) == sorted(map(str, TIMES))
+    assert len(Store().runs()) == 1
+
+
+def test_the_budget_ends_the_search_and_says_so():
+    variants = Scripted(TIMES)
+    run = search(variants, budget=0).run
+    assert (set(variants.prepared), run.finished) == ({"batch"}, False)
+    assert "budget ended" in run.notes[-1]
+
+
+def test_timing_without_a_gpu_is_refused(fork):
+    assert "needs a GPU" in pf("bench", "--kernel", "--backend", "cpu", "-C", fork, code=2).stderr
+
+
+def test_tuning_by_whole_builds_prints_a_command_that_applies_the_best(toy, pretend_gfx1151):
+    result = pf_json("tune", "faster", "-C", toy, "--backend", "hip")
+    assert [item["variant"] for item in result["ranking"]] == ["speed=150", "defaults", "speed=101", "speed=50"]
+    pf(*shlex.split(result["apply"])[1:])
+    assert "return 150;" in (toy / "kernel.c").read_text()

@@ -1,0 +1,63 @@
+"""A real llama.cpp, built, tested and benchmarked on the CPU through the command line."""
+
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+
+from patchforge.experiment import synthetic_gguf
+from patchforge.workspace.targets import load_targets
+from tests.helpers import git, pf, pf_json
+
+# Only the C++ goes unoptimised, to halve the build. Nothing here is timed.
+QUICK = ["--backend", "cpu", "-D", "CMAKE_CXX_FLAGS_RELEASE=-O0"]
+SHAPES = load_targets()["llama.cpp"].models
+
+
+def write_model_with_tokenizer(path, monkeypatch):
+    def add_bytes_as_tokens(writer, _):
+        writer.add_string("tokenizer.ggml.model", "llama")
+        names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+        writer.add_token_list(names + [f"unused{index}" for index in range(len(names), SHAPES["moe-small"].vocabulary)])
+
+    monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_model", add_bytes_as_tokens)
+    synthetic_gguf.write_moe(path, SHAPES["moe-small"], skewed=False)
+
+
+@pytest.mark.slow
+def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypatch):
+    tree = tmp_path / "llama.cpp"
+    git(tmp_path, "clone", "-q", snapshot("0.3.34"), tree)
+    assert [arm["compiled"] > 100 for arm in pf_json("build", "-C", tree, *QUICK)["arms"]] == [True, False]
+
+    write_model_with_tokenizer(tmp_path / "model.gguf", monkeypatch)
+    (tmp_path / "text.txt").write_text("the quick brown fox " * 60)
+    quality = ["-m", tmp_path / "model.gguf", "--text", tmp_path / "text.txt"]
+    tests, outputs = pf_json("test", "-C", tree, *QUICK, *quality, "--", "-p", "type_a=q4_0.*m=512")["results"]
+    assert tests["patched"]["passed"] > 50 and tests["executed"] is False
+    assert outputs["figures"]["mean_kl_divergence"] < 1e-4
+    assert pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["patched"]["problem"] == "no case ran"
+
+    bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1")
+    assert [(item["test"], item["verdict"]) for item in bench["comparisons"]] == [
+        ("pp32", None),
+        ("pp64", None),
+        ("tg8", None),
+    ]
+    assert "did not run" in pf("results", "show").stdout
+
+    exported = tmp_path / "arms.jsonl"
+    labels = pf("results", "export", bench["id"], "--format", "llama-bench", "-o", exported).stderr.split()[-4:]
+    script = [sys.executable, tree / "scripts/compare-llama-bench.py", "-t", "llama-bench", "-i", exported, *labels]
+    compared = subprocess.run(script, capture_output=True, text=True, cwd=tree)
+    assert "pp64" in compared.stdout and "Speedup" in compared.stdout, compared.stderr
+
+
+@pytest.mark.parametrize(("skewed", "low", "high"), [(False, 0.09, 0.15), (True, 0.35, 0.65)])
+def test_share_of_the_busiest_tenth_of_experts(skewed, low, high):
+    shape, random = SHAPES["moe-128"], np.random.default_rng(0)
+    logits = synthetic_gguf.embeddings(shape, random) @ synthetic_gguf.router(shape, random, skewed=skewed).T
+    counts = np.sort(np.bincount(np.argsort(-logits)[:, : shape.experts_used].ravel()))
+    assert low < counts[-13:].sum() / counts.sum() < high
