@@ -5,31 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from patchforge.workspace import gitrepo
-from patchforge.workspace.trees import Mode, Tree
+from patchforge.workspace.gitrepo import Revision as Revision
+from patchforge.workspace.trees import Tree
 
 # A patch that the user committed is looked for in this many of their latest commits to its files.
 _OWN_COMMITS = 30
 _LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "--literal-pathspecs", "log", "--no-color")
-
-
-class Revision:
-    """A commit's files, as a tree that keeps no process open. A commit that is not at hand has none."""
-
-    def __init__(self, root: Path, name: str) -> None:
-        self._root, self._name = root, name
-        self._texts: dict[str, str | None] = {}
-        self._modes: dict[str, Mode] = {}
-
-    def read(self, path: str) -> str | None:
-        if path not in self._texts:
-            self._texts[path] = gitrepo.query(self._root, "cat-file", "blob", f"{self._name}:{path}")
-        return self._texts[path]
-
-    def mode(self, path: str) -> Mode:
-        if path not in self._modes:
-            listing = gitrepo.query(self._root, "--literal-pathspecs", "ls-tree", self._name, "--", path) or ""
-            self._modes[path] = next((mode for mode in Mode if listing.startswith(mode)), Mode.PLAIN)
-        return self._modes[path]
 
 
 class History:

@@ -98,3 +98,23 @@ class Commit:
             return Mode.PLAIN
         listing = self._repo.git.get_object_data(f"{self.sha}:{folder}")[3]
         return next((mode for mode in Mode if encode(f"{mode} {name}\0") in listing), Mode.PLAIN)
+
+
+class Revision:
+    """A commit's files, as a tree that keeps no process open. A commit that is not at hand has none."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._root, self._name = root, name
+        self._texts: dict[str, str | None] = {}
+        self._modes: dict[str, Mode] = {}
+
+    def read(self, path: str) -> str | None:
+        if path not in self._texts:
+            self._texts[path] = query(self._root, "cat-file", "blob", f"{self._name}:{path}")
+        return self._texts[path]
+
+    def mode(self, path: str) -> Mode:
+        if path not in self._modes:
+            listing = query(self._root, "--literal-pathspecs", "ls-tree", self._name, "--", path) or ""
+            self._modes[path] = next((mode for mode in Mode if listing.startswith(mode)), Mode.PLAIN)
+        return self._modes[path]
