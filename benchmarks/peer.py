@@ -11,30 +11,32 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.cli.comparing import GuardOptions, print_results
+from patchforge.backends.registry import best_backend
+from patchforge.cli.serving import print_results
 from patchforge.experiment import rounds
-from patchforge.experiment.arms import Choice, prepare
-from patchforge.kernels.check import new_run
+from patchforge.experiment.arms import Choice
+from patchforge.experiment.preparing import prepare
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.timing import compile_benchmark, time_kernels
 from patchforge.project import Project
 from patchforge.results.model import BASELINE, PATCHED, Result
+from patchforge.results.payloads import KernelBenchmark
 from patchforge.results.store import Store
+from patchforge.workflows.equipment import guard_for
+from patchforge.workflows.requests import GuardOptions
 
 
 def main(checkout: str, peer: str, *settings: str) -> None:
-    project, compiler = Project(Path(checkout)), KernelCompiler.for_timing(None)
+    project, compiler = Project(Path(checkout)), KernelCompiler.for_timing(best_backend())
     choice = Choice(("mxfp4-word-path",), dict(setting.split("=") for setting in settings))
-    with prepare(project, choice, None) as arms:
-        ours = compile_benchmark(Rig.of(arms, arms.required_patches()[0]), compiler)
-        run = new_run("kernel-bench", arms, compiler)
-    run = replace(run, executed=True, subject=replace(run.subject, baseline="llama.cpp's mxfp4 product"))
-    programs = {BASELINE: Path(peer).resolve(), PATCHED: ours}
-    with GuardOptions().guard(project, compiler.gpu).holding() as guard:
-        result = rounds.alternate(
-            Store(), Result(run), 3, guard, [lambda arm: time_kernels(compiler, programs[arm], (), None, arm)]
-        )
-    print_results([result])
+    with prepare(project, choice, None) as experiment:
+        rig = Rig.of(experiment, experiment.required_patches()[0])
+    run = rig.new_run(KernelBenchmark(), compiler)
+    run = replace(run, subject=replace(run.subject, baseline="llama.cpp's mxfp4 product"))
+    programs = {BASELINE: Path(peer).resolve(), PATCHED: compile_benchmark(rig, compiler)}
+    measures = [lambda arm: time_kernels(compiler, programs[arm], (), None, arm)]
+    with guard_for(project, GuardOptions(), compiler.gpu).holding() as guard:
+        print_results([rounds.benchmark(Store(), Result(run), measures, guard, 3)])
 
 
 if __name__ == "__main__":

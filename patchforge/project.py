@@ -18,11 +18,20 @@ from patchforge.workspace.trees import Folder
 
 
 class Project:
+    """The user's configuration, targets and patches, and the checkout that a command works on."""
+
     def __init__(self, directory: Path | None = None, patch_folders: Sequence[Path] = ()) -> None:
         self.directory = directory or Path.cwd()
-        self._is_named = directory is not None
+        self.is_named = directory is not None
         self.config = load_config(Path.cwd(), self.directory)
         self.folders = (*map(Path, self.config.patches), *patch_folders)
+        self._named_folders = tuple(patch_folders)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Those that lead another command to the same checkout and patches."""
+        folders = (word for folder in self._named_folders for word in ("--patches", str(folder.resolve())))
+        return ("-C", str(self.checkout.root), *folders)
 
     @cached_property
     def targets(self) -> dict[str, Target]:
@@ -41,7 +50,7 @@ class Project:
 
     @cached_property
     def checkout(self) -> Checkout:
-        return find_checkout(self.directory, self.targets.values(), named=self._is_named)
+        return find_checkout(self.directory, self.targets.values(), named=self.is_named)
 
     def target(self, name: str) -> Target:
         if name not in self.targets:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from patchforge.support.files import locked
-from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, pf
+from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, edit, pf
 from tests.standins import write_mlx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -126,3 +126,9 @@ def pretend_two_gpus(pretend_gfx1151):
     (first / "gpu_id").write_text("111\n")
     (second / "gpu_id").write_text("222\n")
     return pretend_gfx1151
+
+
+@pytest.fixture
+def toy_on_a_gpu(toy, pretend_gfx1151, isolated):
+    edit(isolated / "patchforge.toml", 'backend = "cpu"', 'backend = "hip"')
+    return toy

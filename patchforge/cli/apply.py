@@ -5,6 +5,7 @@ import click
 from patchforge.cli import options
 from patchforge.cli.changes import carry_out
 from patchforge.project import Project
+from patchforge.support.errors import DoesNotFit
 
 
 @click.command()
@@ -14,7 +15,7 @@ from patchforge.project import Project
 @click.option(
     "--profile", type=options.EXISTING_FILE, help="Patch only the kernels that this trace shows, if they matter."
 )
-@click.option("--threshold", type=click.FloatRange(0, 100), metavar="PERCENT", help="For --profile.  [default: 5]")
+@click.option("--threshold", type=options.Amount(0, 100), metavar="PERCENT", help="For --profile.  [default: 5]")
 @options.with_project
 def command(
     project: Project,
@@ -27,10 +28,14 @@ def command(
 ) -> None:
     """Render patches (default: all that the checkout needs) and write them, together or not at all."""
     if profile:
-        from patchforge.cli.gate import gated_settings
+        from patchforge.cli.serving import present
+        from patchforge.workflows.profile import gate
 
-        patches = project.catalog.select(names, project.checkout.target.name)
-        settings = gated_settings(patches, profile, threshold) | settings
+        gating = gate(project, names, profile, threshold)
+        if gating.verdict:
+            present(gating.verdict)
+            raise DoesNotFit(gating.refusal)
+        settings = gating.settings | settings
     with project.planning() as plan:
         plan.apply(names, settings, force=force)
         carry_out(plan, dry_run=dry_run)

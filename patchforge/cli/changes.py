@@ -4,18 +4,8 @@ import sys
 
 from patchforge.cli.output import answer
 from patchforge.patching.plan import Plan
+from patchforge.reporting.plans import describe, warn
 from patchforge.support.files import encode
-from patchforge.support.progress import say
-
-
-def describe(plan: Plan) -> str:
-    lines = [f"{step.name}: {step.action}" + (f" ({step.detail})" if step.detail else "") for step in plan.steps]
-    return "\n".join([*lines, *(f"  {path}" for path in plan.changes)])
-
-
-def warn(plan: Plan) -> None:
-    for notice in plan.notices:
-        say(f"warning: {notice}")
 
 
 def carry_out(plan: Plan, *, dry_run: bool) -> None:

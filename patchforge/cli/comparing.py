@@ -1,30 +1,16 @@
-"""Options and steps that the commands which compare two arms share."""
+"""Options that the commands which compare arms share."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import click
-from msgspec.structs import replace
 
-from patchforge.backends.protocol import Gpu
-from patchforge.backends.registry import backend_named
-from patchforge.backends.toolchains import Toolchain
-from patchforge.backends.unused_gpus import warn_of_unused_gpus
+from patchforge.backends.registry import BACKENDS
 from patchforge.cli import options
 from patchforge.cli.options import Command
-from patchforge.cli.output import answer
-from patchforge.experiment.arms import Choice, prepare
-from patchforge.experiment.builder import Builder
-from patchforge.experiment.guard import Guard
-from patchforge.experiment.programs import BuiltArms
-from patchforge.project import Project
-from patchforge.results.model import Result
-from patchforge.results.statistics import comparisons_of
-from patchforge.support.errors import BadInput
-from patchforge.workspace.targets import BackendName
+from patchforge.experiment.arms import Choice
+from patchforge.workflows.requests import BuildOptions, GuardOptions
 
 _WITH_ATTACHED_VALUE = ("-C", "-D", "-j")
 
@@ -84,39 +70,7 @@ def gathered(name: str, kind: Any, *decorators: Callable[[Command], Command]) ->
     return decorate
 
 
-@dataclass(frozen=True)
-class BuildOptions:
-    backend: BackendName | Literal["emulator"] | None = None
-    architecture: str | None = None
-    defines: tuple[str, ...] = field(default=())
-    jobs: int | None = None
-
-    def builder(self, project: Project) -> Builder:
-        if self.backend == "emulator":
-            raise BadInput(
-                "the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend."
-            )
-        configured = project.config.build
-        toolchain = Toolchain.of(backend_named(self.backend or configured.backend), self.architecture)
-        warn_of_unused_gpus(toolchain.backend)
-        flags = (*configured.flags, *(f"-D{define}" for define in self.defines))
-        return Builder(project.checkout, toolchain, flags, self.jobs or configured.jobs)
-
-
-@dataclass(frozen=True)
-class GuardOptions:
-    no_guard: bool = False
-    idle_seconds: float | None = None
-    max_wait_seconds: float | None = None
-
-    def guard(self, project: Project, gpu: Gpu | None) -> Guard:
-        given = {"idle_seconds": self.idle_seconds, "max_wait_seconds": self.max_wait_seconds}
-        settings = replace(project.config.guard, **{key: value for key, value in given.items() if value is not None})
-        foreign = [target.guard for target in project.targets.values() if target.guard]
-        return Guard(gpu, None if self.no_guard else settings, foreign)
-
-
-_SECONDS = click.FloatRange(min=0)
+_SECONDS = options.Amount(min=0)
 
 
 def _build_options(*backends: str) -> Callable[[Command], Command]:
@@ -130,8 +84,8 @@ def _build_options(*backends: str) -> Callable[[Command], Command]:
     )
 
 
-build_options = _build_options("hip", "cuda", "cpu")
-build_or_emulator_options = _build_options("hip", "cuda", "cpu", "emulator")
+build_options = _build_options(*(name for name, backend in BACKENDS.items() if not backend.is_emulated))
+build_or_emulator_options = _build_options(*BACKENDS)
 guard_options = gathered(
     "guarding",
     GuardOptions,
@@ -173,35 +127,3 @@ model_option = click.option(
     "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model, or synthetic:NAME. Repeatable."
 )
 rounds_option = click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3]")
-
-
-@contextmanager
-def built_arms(project: Project, choice: Choice, builder: Builder, targets: Sequence[str] = ()) -> Iterator[BuiltArms]:
-    with prepare(project, choice, builder.toolchain.backend.name) as arms:
-        yield BuiltArms.of(arms, builder, targets)
-
-
-def failed(result: Result) -> bool:
-    regressed = result.run.kind != "tune" and any(item.regression for item in comparisons_of(result))
-    return result.run.passed is False or result.run.is_undecided or regressed
-
-
-def print_results(results: Sequence[Result]) -> None:
-    from patchforge.reporting.terminal import print_view
-    from patchforge.reporting.views import view_of
-
-    for result in results:
-        print_view(view_of(result))
-
-
-def present(results: Sequence[Result]) -> int:
-    """Print the results and return the exit code. One result is the JSON document itself."""
-    from patchforge.reporting.exports import document
-
-    documents = [document(result) for result in results]
-    passed = not any(map(failed, results))
-    answer(
-        documents[0] if len(documents) == 1 else {"passed": passed, "results": documents},
-        lambda: print_results(results),
-    )
-    return 0 if passed else 1

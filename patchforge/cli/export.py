@@ -5,9 +5,9 @@ import click
 from patchforge.authoring.export import changesets
 from patchforge.authoring.series import write_series
 from patchforge.cli import options
-from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
 from patchforge.project import Project
+from patchforge.reporting.plans import warn
 
 
 @click.command()

@@ -2,10 +2,11 @@ import click
 
 from patchforge.backends.registry import visible_gpus
 from patchforge.cli import comparing, options
-from patchforge.cli.comparing import GuardOptions
 from patchforge.cli.output import answer, wants_json
 from patchforge.project import Project
 from patchforge.support import process
+from patchforge.workflows.equipment import guard_for
+from patchforge.workflows.requests import GuardOptions
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -17,7 +18,7 @@ def command(project: Project, guarding: GuardOptions, words: tuple[str, ...]) ->
 
     Exits with the command's status, or 75 if the GPU stayed busy.
     """
-    guard = guarding.guard(project, next(iter(visible_gpus()), None))
+    guard = guard_for(project, guarding, next(iter(visible_gpus()), None))
     to_stderr = wants_json()
     with guard.holding():
         attempts = list(guard.attempts(lambda: process.run_attached(words, stdout_to_stderr=to_stderr)))

@@ -85,9 +85,9 @@ def _fail(message: str, exit_code: int) -> int:
     return exit_code
 
 
-def _run() -> int:
+def _run(command: click.Command) -> int:
     try:
-        status = group.main(prog_name="patchforge", standalone_mode=False)
+        status = command.main(prog_name="patchforge", standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
@@ -109,10 +109,10 @@ def _run() -> int:
     return status if isinstance(status, int) else 0
 
 
-def main() -> NoReturn:
+def main(command: click.Command = group) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:  # Respect nohup.
             signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(_run())
+    sys.exit(_run(command))

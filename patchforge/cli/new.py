@@ -7,9 +7,9 @@ import click
 from patchforge.authoring.folders import home_of_patches
 from patchforge.authoring.new_patch import Origin, make_patches
 from patchforge.cli import options
-from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
 from patchforge.project import Project
+from patchforge.reporting.plans import warn
 from patchforge.support.errors import BadInput
 
 

@@ -6,9 +6,9 @@ from patchforge.authoring import rebase
 from patchforge.authoring.rebase_abort import abort
 from patchforge.authoring.rebase_state import Outcome
 from patchforge.cli import options
-from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
 from patchforge.project import Project
+from patchforge.reporting.plans import warn
 from patchforge.support.errors import DoesNotFit, listed
 
 

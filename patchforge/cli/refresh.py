@@ -2,9 +2,9 @@ import click
 
 from patchforge.authoring.refresh import refresh
 from patchforge.cli import options
-from patchforge.cli.changes import warn
 from patchforge.cli.output import answer
 from patchforge.project import Project
+from patchforge.reporting.plans import warn
 
 
 @click.command()

@@ -5,17 +5,21 @@ import click
 
 from patchforge.cli import comparing, options
 from patchforge.cli.output import answer, wants_json
-from patchforge.experiment.arms import current_subjects
+from patchforge.cli.serving import present
+from patchforge.experiment.preparing import current_subjects
 from patchforge.project import Project
 from patchforge.reporting.exports import EXPORTS, arm_label
+from patchforge.reporting.phrases import Table, evidence, outcome_of, patches_of
 from patchforge.reporting.terminal import print_table
-from patchforge.reporting.views import Table, evidence, outcome_of, patches_of
-from patchforge.results.model import BASELINE, PATCHED, Kind, Run
+from patchforge.results.model import BASELINE, PATCHED, Run
+from patchforge.results.payloads import Kind
 from patchforge.results.selection import Filter, as_arms, staleness
 from patchforge.results.store import Store
+from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode, write_atomically
 from patchforge.support.progress import say
+from patchforge.workflows.answers import Answer
 
 filter_options = comparing.gathered(
     "wanted",
@@ -42,7 +46,7 @@ def command(project: Project, wanted: Filter) -> None:
 
 def stale_among(project: Project, runs: list[Run]) -> dict[str, str]:
     """Why each is stale, when -C names a checkout to compare with."""
-    subjects = current_subjects(project, runs) if click.get_current_context().meta.get("directory") else {}
+    subjects = current_subjects(project, runs) if project.is_named else {}
     return {run.id: why for run in runs if run.id in subjects and (why := staleness(run, subjects[run.id]))}
 
 
@@ -63,7 +67,7 @@ def _list(project: Project, wanted: Filter) -> None:
     ]
     table = Table(("id", "started (UTC)", "kind", "patch", "outcome", "evidence", "stale"), rows)
     answer(
-        {"results": runs, "stale": stale},
+        {"results": list(map(run_to_json, runs)), "stale": stale},
         (lambda: print_table(table)) if runs else "No results.",
     )
 
@@ -87,7 +91,7 @@ def _either(wanted: Filter) -> Filter:
 @options.with_project
 def show(project: Project, result: str) -> None:
     """Show one result, by the start of its id (default: the last)."""
-    comparing.present([Store().get(result)])
+    present(Answer.of([Store().get(result)]))
 
 
 @command.command()
@@ -97,8 +101,8 @@ def show(project: Project, result: str) -> None:
 def compare(project: Project, baseline: str, patched: str) -> int:
     """Compare two imports as arms. Several ids joined by commas make one arm, each being a round."""
     store = Store()
-    old, new = ([store.get(name) for name in arm.split(",")] for arm in (baseline, patched))
-    return comparing.present([as_arms(old, new, project.config.bench.margin_percent)])
+    old, new = (store.get_all(arm.split(",")) for arm in (baseline, patched))
+    return present(Answer.of([as_arms(old, new, project.config.bench.margin_percent)]))
 
 
 @command.command()
@@ -110,7 +114,7 @@ def compare(project: Project, baseline: str, patched: str) -> int:
 def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, wanted: Filter) -> None:
     """Export results (default: all that match). The JSON holds whole records, which `import` reads."""
     store = Store()
-    results = [store.get(name) for name in ids or [run.id for run in _either(wanted).select(store.runs())]]
+    results = store.get_all(ids or [run.id for run in _either(wanted).select(store.runs())])
     if not results:
         raise BadInput("there is no such result to export. `patchforge results` lists them.")
     text = EXPORTS[form](results)

@@ -13,12 +13,15 @@ def launch() -> None:
         from patchforge.results.store import Store
 
         store, collected = Store(), json.load(sys.stdin)
-        runs, progress = store.runs(), store.progress()
-        print(dump_bundle([store.get(run.id) for run in runs if collected.get(run.id) != list(progress[run.id])]))
+        progress = store.progress()
+        print(
+            dump_bundle(store.get_all([name for name, done in progress.items() if collected.get(name) != list(done)]))
+        )
     else:
         from patchforge.cli.main import main
+        from patchforge.cli.sent_request import command
 
-        main()
+        main(command)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,34 @@
-"""The upstream's own benchmark, on both arms."""
+"""The upstream's own benchmark, on every arm."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
-from patchforge.experiment import rounds
+from patchforge.experiment import rounds, witness
 from patchforge.experiment.guard import Guard
+from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import Model
-from patchforge.experiment.programs import WITNESS_VARIABLE, BuiltArms, log_path, witnessed
+from patchforge.experiment.programs import BuiltArm, Call, log_path
+from patchforge.experiment.recipes import recipe_of
+from patchforge.experiment.rounds import BrokeDown
 from patchforge.formats.registry import BENCH_READERS, reader_named
-from patchforge.formats.text import last_trouble, naming
-from patchforge.results.model import PATCHED, Result, Run, Sample
+from patchforge.formats.text import Unreadable, last_trouble
+from patchforge.results.model import Result, Run, Sample
+from patchforge.results.payloads import Benchmark, Breakdown
 from patchforge.results.store import Store
-from patchforge.support.errors import Failed, MachineFault
+from patchforge.support.errors import BadInput, MachineFault
 from patchforge.support.files import digest
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
-from patchforge.workspace.targets import Program
 
 
 @dataclass(frozen=True)
 class Workload:
+    """What a benchmark runs, and how often."""
+
     models: Sequence[Model]
     arguments: Sequence[str]
     rounds: int
@@ -32,76 +37,97 @@ class Workload:
     resume: bool = False
 
 
-def run_benchmark(built: BuiltArms, store: Store, guard: Guard, workload: Workload) -> Result:
-    program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
-    run = built.new_run("bench", built.environment(program.environment, PATCHED))
-    commands = [built.command(program, workload.arguments, PATCHED, model=model.path) for model in workload.models]
-    models = {model.name: model.facts for model in workload.models}
-    contents = [build.folder.name for build in built.builds.values()]
-    run = replace(
-        run,
-        commands=tuple(map(built.portable, commands)),
-        models=models,
-        margin_percent=workload.margin_percent,
-        fingerprint=digest(contents, commands, models, run.environment, run.machine.host, run.machine.device),
-    )
+def run_benchmark(lineup: Lineup, store: Store, guard: Guard, workload: Workload) -> Result:
+    benchmarker = Benchmarker(lineup, workload)
+    run = benchmarker.run
     with guard.holding():
-        result = rounds.resumed(store, run) if workload.resume else Result(_probed(built, program, run, workload))
-        measures = [partial(_measure, built, program, result.run, workload, model) for model in workload.models]
-        return rounds.alternate(store, result, workload.rounds, guard, measures)
+        try:
+            result = rounds.resumed(store, run) if workload.resume else Result(run)
+            if not result.samples:
+                result = Result(benchmarker.probed(result.run))
+        except BrokeDown as error:
+            rounds.store_breakdown(store, run, error.breakdown)
+            raise
+        benchmarker.run = result.run
+        measures = [partial(benchmarker.measure, model) for model in workload.models]
+        return rounds.benchmark(store, result, measures, guard, workload.rounds)
 
 
-def _probed(built: BuiltArms, program: Program, run: Run, workload: Workload) -> Run:
-    """One untimed pass with the witness on, so that the timed rounds run without it."""
-    counts: dict[str, dict[str, int]] = {}
-    backends = [patch.manifest.backends or (run.backend,) for patch in built.arms.patches]
-    if built.arms.has_witness and any(run.backend in names for names in backends):
-        say("probing whether the patched code runs")
-        environment = built.environment(program.environment, PATCHED) | program.probe_environment
-        for model in workload.models:
-            argv = built.command(program, [*workload.arguments, *program.probe], PATCHED, model=model.path)
-            finished = _execute(built, run, argv, PATCHED, environment | {WITNESS_VARIABLE: "count"}, workload)
-            counts[model.name] = witnessed(finished.stderr)
-    executed, note = built.execution(next(filter(None, counts.values()), {}))
-    missed = [f"The patched code did not run for {name}." for name, seen in counts.items() if executed and not seen]
-    return replace(
-        run, executed=executed, notes=(*filter(None, [note]), *missed, *run.notes), details={"witness": counts}
-    )
+class Benchmarker:
+    """Runs the upstream's benchmark on a lineup. Its logs are named after `run`."""
 
+    def __init__(self, lineup: Lineup, workload: Workload) -> None:
+        self._lineup, self._workload = lineup, workload
+        self._program = lineup.featured.builder.part(lineup.experiment.checkout.layout.bench, "a benchmark")
+        self._read = reader_named(self._program.reader, BENCH_READERS)
+        run = lineup.new_run(Benchmark(), [self._call(model.path) for model in workload.models])
+        by_hand = [self._call(model.file_name) for model in workload.models]
+        models = {model.name: model.facts for model in workload.models}
+        builds = [(arm.built.folder.name, arm.built.content, arm.prepared.arm.environment) for arm in lineup.arms]
+        self.run = replace(
+            run,
+            recipe=recipe_of(lineup, dict.fromkeys(run.arms, by_hand), workload.models),
+            models=models,
+            margin_percent=workload.margin_percent,
+            fingerprint=digest(builds, run.commands, models, run.environment, run.machine.host, run.machine.device),
+        )
 
-def _execute(
-    built: BuiltArms, run: Run, argv: list[str], arm: str, environment: dict[str, str], workload: Workload
-) -> Finished:
-    finished = built.execute(argv, arm, environment, log_path(run, arm), workload.timeout)
-    if not finished.ok:
-        built.blame_the_machine(finished, arm, environment, log_path(run, arm), workload.timeout)
+    def probed(self, run: Run) -> Run:
+        """After one untimed pass with the witness on, so that the timed rounds run without it."""
+        lineup, program, counts = self._lineup, self._program, {}
+        if witness.can_be_seen(lineup):
+            say("probing whether the patched code runs")
+            for model in self._workload.models:
+                call = dataclasses.replace(
+                    self._call(model.path),
+                    arguments=[*self._workload.arguments, *program.probe],
+                    environment=program.probe_environment | {witness.VARIABLE: "count"},
+                )
+                counts[model.name] = witness.counts_in(self._finished(lineup.featured, call).stderr)
+        sightings = {
+            model.name: witness.sighting(lineup, counts.get(model.name, {})) for model in self._workload.models
+        }
+        best = sightings[max(sightings, key=lambda name: any(counts.get(name, {}).values()))]
+        missed = (f"The patched code did not run for {name}." for name, item in sightings.items() if item != best)
+        details = Benchmark(counts, {name: item.execution for name, item in sightings.items()})
+        return replace(run, execution=best.execution, details=details, notes=()).noting(best.note, *missed, *run.notes)
+
+    def measure(self, model: Model, label: str) -> list[Sample]:
+        arm, call, log = self._lineup.labelled(label), self._call(model.path), log_path(self.run, label)
+        try:
+            rows = self._read(self._finished(arm, call).stdout).rows
+        except Unreadable as error:
+            if self._is_readable_in_the_reference(arm, call):
+                raise BrokeDown(Breakdown(label, f"the {label} arm gave no speed: {log}: {error}", True)) from error
+            raise BadInput(f"{log}: {error}") from error
+        if arm.builder.toolchain.gpu and any(row.fields.get(self._program.gpu_field or "") == "" for row in rows):
+            raise MachineFault(
+                f"the {label} arm found no {self.run.backend} device and ran on the CPU, so its speed is not recorded. "
+                f"Check that you may open the GPU. The reason should be in {log}"
+            )
+        return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in rows]
+
+    def _call(self, model: object) -> Call:
+        return Call(self._program, self._workload.arguments, {"model": model}, timeout=self._workload.timeout)
+
+    def _finished(self, arm: BuiltArm, call: Call) -> Finished:
+        log = log_path(self.run, arm.label)
+        finished = arm.run(call, log)
+        if finished.ok:
+            return finished
+        self._lineup.blame_the_machine(arm, call, finished, log)
         trouble = last_trouble(finished.stderr.splitlines())
-        raise Failed(
-            f"the benchmark of the {arm} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
-            f"The whole log is {log_path(run, arm)}"
+        message = (
+            f"the benchmark of the {arm.label} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
+            f"The whole log is {log}"
         )
-    return finished
+        raise BrokeDown(Breakdown(arm.label, message, self._lineup.spares_the_reference(arm, call, log)))
 
-
-def _measure(built: BuiltArms, program: Program, run: Run, workload: Workload, model: Model, arm: str) -> list[Sample]:
-    argv = built.command(program, workload.arguments, arm, model=model.path)
-    finished = _execute(built, run, argv, arm, built.environment(program.environment, arm), workload)
-    with naming(log_path(run, arm)):
-        log = reader_named(program.reader, BENCH_READERS)(finished.stdout)
-    if run.backend != "cpu" and any(row.fields.get(program.gpu_field or "") == "" for row in log.rows):
-        raise MachineFault(
-            f"the {arm} arm found no {run.backend} device and ran on the CPU, so its speed is not recorded. "
-            f"Check that you may open the GPU. The reason should be in {log_path(run, arm)}"
-        )
-    return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in log.rows]
-
-
-def patched_timer(built: BuiltArms, run: Run, workload: Workload) -> Callable[[], list[Sample]]:
-    """Times the patched arm alone, once it is known that the patched code runs in it."""
-    program = built.builder.part(built.arms.checkout.layout.bench, "a benchmark")
-    probed = _probed(built, program, run, dataclasses.replace(workload, models=workload.models[:1]))
-    if built.arms.has_witness and not probed.executed:
-        raise Failed(f"{probed.notes[0]} There is nothing to tune.")
-    return lambda: [
-        sample for model in workload.models for sample in _measure(built, program, run, workload, model, PATCHED)
-    ]
+    def _is_readable_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:
+        reference = self._lineup.reference
+        try:
+            return not arm.behaves_as(reference) and bool(
+                self._read(reference.run(call, log_path(self.run, reference.label)).stdout)
+            )
+        except Unreadable:
+            return False

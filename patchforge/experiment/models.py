@@ -1,33 +1,39 @@
-"""The models of a benchmark: the user's files, or synthetic ones that are written on demand."""
+"""The models of a benchmark: the user's files, or synthetic ones that a script of the target writes on demand."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from patchforge.support import paths
+from patchforge.patching.catalog import spell
+from patchforge.support import paths, process
 from patchforge.support.errors import BadInput, suggest
-from patchforge.support.files import digest, locked
+from patchforge.support.files import digest, encode, locked
 from patchforge.support.progress import say
-from patchforge.workspace.targets import Target
+from patchforge.workspace.targets import DEFAULT_ON, ModelFiles, Target, script_of
 
 SYNTHETIC = "synthetic:"
-_SKEWED = "-skewed"
 _HASHED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Model:
+    """A file or folder that a benchmark runs, with the facts that a result records of it."""
+
     name: str
     path: Path
     facts: dict[str, object]
+    # What it is called in commands for a reader.
+    file_name: str
+    # For a synthetic one, the target's script and its arguments that write it under that name.
+    writer: tuple[str, ...] = ()
 
 
 def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[Model]:
     names = list(dict.fromkeys(names)) or [
-        SYNTHETIC + name for name, shape in target.models.items() if backend in shape.default_on
+        SYNTHETIC + name for name, shape in target.models.items() if backend in spell(shape.get(DEFAULT_ON)).split(",")
     ]
     if not names:
         raise BadInput(f"{target.name} has no synthetic model. Name one with --model.")
@@ -35,45 +41,50 @@ def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[M
     return [
         _synthetic(name, target)
         if name.startswith(SYNTHETIC)
-        else _given(Path(name).expanduser(), label if short.count(label) == 1 else name)
+        else _given(Path(name).expanduser(), label if short.count(label) == 1 else name, target.model_files)
         for name, label in zip(names, short, strict=True)
     ]
 
 
-def _given(path: Path, name: str) -> Model:
+def _given(path: Path, name: str, expected: ModelFiles) -> Model:
     if not path.exists():
         raise BadInput(f"the model {path} does not exist. Check the path.")
     if path.is_dir():
         size = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
-        return Model(name, path.absolute(), {"path": str(path.absolute()), "bytes": size})
+        return Model(name, path.absolute(), {"path": str(path.absolute()), "bytes": size}, name)
     with path.open("rb") as stream:
         head = stream.read(_HASHED_BYTES)
-    if not head.startswith(b"GGUF"):
-        raise BadInput(f"{path} is not a GGUF file. Check that its download finished, or convert it.")
-    if "," in str(path.absolute()):
-        raise BadInput(f"{path.absolute()} has a comma in it, which would be read as two models. Link or rename it.")
+    if not head.startswith(encode(expected.magic)):
+        raise BadInput(f"{path} is not a {expected.magic} file. Check that its download finished, or convert it.")
+    if expected.separator and expected.separator in str(path.absolute()):
+        raise BadInput(
+            f"{path.absolute()} has '{expected.separator}' in it, so it would be read as two models. Link or rename it."
+        )
     facts = {"path": str(path.absolute()), "bytes": path.stat().st_size}
-    return Model(name, path.absolute(), {**facts, "first_mib_sha256": hashlib.sha256(head).hexdigest()})
+    return Model(name, path.absolute(), {**facts, "first_mib_sha256": hashlib.sha256(head).hexdigest()}, name)
 
 
 def _synthetic(name: str, target: Target) -> Model:
-    kind = name.removeprefix(SYNTHETIC)
-    if kind.removesuffix(_SKEWED) not in target.models:
-        known = [SYNTHETIC + base + ending for base in target.models for ending in ("", _SKEWED)]
+    files = target.model_files
+    known = {
+        SYNTHETIC + base + ending: {key: value for key, value in (shape | more).items() if key != DEFAULT_ON}
+        for base, shape in target.models.items()
+        for ending, more in (files.variants or {"": {}}).items()
+    }
+    if name not in known:
         raise BadInput(f"there is no model '{name}'. {suggest(name, known)}")
-    shape, skewed = target.models[kind.removesuffix(_SKEWED)], kind.endswith(_SKEWED)
-    facts = {**msgspec.structs.asdict(shape), "skewed": skewed, "synthetic": True}
-    del facts["default_on"]
-    path = paths.cache_dir() / "models" / f"{kind}-{digest(facts)[:8]}.gguf"
+    kind, facts = name.removeprefix(SYNTHETIC), {**known[name], "synthetic": True}
+    shape = [f"{key}={spell(value)}" for key, value in known[name].items()]
+    path = paths.cache_dir() / "models" / f"{kind}-{digest(facts)[:8]}{files.ending}"
     with locked(path.with_suffix(".lock"), path.name):
         if not path.exists():
-            from patchforge.experiment.synthetic_gguf import write_moe
-
             say(f"writing the model {name}")
             partial = path.with_suffix(".part")
             try:
-                write_moe(partial, shape, skewed=skewed)
+                # On another machine, the script's libraries are those that were sent along.
+                argv = [sys.executable, str(script_of(target, files.writer)), str(partial), *shape]
+                process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}).require()
                 partial.rename(path)
             finally:
                 partial.unlink(missing_ok=True)
-    return Model(name, path, facts)
+    return Model(name, path, dict(facts), kind + files.ending, (files.writer, kind + files.ending, *shape))

@@ -1,64 +1,101 @@
-"""The upstream's own tests, on both arms."""
+"""The upstream's own tests, on every arm."""
 
+import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchforge.experiment.programs import WITNESS_VARIABLE, BuiltArms, log_path, witnessed
+from patchforge.experiment import witness
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.programs import BuiltArm, Call, log_path
+from patchforge.experiment.recipes import recipe_of
 from patchforge.formats.records import SuiteLog
 from patchforge.formats.registry import TEST_READERS, reader_named
 from patchforge.formats.text import Unreadable
-from patchforge.results.model import BASELINE, PATCHED, Result
+from patchforge.results.case_changes import case_changes
+from patchforge.results.model import Result
+from patchforge.results.payloads import Suite, Tests
 from patchforge.results.store import Store
+from patchforge.support.process import Finished
 from patchforge.support.progress import say
 
 DEFAULT_TIMEOUT_S = 3600.0
+# From here up, a shell reports a program that it could not start, or that a signal ended.
+_SHELL_STATUSES = 126
 
 
-def run_tests(built: BuiltArms, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Result:
-    program = built.builder.part(built.arms.checkout.layout.test, "tests")
-    read = reader_named(program.reader, TEST_READERS)
-    run = built.new_run("test", built.environment(program.environment, PATCHED))
-    run = replace(run, commands=(built.portable(built.command(program, arguments, PATCHED, only=only)),))
-    logs: dict[str, SuiteLog] = {}
-    summaries: dict[str, dict[str, object]] = {}
-    witness: dict[str, int] = {}
-    for arm in (PATCHED, BASELINE):
-        if arm == BASELINE and built.identical:
+@dataclass(frozen=True)
+class _Attempt:
+    finished: Finished
+    log: SuiteLog
+    problem: str | None
+    path: Path
+
+
+def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Result:
+    """With no `only`, the operations that the patches name."""
+    program = lineup.featured.builder.part(lineup.experiment.checkout.layout.test, "tests")
+    call = Call(program, arguments, {"only": only or _operations(lineup)}, timeout=timeout)
+    run = lineup.new_run(Tests(), [call])
+    run = replace(run, recipe=recipe_of(lineup, dict.fromkeys(run.arms, (call,))))
+    call = dataclasses.replace(call, environment={witness.VARIABLE: "launch"})
+    attempts: dict[str, _Attempt] = {}
+    # The reference comes last, so that a patch's failure is seen soonest.
+    for arm in reversed(lineup.arms):
+        if twin := next((label for label in attempts if arm.behaves_as(lineup.labelled(label))), None):
             say("both arms built to the same binaries, so one run serves for both")
-            logs[arm], summaries[arm] = logs[PATCHED], summaries[PATCHED]
+            attempts[arm.label] = attempts[twin]
         else:
-            say(f"testing the {arm} arm")
-            environment = built.environment(program.environment, arm) | {WITNESS_VARIABLE: "launch"}
-            argv = built.command(program, arguments, arm, only=only)
-            finished = built.execute(argv, arm, environment, log_path(run, arm), timeout)
-            try:
-                log = read(finished.stdout + "\n" + finished.stderr if program.reads_stderr else finished.stdout)
-                problem = log.problem
-            except Unreadable as error:
-                log, problem = SuiteLog((), finished=False), f"its output cannot be read ({error})"
-            if not finished.ok and (problem or not log.count("failed")):
-                problem = f"it {finished.ending}" + (f": {last}" if (last := _last_words(finished.stderr)) else "")
-            if problem:
-                built.blame_the_machine(finished, arm, environment, log_path(run, arm), timeout)
-            logs[arm], summaries[arm] = log, {**log.counts, "problem": problem, "log": str(log_path(run, arm))}
-            witness = witnessed(finished.stderr) if arm == PATCHED else witness
-        store.save(run, cases=[replace(case, arm=arm) for case in logs[arm].cases])
+            say(f"testing the {arm.label} arm")
+            attempts[arm.label] = _attempt(lineup, arm, call, log_path(run, arm.label))
+        store.save(run, cases=[replace(case, arm=arm.label) for case in attempts[arm.label].log.cases])
 
-    old, new = ({case.name for case in logs[arm].cases if case.outcome == "failed"} for arm in (BASELINE, PATCHED))
-    executed, note = built.execution(witness)
-    details = {
-        **summaries,
-        "new_failures": sorted(new - old),
-        "shared_failures": sorted(new & old),
-        "witness": witness,
-    }
-    passed = not summaries[PATCHED]["problem"] and not new - old and logs[PATCHED].count("passed") > 0
-    return store.finish(
-        replace(run, passed=passed, executed=executed, notes=(*filter(None, [note]), *run.notes), details=details)
+    stored, counts = store.get(run.id), witness.counts_in(attempts[lineup.featured.label].finished.stderr)
+    changes, seen = [case_changes(stored, label) for label in run.candidates], witness.sighting(lineup, counts)
+    details = Tests(
+        suites={label: _suite(attempts[label], attempts[run.reference]) for label in run.arms},
+        new_failures=tuple(sorted({name for item in changes for name in item.new_failures})),
+        shared_failures=tuple(sorted({name for item in changes for name in item.shared_failures})),
+        newly_unsupported=tuple(sorted({name for item in changes for name in item.newly_unsupported})),
+        missing_cases=tuple(sorted({name for item in changes for name in item.missing})),
+        witness=counts,
     )
+    return store.finish(replace(run, execution=seen.execution, details=details, notes=()).noting(seen.note, *run.notes))
 
 
-def _last_words(stderr: str) -> str:
-    lines = [line for line in stderr.splitlines() if line.strip() and not witnessed(line)]
-    return lines[-1].strip()[:200] if lines else ""
+def _operations(lineup: Lineup) -> str | None:
+    """One patch that names none may touch any."""
+    named = [patch.manifest.operations for patch in lineup.experiment.patches]
+    return ",".join(dict.fromkeys(name for names in named for name in names)) if named and all(named) else None
+
+
+def _attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> _Attempt:
+    read = reader_named(call.program.reader, TEST_READERS)
+    finished = arm.run(call, path)
+    try:
+        log = read(finished.stdout + "\n" + finished.stderr if call.program.reads_stderr else finished.stdout)
+        problem = log.problem
+    except Unreadable as error:
+        log, problem = SuiteLog((), finished=False), f"its output cannot be read ({error})"
+    # Failed cases explain an ordinary exit status, but no crash and no time-out.
+    is_explained = log.count("failed") and not finished.timed_out and 0 < finished.status < _SHELL_STATUSES
+    if not finished.ok and (problem or not is_explained):
+        problem = _ending(finished)
+    if problem:
+        lineup.blame_the_machine(arm, call, finished, path)
+    return _Attempt(finished, log, problem, path)
+
+
+def _suite(attempt: _Attempt, reference: _Attempt) -> Suite:
+    problem, log = attempt.problem, attempt.log
+    same_count = not reference.problem and log.count("failed") == reference.log.count("failed")
+    if not problem and same_count and attempt.finished.status not in (0, reference.finished.status):
+        problem = f"{_ending(attempt.finished)} (the reference: status {reference.finished.status})"
+    return Suite(log.count("passed"), log.count("failed"), log.count("unsupported"), problem, str(attempt.path))
+
+
+def _ending(finished: Finished) -> str:
+    lines = [line for line in finished.stderr.splitlines() if line.strip() and not witness.counts_in(line)]
+    return f"it {finished.ending}" + (f": {lines[-1].strip()[:200]}" if lines else "")

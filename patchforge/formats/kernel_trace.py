@@ -67,18 +67,6 @@ class Trace:
     is_decode_only: bool = False
 
 
-def decode_windows(log: str) -> list[Window]:
-    """mlxcel's phase marks, on each clock that a profiler may stamp with."""
-    windows = []
-    for clock in ("boottime_ns", "monotonic_ns"):
-        start, end = (
-            re.findall(rf"\[phase\] {name} .*?{clock}=(\d+)", log) for name in ("decode_start", "measured_end")
-        )
-        if start and end:
-            windows.append((int(start[-1]), int(end[-1])))
-    return list(dict.fromkeys(windows))
-
-
 def read(path: Path, windows: Sequence[Window] = ()) -> Trace:
     with path.open("rb") as stream:
         start = stream.read(4096)

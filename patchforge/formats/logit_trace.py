@@ -17,6 +17,8 @@ class Position:
     target: int
     top_ids: tuple[int, ...]
     top_logits: tuple[float, ...]
+    # The loss sums over all tokens, so it also shows a NaN that is not among the best.
+    loss_is_nan: bool = False
 
 
 def read(text: str) -> list[Position]:
@@ -43,4 +45,4 @@ def _position(cells: list[str], line: int) -> Position:
         raise Unreadable(line, f"'{cells[5][:40]}' is not a list of logits. Record the trace again.") from error
     if len(ids) != len(logits) or len(ids) < 2:
         raise Unreadable(line, f"{len(ids)} ids and {len(logits)} logits; expected two or more of each, and as many.")
-    return Position(line, chunk, position, target, ids, logits)
+    return Position(line, chunk, position, target, ids, logits, "nan" in cells[3].lower())

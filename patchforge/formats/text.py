@@ -57,9 +57,9 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as stream:
-        text = stream.read(MAX_BYTES)
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    with open_text(path, limit) as stream:
+        text = stream.read(limit)
     if not text.strip():
         raise Unreadable(1, "the file is empty. Check that the program's output was redirected into it.")
     return text

@@ -6,15 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import msgspec
+
 from patchforge.backends import host
-from patchforge.experiment.arms import Arms, mutated, mutations_of
+from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.unused_gpus import unused_gpus
+from patchforge.experiment.passing_edits import mutated, mutations_of
+from patchforge.experiment.preparing import Experiment
 from patchforge.kernels.lift import Lifted, lift, side_by_side
-from patchforge.patching.catalog import Patch
+from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.manifest import Harness
 from patchforge.patching.render import Renderer
-from patchforge.results.model import BASELINE, PATCHED
+from patchforge.results.model import BASELINE, PATCHED, Run
+from patchforge.results.payloads import Execution, Payload
+from patchforge.results.provenance import this_machine
 from patchforge.support import process
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, Failed
 from patchforge.workspace.trees import Tree
 
 T = TypeVar("T")
@@ -23,53 +30,92 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Rig:
-    """A patch's harness together with the kernels lifted from both arms."""
+    """A patch's harness with the kernels of two arms. A harness knows them as `baseline` and `patched`."""
 
     patch: Patch
     harness: Harness
-    arms: Arms
+    experiment: Experiment
     lifted: Mapping[str, Lifted]
     variables: Mapping[str, object]
 
     @staticmethod
-    def of(arms: Arms, patch: Patch) -> "Rig":
-        harness, layout = patch.manifest.harness, arms.checkout.layout
+    def of(experiment: Experiment, patch: Patch) -> "Rig":
+        harness, layout = patch.manifest.harness, experiment.checkout.layout
         if harness is None:
             raise BadInput(f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`.")
-        lifted = {arm.name: lift(arm.tree, layout, harness.lift) for arm in arms}
-        return Rig(
-            patch,
-            harness,
-            arms,
-            lifted,
-            Renderer(patch, layout).variables(arms.patched.tree, arms.patches[patch]),
-        )
+        reference, candidate = experiment.arms
+        lifted = {
+            BASELINE: lift(reference.tree, layout, harness.lift),
+            PATCHED: lift(candidate.tree, layout, harness.lift),
+        }
+        variables = Renderer(patch, layout).variables(candidate.tree, experiment.change.values[patch])
+        return Rig(patch, harness, experiment, lifted, variables)
+
+    @property
+    def holds_the_change(self) -> bool:
+        return self.lifted[BASELINE].text != self.lifted[PATCHED].text
 
     def mutations(self, backend: str) -> list[str]:
-        renderer = Renderer(self._form, self.arms.checkout.layout)
-        found = mutations_of(renderer, self.arms.patched.tree, self.arms.patches[self.patch], backend)
+        form, values = self._form
+        found = mutations_of(Renderer(form, self.experiment.checkout.layout), self._patched_tree, values, backend)
         return [mutation.name for mutation in found]
 
     def mutant(self, name: str, backend: str) -> Tree:
-        arms = self.arms
-        return mutated(arms.patched.tree, {self._form: arms.patches[self.patch]}, arms.checkout, name, backend)
-
-    @property
-    def _form(self) -> Patch:
-        return self.arms.earlier_forms.get(self.patch, self.patch)
+        return mutated(self._patched_tree, dict([self._form]), self.experiment.checkout, name, backend)
 
     def source(self, template: str, patched: Tree | None = None, **more: object) -> str:
-        lifted = {BASELINE: self.lifted[BASELINE], PATCHED: self.lifted[PATCHED]}
+        lifted = dict(self.lifted)
         if patched is not None:
-            lifted[PATCHED] = lift(patched, self.arms.checkout.layout, self.harness.lift)
+            lifted[PATCHED] = lift(patched, self.experiment.checkout.layout, self.harness.lift)
         return self.patch.templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
 
+    def new_run(self, details: Payload, compiler: KernelCompiler) -> Run:
+        """A harness has no witness. All that is known beforehand is whether it has the patched code at all."""
+        run = new_run(details, self.experiment, compiler).noting(*omission_notes(self.patch))
+        if self.holds_the_change:
+            return run
+        if not self.experiment.arms[-1].arm.patches or len({arm.sources.digest for arm in self.experiment.arms}) == 1:
+            return msgspec.structs.replace(run, execution=Execution.NO_PATCH)
+        note = "The patched code did not run: the harness lifts the same text from both arms."
+        return msgspec.structs.replace(run, execution=Execution.NOT_RUN).noting(note)
 
-def records(stdout: str) -> Iterator[dict[str, Any]]:
-    """A harness prints one JSON object a line. A crash may cut the last one short."""
+    @property
+    def _patched_tree(self) -> Tree:
+        return self.experiment.arms[-1].tree
+
+    @property
+    def _form(self) -> tuple[Patch, Values]:
+        change = self.experiment.change
+        return change.earlier_forms.get(self.patch, self.patch), change.values[self.patch]
+
+
+def omission_notes(patch: Patch) -> tuple[str, ...]:
+    omits = patch.manifest.harness and patch.manifest.harness.omits
+    return (f"The harness takes out {omits}, so its figures are not those of the whole kernel.",) if omits else ()
+
+
+def new_run(details: Payload, experiment: Experiment, compiler: KernelCompiler) -> Run:
+    return Run(
+        details=details,
+        level="emulated" if compiler.backend.is_emulated else "ran",
+        subject=experiment.subject,
+        machine=this_machine(compiler.gpu),
+        backend=compiler.backend.name,
+        compiler=compiler.version,
+        flags=compiler.flags,
+        notes=(*experiment.notes, *unused_gpus(compiler.backend, first_only=True)),
+    )
+
+
+def records(stdout: str, kind: type[T]) -> Iterator[tuple[T, dict[str, Any]]]:
+    """A harness prints one JSON object a line, which comes typed and whole. A crash may cut the last one short."""
     for line in stdout.splitlines():
         if line.startswith("{") and line.endswith("}"):
-            yield json.loads(line)
+            try:
+                members = json.loads(line)
+                yield msgspec.convert(members, kind), members
+            except (ValueError, msgspec.ValidationError) as error:
+                raise Failed(f"the harness printed {line[:200]}, which cannot be read: {error}. Correct it.") from error
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -1,19 +1,22 @@
 """`bench --kernel` and `tune` on the emulator: all is compiled and run under the sanitizers, and nothing is timed."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from patchforge.backends import host
 from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment.arms import Arms
+from patchforge.experiment.arms import Arm
 from patchforge.experiment.benchmark import Workload
-from patchforge.kernels.check import crash_of, inspect_assembly, new_run, run_cases, wave_sizes
+from patchforge.kernels.assembly import inspect_assembly
+from patchforge.kernels.check import crash_of, failures_among, run_cases, wave_sizes
 from patchforge.kernels.harness import Rig, in_parallel, records
-from patchforge.kernels.timing import NoShape, compile_benchmark
-from patchforge.patching.catalog import Patch, Values
-from patchforge.results.model import BASELINE, PATCHED, Case, Result, Run
+from patchforge.kernels.timing import NoShape, Shape, compile_benchmark
+from patchforge.kernels.tuning import dropped
+from patchforge.kernels.variants import KernelVariants
+from patchforge.results.model import PATCHED, Case, Result
+from patchforge.results.payloads import KernelBenchmark, Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
 from patchforge.support.progress import say
@@ -22,54 +25,43 @@ _NO_SPEED = "The emulator gives no speed. Run this on a GPU for that."
 _NO_VALUES = "The shapes only ran without a fault. `check` compares their values."
 
 
-def rehearse_benchmark(arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store, workload: Workload) -> Result:
-    say(f"running the benchmark of {patch.name} on the emulator")
-    cases = _shapes(Rig.of(arms, patch), compiler, workload, (BASELINE, PATCHED))
-    run, passed = new_run("kernel-bench", arms, compiler), all(case.outcome == "passed" for case in cases)
-    return store.finish(replace(run, passed=passed, notes=(*run.notes, _NO_SPEED, _NO_VALUES)), cases)
+def rehearse_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, workload: Workload) -> Result:
+    say(f"running the benchmark of {rig.patch.name} on the emulator")
+    run = rig.new_run(KernelBenchmark(), compiler).noting(_NO_SPEED, _NO_VALUES)
+    return store.finish(run, _shapes(rig, compiler, workload, run.arms))
 
 
-def rehearse_search(
-    run: Run,
-    space: Mapping[str, Values],
-    rig_of: Callable[[Values], Rig],
-    compiler: KernelCompiler,
-    store: Store,
-    workload: Workload,
-    budget_seconds: float,
-) -> Result:
+def rehearse_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, budget_seconds: float) -> Result:
     """Each variant meets the quick cases on every wave size, the AMD compiler and the benchmark. None wins."""
-    deadline, names, size = time.monotonic() + budget_seconds, list(space), host.cpu_count()
+    deadline, compiler, run = time.monotonic() + budget_seconds, variants.compiler, variants.new_run(arms[0])
     cases: list[Case] = []
-    notes = {*run.notes, _NO_SPEED}
+    notes = set()
 
-    def rehearse(name: str) -> Case:
+    def rehearse(arm: Arm) -> Case:
         try:
-            rig = rig_of(space[name])
+            rig = variants.rig(arm)
             found = [case for wave in wave_sizes(rig, compiler) for case in run_cases(rig, compiler, wave, quick=True)]
-            compiled = inspect_assembly(rig)
-            notes.update(filter(None, [compiled.note]))
-            found += filter(None, [compiled.case])
-            found += _shapes(rig, compiler, workload, (PATCHED,)) if rig.harness.bench else ()
+            inspection = inspect_assembly(rig)
+            notes.add(inspection.note or "")
+            found += filter(None, [inspection.case])
+            found += _shapes(rig, compiler, variants.workload, (PATCHED,)) if rig.harness.bench else ()
         except NoShape:
             raise
         except Failed as error:
-            return Case(name, "failed", " ".join(str(error).split())[:300], name)
-        failure = next((f"{case.name}: {case.detail}" for case in found if case.outcome == "failed"), "")
-        return Case(name, "failed" if failure else "passed", failure[:300], name)
+            return dropped(arm.label, str(error))
+        failures = failures_among(found)
+        return dropped(arm.label, failures[0]) if failures else Case(arm.label, "passed", arm=arm.label)
 
-    while len(cases) < len(names) and (not cases or time.monotonic() < deadline):
-        batch = names[len(cases) : len(cases) + size]
-        say(f"trying {len(cases) + len(batch)} of {len(names)} variants")
+    while len(cases) < len(arms) and (not cases or time.monotonic() < deadline):
+        batch = arms[len(cases) : len(cases) + host.cpu_count()]
+        say(f"trying {len(cases) + len(batch)} of {len(arms)} variants")
         cases += in_parallel(rehearse, batch)
-    complete = len(cases) == len(names)
-    if not complete:
-        notes.add(f"The budget ended after {len(cases)} of {len(names)} variants. Run it again to get further.")
-    failed = any(case.outcome == "failed" for case in cases)
-    details: dict[str, object] = {"ranking": [], "best": None, "apply": None, "variants": len(names)}
-    passed = False if failed else (True if complete else None)
-    store.save(replace(run, finished=complete, passed=passed, notes=tuple(sorted(notes)), details=details), cases=cases)
-    return store.get(run.id)
+    is_complete = len(cases) == len(arms)
+    cut = f"The budget ended after {len(cases)} of {len(arms)} variants. Run it again to get further."
+    run = replace(run, arms=tuple(arm.label for arm in arms), details=Tuning(variants=len(arms)))
+    return store.finish(
+        run.noting(_NO_SPEED, *sorted(notes), None if is_complete else cut), cases, is_complete=is_complete
+    )
 
 
 def _shapes(rig: Rig, compiler: KernelCompiler, workload: Workload, arms: Sequence[str]) -> list[Case]:
@@ -77,7 +69,7 @@ def _shapes(rig: Rig, compiler: KernelCompiler, workload: Workload, arms: Sequen
 
     def run(arm: str) -> list[Case]:
         finished = compiler.run([program, arm, *workload.arguments], workload.timeout)
-        cases = [Case(f"{item['kernel']} {item['shape']}", "passed", arm=arm) for item in records(finished.stdout)]
+        cases = [Case(f"{item.kernel} {item.shape}", "passed", arm=arm) for item, _ in records(finished.stdout, Shape)]
         return cases if finished.ok else [*cases, Case(f"the {arm} arm's benchmark", "failed", crash_of(finished), arm)]
 
     if not (cases := [case for arm in arms for case in run(arm)]):

@@ -1,20 +1,19 @@
 """`bench --kernel`: the lifted kernels alone, timed by the patch's own harness."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
+from typing import Annotated
 
+import msgspec
 from msgspec.structs import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment import rounds
-from patchforge.experiment.arms import Arms
 from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.guard import Guard
-from patchforge.kernels.check import new_run
 from patchforge.kernels.harness import Rig, records
-from patchforge.patching.catalog import Patch
-from patchforge.results.model import Result, Sample
+from patchforge.results.model import BASELINE, Result, Sample
+from patchforge.results.payloads import Breakdown, KernelBenchmark
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, Failed
 from patchforge.support.files import digest
@@ -26,6 +25,18 @@ class NoShape(Failed):
 
     def __init__(self) -> None:
         super().__init__("the harness timed no shape. Check the filter after `--`.")
+
+
+class Shape(msgspec.Struct):
+    """What `harness::Timer` prints, as far as it means anything on the emulator."""
+
+    kernel: str
+    shape: str
+
+
+class _Timing(Shape):
+    us: Annotated[float, msgspec.Meta(gt=0)]
+    raw: tuple[float, ...]
 
 
 def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
@@ -41,30 +52,34 @@ def time_kernels(
     finished = compiler.run([program, arm, *arguments], timeout).require()
     samples = [
         Sample(
-            record.pop("kernel"),
-            record.pop("shape"),
-            record.pop("us"),
+            timing.kernel,
+            timing.shape,
+            timing.us,
             "us",
-            raw=tuple(record.pop("raw")),
-            fields=record,
+            raw=timing.raw,
+            fields={name: value for name, value in members.items() if name not in timing.__struct_fields__},
         )
-        for record in records(finished.stdout)
+        for timing, members in records(finished.stdout, _Timing)
     ]
     if not samples:
         raise NoShape
     return samples
 
 
-def run_kernel_benchmark(
-    arms: Arms, patch: Patch, compiler: KernelCompiler, store: Store, guard: Guard, workload: Workload
-) -> Result:
-    say(f"compiling the kernels of {patch.name}")
-    program = compile_benchmark(Rig.of(arms, patch), compiler)
-    run = new_run("kernel-bench", arms, compiler)
+def run_kernel_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, guard: Guard, workload: Workload) -> Result:
+    say(f"compiling the kernels of {rig.patch.name}")
+    program, run = compile_benchmark(rig, compiler), rig.new_run(KernelBenchmark(), compiler)
     fingerprint = digest(program.name, workload.arguments, run.machine.host, run.machine.device)
-    # The harness launches the patched kernels itself, so no dispatch can pass them by.
-    run = replace(run, fingerprint=fingerprint, margin_percent=workload.margin_percent, executed=True)
+    run = replace(run, fingerprint=fingerprint, margin_percent=workload.margin_percent)
+
+    def measure(arm: str) -> list[Sample]:
+        try:
+            return time_kernels(compiler, program, workload.arguments, workload.timeout, arm)
+        except NoShape:
+            raise
+        except Failed as error:  # The baseline goes first, so it has been through the same work.
+            raise rounds.BrokeDown(Breakdown(arm, str(error), arm != BASELINE)) from error
+
     with guard.holding():
         result = rounds.resumed(store, run) if workload.resume else Result(run)
-        measure = partial(time_kernels, compiler, program, workload.arguments, workload.timeout)
-        return rounds.alternate(store, result, workload.rounds, guard, [measure])
+        return rounds.benchmark(store, result, [measure], guard, workload.rounds)

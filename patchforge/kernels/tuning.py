@@ -5,18 +5,20 @@ import random
 import shlex
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from patchforge.backends import host
+from patchforge.experiment import rounds
+from patchforge.experiment.arms import Arm
 from patchforge.experiment.guard import Guard
 from patchforge.kernels.harness import in_parallel
-from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.catalog import Patch, Values, spell
 from patchforge.results.model import Case, Result, Run, Sample
+from patchforge.results.payloads import Rank, Tuning
 from patchforge.results.statistics import compare, speed
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
@@ -31,155 +33,149 @@ Timer = Callable[[], list[Sample]]
 
 
 class Variants(Protocol):
+    """A way to time the arms of a search."""
+
     parallel: bool
 
-    def prepare(self, values: Values, *, thorough: bool) -> Timer:
+    def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         """Compile and check a variant. Raises Failed if it must be dropped."""
 
 
 @dataclass
 class Search:
-    patch: Patch
-    fixed: Mapping[str, object]
+    """One search over arms, of which the first is the starting point."""
+
+    arms: Sequence[Arm]
     variants: Variants
     store: Store
     guard: Guard
     budget_seconds: float
     leaders: int
     rounds: int
-    _started: float = field(default_factory=time.monotonic)
+    # The `apply` command, but for its settings.
+    command: Sequence[str]
+    started: float = field(default_factory=time.monotonic)
 
     def run(self, run: Run, *, restart: bool) -> Result:
         """An unfinished search of the same thing is taken up where it stopped."""
         earlier = [item for item in self.store.runs() if item.kind == "tune" and item.fingerprint == run.fingerprint]
         has_samples = False
         if earlier and not earlier[-1].finished and not restart:
-            run = replace(earlier[-1], level=run.level, executed=run.executed)
+            run = replace(run, id=earlier[-1].id, started=earlier[-1].started, guarded=earlier[-1].guarded)
             has_samples = bool(self.store.get(run.id).samples)
             say(f"resuming the search {run.id}")
-        guarded = self.guard.guarded and run.guarded is not False
-        run = replace(
-            run, guarded=guarded, alternated=True, notes=tuple(dict.fromkeys((*run.notes, *self.guard.notes)))
-        )
+        run = rounds.under(self.guard, replace(run, arms=tuple(arm.label for arm in self.arms)))
         self.store.save(run if has_samples else run.before_anything_ran)
-        space = search_space(self.patch, self.fixed)
-        complete = self._screen(run, space)
-        finalists = self._finalists(run, space)
-        self._measure_again(run, finalists)
-        return self._conclude(run, space, list(finalists), complete)
+        is_complete = self._screen(run)
+        finalists = self._finalists(run)
+        with self.guard.holding():
+            say("measuring the leaders again")
+            rounds.alternate(self.store, run, list(finalists), [lambda arm: finalists[arm]()], self.guard, self.rounds)
+        return self._conclude(run, list(finalists), is_complete)
 
-    def _prepared(
-        self, run: Run, space: Mapping[str, Values], names: Sequence[str], *, thorough: bool
-    ) -> dict[str, Timer]:
-        def prepare(name: str) -> Timer | Case:
+    def _prepared(self, run: Run, labels: Collection[str], *, thorough: bool) -> dict[str, Timer]:
+        def prepare(arm: Arm) -> Timer | Case:
             try:
-                return self.variants.prepare(space[name], thorough=thorough)
+                return self.variants.prepare(arm, thorough=thorough)
             except Failed as error:
-                if name == DEFAULT:
+                if arm.label == run.reference:
                     raise
-                return Case(name, "failed", " ".join(str(error).split())[:300], name)
+                return dropped(arm.label, str(error))
 
-        outcomes = in_parallel(prepare, names) if self.variants.parallel else list(map(prepare, names))
+        arms = [arm for arm in self.arms if arm.label in labels]
+        outcomes = in_parallel(prepare, arms) if self.variants.parallel else list(map(prepare, arms))
         self.store.save(run, cases=[outcome for outcome in outcomes if isinstance(outcome, Case)])
-        return {name: outcome for name, outcome in zip(names, outcomes, strict=True) if not isinstance(outcome, Case)}
+        return {arm.label: item for arm, item in zip(arms, outcomes, strict=True) if not isinstance(item, Case)}
 
-    def _screen(self, run: Run, space: Mapping[str, Values]) -> bool:
+    def _screen(self, run: Run) -> bool:
         """Returns whether every variant has had its look."""
         result = self.store.get(run.id)
         seen = {sample.arm for sample in result.samples} | {case.arm for case in result.cases}
-        pending = [name for name in space if name not in seen]
-        size = host.cpu_count() if self.variants.parallel else 1
-        batch_seconds = 0.0
+        pending = [label for label in run.arms if label not in seen]
+        size, batch_seconds = host.cpu_count() if self.variants.parallel else 1, 0.0
         while pending:
             now = time.monotonic()
-            if DEFAULT not in pending and now + batch_seconds - self._started > _SCREENING_SHARE * self.budget_seconds:
+            is_late = now + batch_seconds - self.started > _SCREENING_SHARE * self.budget_seconds
+            if is_late and run.reference not in pending:
                 return False
             batch, pending = pending[:size], pending[size:]
-            say(f"trying {len(space) - len(pending)} of {len(space)} variants")
-            timers = self._prepared(run, space, batch, thorough=False)
+            say(f"trying {len(run.arms) - len(pending)} of {len(run.arms)} variants")
+            timers = self._prepared(run, batch, thorough=False)
             with self.guard.holding():
-                for name, timer in timers.items():
-                    try:
-                        self.store.save(
-                            run,
-                            [replace(sample, arm=name, round=_FIRST_LOOK) for sample in self.guard.clean(timer)],
-                        )
-                    except Failed as error:
-                        if name == DEFAULT:
-                            raise
-                        self.store.save(run, cases=[Case(name, "failed", str(error)[:300], name)])
+                for label, timer in timers.items():
+                    self._look_at(run, label, timer)
             batch_seconds = time.monotonic() - now
         return True
 
-    def _finalists(self, run: Run, space: Mapping[str, Values]) -> dict[str, Timer]:
+    def _look_at(self, run: Run, label: str, timer: Timer) -> None:
+        try:
+            samples = self.guard.clean(timer)
+        except Failed as error:
+            if label == run.reference:
+                raise
+            self.store.save(run, cases=[dropped(label, str(error))])
+        else:
+            self.store.save(run, [replace(sample, arm=label, round=_FIRST_LOOK) for sample in samples])
+
+    def _finalists(self, run: Run) -> dict[str, Timer]:
         result = self.store.get(run.id)
-        scores = _scores(result)
-        dropped = {case.arm for case in result.cases}
-        queue = sorted(scores.keys() - dropped - {DEFAULT}, key=lambda name: -scores[name][_FIRST_LOOK])
-        names, finalists = [DEFAULT], dict[str, Timer]()
-        while names := names + queue[: self.leaders + 1 - len(finalists) - len(names)]:
-            queue = [name for name in queue if name not in names]
-            finalists |= self._prepared(run, space, names, thorough=True)
-            names = []
+        scores, out = _scores(result), {run.reference, *(case.arm for case in result.cases)}
+        queue = sorted(scores.keys() - out, key=lambda label: -scores[label][_FIRST_LOOK])
+        labels, finalists = [run.reference], dict[str, Timer]()
+        while labels := labels + queue[: self.leaders + 1 - len(finalists) - len(labels)]:
+            queue = [label for label in queue if label not in labels]
+            finalists |= self._prepared(run, labels, thorough=True)
+            labels = []
         return finalists
 
-    def _measure_again(self, run: Run, finalists: Mapping[str, Timer]) -> None:
+    def _conclude(self, run: Run, finalists: list[str], is_complete: bool) -> Result:
         result = self.store.get(run.id)
-        number = max(sample.round for sample in result.samples)
-        done = len(_shared_rounds(_scores(result), list(finalists)))
-        with self.guard.holding():
-            for index in range(done, self.rounds):
-                say(f"measuring the leaders again, round {index + 1} of {self.rounds}")
-                order = list(finalists.items())[:: -1 if index % 2 else 1]
-                for samples, culprits in self.guard.attempts(partial(_time_all, order)):
-                    number += 1
-                    self.store.save(
-                        run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples]
-                    )
-
-    def _conclude(self, run: Run, space: Mapping[str, Values], finalists: list[str], complete: bool) -> Result:
-        scores = _scores(self.store.get(run.id))
-        rounds = _shared_rounds(scores, finalists)
-        again = {name: compare(*([scores[arm][n] for n in rounds] for arm in (DEFAULT, name))) for name in finalists}
-        # A variant has to beat the defaults by more than the noise.
-        faster = [name for name, item in again.items() if item.verdict == "faster"]
-        best = max(faster, key=lambda name: again[name].ratio, default=DEFAULT)
-        ranking: list[dict[str, Any]] = [
-            {
-                "variant": name,
-                "screened": by_round[_FIRST_LOOK] / scores[DEFAULT][_FIRST_LOOK],
-                "final": again[name].ratio if name in again else None,
-                "interval_percent": again[name].interval_percent if name in again else None,
-            }
-            for name, by_round in scores.items()
+        scores, numbers = _scores(result), rounds.clean_rounds(result, finalists)
+        again = {
+            label: compare(*([scores[arm][number] for number in numbers] for arm in (run.reference, label)))
+            for label in finalists
+        }
+        # A variant has to beat the starting point by more than the noise.
+        faster = [label for label, item in again.items() if item.verdict == "faster"]
+        winner = max(faster, key=lambda label: again[label].ratio, default=run.reference)
+        ranking = [
+            Rank(
+                label,
+                by_round[_FIRST_LOOK] / scores[run.reference][_FIRST_LOOK],
+                again[label].ratio if label in again else None,
+                again[label].interval_percent if label in again else None,
+            )
+            for label, by_round in scores.items()
         ]
-        ranking.sort(key=lambda item: (-(item["final"] or 0), -item["screened"]))
-        words = [word for setting in self.patch.settings(space[best]) for word in ("--set", setting)]
-        command = shlex.join(["patchforge", "apply", self.patch.name, "-C", run.subject.checkout, *words])
-        details = {"ranking": ranking, "best": dict(space[best]), "apply": command, "variants": len(space)}
-        cut = (
-            ()
-            if complete
-            else (f"The budget ended after {len(scores)} of {len(space)} variants. Run it again to go on.",)
-        )
-        self.store.save(replace(run, finished=complete, details=details, notes=(*run.notes, *cut)))
-        return self.store.get(run.id)
+        ranking.sort(key=lambda rank: (-(rank.final or 0), -rank.screened))
+        best = dict(next(arm.settings for arm in self.arms if arm.label == winner))
+        # Every parameter is spelled out, since a configuration file may change any default.
+        settings = (word for name, value in best.items() for word in ("--set", f"{name}={spell(value)}"))
+        details = Tuning(tuple(ranking), best, shlex.join([*self.command, *settings]), len(self.arms))
+        cut = f"The budget ended after {len(scores)} of {len(self.arms)} variants. Run it again to go on."
+        run = replace(run, details=details).noting(None if is_complete else cut)
+        return self.store.finish(run, is_complete=is_complete)
 
 
-def search_space(patch: Patch, fixed: Mapping[str, object]) -> dict[str, Values]:
+def variant_arms(patch: Patch, start: Values, fixed: Collection[str], measuring: bool | None) -> list[Arm]:
     """The starting point first, and the rest shuffled, so that a short budget still samples it all."""
-    start = patch.values(fixed)
     free = [name for name, item in patch.manifest.parameters.items() if item.tune and name not in fixed]
     others = [values for values in patch.combinations(free, start) if values != start and not patch.refusal(values)]
     random.Random(0).shuffle(others)
-    return {DEFAULT: start} | {" ".join(patch.settings(values)): values for values in others}
+
+    def label(values: Values) -> str:
+        telling = (name for name, value in values.items() if value != start[name] or value != patch.defaults[name])
+        return " ".join(f"{name}={spell(values[name])}" for name in telling)
+
+    labelled = {DEFAULT: start} | {label(values): values for values in others}
+    return [Arm(name, (patch.name,), values, measuring=measuring) for name, values in labelled.items()]
 
 
-def _time_all(order: Sequence[tuple[str, Timer]]) -> list[Sample]:
-    return [replace(sample, arm=name) for name, timer in order for sample in timer()]
+def dropped(label: str, why: str) -> Case:
+    return Case(label, "failed", " ".join(why.split())[:300], label)
 
 
-def _scores(result: Result) -> dict[str, dict[int, float]]:
+def _scores(result: Result) -> Mapping[str, Mapping[int, float]]:
     """For each variant and round, the geometric mean of its speeds."""
     logs: dict[str, dict[int, list[float]]] = {}
     for sample in result.samples:
@@ -188,9 +184,6 @@ def _scores(result: Result) -> dict[str, dict[int, float]]:
                 math.log(speed(sample.value, sample.unit))
             )
     return {
-        name: {n: math.exp(statistics.fmean(values)) for n, values in rounds.items()} for name, rounds in logs.items()
+        label: {number: math.exp(statistics.fmean(values)) for number, values in by_round.items()}
+        for label, by_round in logs.items()
     }
-
-
-def _shared_rounds(scores: Mapping[str, Mapping[int, float]], names: Sequence[str]) -> list[int]:
-    return sorted(set.intersection(*(set(scores[name]) for name in names)) - {_FIRST_LOOK})

@@ -1,49 +1,57 @@
 """The two ways to try a variant: its lifted kernels alone, or the upstream's whole benchmark."""
 
-from dataclasses import dataclass, replace
+import dataclasses
+from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment.arms import Choice, prepare
-from patchforge.experiment.benchmark import Workload, patched_timer
+from patchforge.experiment.arms import Arm, against_the_checkout
+from patchforge.experiment.benchmark import Benchmarker, Workload
 from patchforge.experiment.builder import Builder
-from patchforge.experiment.programs import BuiltArms
-from patchforge.kernels.check import examine, run_cases
+from patchforge.experiment.guard import Guard
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.preparing import prepare
+from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.timing import compile_benchmark, time_kernels
 from patchforge.kernels.tuning import Timer
-from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.catalog import Patch
 from patchforge.project import Project
 from patchforge.results.model import PATCHED, Run
+from patchforge.results.payloads import Benchmark, Execution, Tuning
 from patchforge.support.errors import Failed
 
 
 @dataclass
 class KernelVariants:
+    """Variants that the patch's own harness times."""
+
     project: Project
     patch: Patch
-    choice: Choice
     compiler: KernelCompiler
     workload: Workload
     parallel: bool = True
 
-    def prepare(self, values: Values, *, thorough: bool) -> Timer:
-        program = compile_benchmark(self.checked(values, thorough), self.compiler)
+    def new_run(self, start: Arm) -> Run:
+        return _unless_idle(self.rig(start).new_run(Tuning(), self.compiler))
+
+    def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
+        program = compile_benchmark(self.checked(arm, thorough), self.compiler)
         return partial(time_kernels, self.compiler, program, self.workload.arguments, self.workload.timeout, PATCHED)
 
-    def rig(self, values: Values) -> Rig:
-        with prepare(self.project, replace(self.choice, settings=values), None) as arms:
-            return Rig.of(arms, self.patch)
+    def rig(self, arm: Arm) -> Rig:
+        with prepare(self.project, against_the_checkout(arm), None) as experiment:
+            return Rig.of(experiment, self.patch)
 
-    def checked(self, values: Values, thorough: bool) -> Rig:
+    def checked(self, arm: Arm, thorough: bool) -> Rig:
         """Every variant passes the quick cases, and a leader the whole check."""
-        rig = self.rig(values)
+        rig = self.rig(arm)
         if thorough:
-            cases, mutations, _ = examine(rig, self.compiler)
+            problems = examine(rig, self.compiler).problems
         else:
-            cases, mutations = run_cases(rig, self.compiler, self.compiler.wave_size, quick=True), []
-        problems = [f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"]
-        problems += [f"the mutation {item['name']} survives" for item in mutations if not item["caught"]]
+            problems = failures_among(run_cases(rig, self.compiler, self.compiler.wave_size, quick=True))
         if problems:
             raise Failed(f"it fails the check: {problems[0]}")
         return rig
@@ -51,17 +59,46 @@ class KernelVariants:
 
 @dataclass
 class BuildVariants:
+    """Variants that the upstream's benchmark times, on the models that reach the patched code."""
+
     kernels: KernelVariants
     builder: Builder
-    run: Run
+    guard: Guard
     parallel: bool = False  # They share one build folder.
 
-    def prepare(self, values: Values, *, thorough: bool) -> Timer:
-        kernels = self.kernels
-        if kernels.patch.manifest.harness:
-            kernels.checked(values, thorough)
-        with prepare(
-            kernels.project, replace(kernels.choice, settings=values), self.builder.toolchain.backend.name
-        ) as arms:
-            built = BuiltArms.of_one(arms, self.builder, arms.patched)
-        return patched_timer(built, self.run, kernels.workload)
+    def new_run(self, start: Arm) -> Run:
+        run, workload = self._probed(start)[1], self.kernels.workload
+        reached = [model for model in workload.models if model.name not in _missed_models(run)]
+        self.kernels.workload = dataclasses.replace(workload, models=reached)
+        unchecked = (
+            None if self.kernels.patch.manifest.harness else "The patch has no harness, so no variant was checked."
+        )
+        models = {model.name: model.facts for model in reached}
+        return _unless_idle(replace(run, details=Tuning(), recipe=None, models=models)).noting(unchecked)
+
+    def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
+        if self.kernels.patch.manifest.harness:
+            self.kernels.checked(arm, thorough)
+        (benchmarker, run), models = self._probed(arm), self.kernels.workload.models
+        if missed := _missed_models(run):
+            raise Failed(f"its patched code does not run for {missed[0]}")
+        return lambda: [sample for model in models for sample in benchmarker.measure(model, arm.label)]
+
+    def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
+        backend = self.builder.toolchain.backend.name
+        with prepare(self.kernels.project, against_the_checkout(arm), backend) as experiment:
+            lineup = Lineup.of_one(experiment, self.builder, experiment.arms[-1])
+        benchmarker = Benchmarker(lineup, self.kernels.workload)
+        with self.guard.holding():
+            return benchmarker, benchmarker.probed(benchmarker.run)
+
+
+def _missed_models(run: Run) -> list[str]:
+    assert isinstance(run.details, Benchmark)
+    return [name for name, execution in run.details.executions.items() if execution is Execution.NOT_RUN]
+
+
+def _unless_idle(run: Run) -> Run:
+    if run.execution is Execution.NOT_RUN:
+        raise Failed(" ".join((*run.notes, "There is nothing to tune.")))
+    return run

@@ -10,7 +10,7 @@ from patchforge.support.errors import BadInput, Failed
 from patchforge.support.process import Finished
 
 
-def profiler_for(gpu: Gpu | None) -> Backend:
+def backend_with_profiler(gpu: Gpu | None) -> Backend:
     """The GPU's backend, once it is known to have a profiler."""
     if gpu is None:
         raise BadInput("recording a trace needs a GPU, and none was found. Read one from elsewhere with --from FILE.")
@@ -18,15 +18,13 @@ def profiler_for(gpu: Gpu | None) -> Backend:
     return BACKENDS[gpu.backend]
 
 
-def record(
-    backend: Backend, command: Sequence[str], folder: Path, execute: Callable[[list[str], Path], Finished]
-) -> Path:
-    """Returns the trace. The program's output goes beside it, where its phase marks will be found."""
+def record(backend: Backend, folder: Path, execute: Callable[[Path, Sequence[str]], Finished]) -> Path:
+    """Returns the trace. `execute` gets a log beside it, where phase marks are looked for, and the profiler's words."""
     folder.mkdir(parents=True, exist_ok=True)
     log, recording = folder / "bench.log", backend.recording(folder)
     log.unlink(missing_ok=True)
     recording.trace.unlink(missing_ok=True)
-    finished = execute([*recording.launcher, *command], log)
+    finished = execute(log, recording.launcher)
     if finished.ok and recording.conversion:
         finished = process.run(recording.conversion, log=log)
     if not finished.ok or not recording.trace.exists():

@@ -6,19 +6,18 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
 from patchforge.results.bundle import dump_bundle
-from patchforge.results.model import BASELINE, Result, Run
+from patchforge.results.model import Result, Run
 from patchforge.results.statistics import comparisons_of
+from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
 
 
 def document(result: Result) -> dict[str, Any]:
     """A command's JSON answer: the run, with its details at the top level, and what was derived from it."""
-    run: dict[str, Any] = msgspec.to_builtins(result.run)
+    run = run_to_json(result.run)
     details = run.pop("details")
     return {
         **details,
@@ -43,7 +42,7 @@ def _csv(results: Sequence[Result]) -> str:
         run, subject = result.run, result.run.subject
         names = " ".join(use.name for use in subject.patches)
         shared = (run.id, run.kind, run.started, subject.commit, names, subject.diff_hash, run.machine.device)
-        shared_too = (run.level, run.executed, run.guarded)
+        shared_too = (run.level, run_to_json(run)["executed"], run.guarded)
         rows: list[tuple[object, ...]] = [
             *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, "") for s in result.samples),
             *((case.arm, "", "", case.name, "", "", "", case.outcome) for case in result.cases),
@@ -55,7 +54,7 @@ def _csv(results: Sequence[Result]) -> str:
 def arm_label(run: Run, arm: str) -> str:
     """llama-bench names only the commit, which both arms share. These stand in its `build_commit`."""
     digits = run.subject.arm_sources.get(arm) or run.id.ljust(16, "0")
-    return ("0" if arm == BASELINE else "1") + digits[:8]
+    return ("0" if arm == run.reference else "1") + digits[:8]
 
 
 def _llama_bench(results: Sequence[Result]) -> str:

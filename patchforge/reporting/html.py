@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from patchforge.reporting import views
+from patchforge.reporting import phrases, views
 from patchforge.reporting.plots import INK, Plot, across_commits, plots_of
 from patchforge.results.model import Result
 from patchforge.support.files import write_atomically
@@ -23,7 +23,7 @@ def write_report(
     """Returns the files written."""
     plots = {result.run.id: plots_of(result) for result in results}
     history = list(across_commits(results))
-    by_device = views.by_device(results)
+    by_device = phrases.by_device(results)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,
@@ -32,7 +32,14 @@ def write_report(
     )
     diffs = {result.run.subject.diff_hash: result.run for result in results if result.run.subject.diff}
     text = environment.get_template("report.html").render(
-        by_device=by_device, plots=plots, history=history, stale=stale, diffs=diffs, views=views, inline=_inline
+        by_device=by_device,
+        plots=plots,
+        history=history,
+        stale=stale,
+        diffs=diffs,
+        view_of=views.view_of,
+        phrases=phrases,
+        inline=_inline,
     )
     files = {page: text.encode(errors="replace")}
     if plot_folder:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from patchforge.reporting.views import Table, View
+from patchforge.reporting.phrases import Table, View
 
 
 def escape(text: str) -> str:

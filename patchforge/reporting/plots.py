@@ -9,9 +9,11 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from patchforge.reporting.views import bandwidth_of, device_of, patches_of
+from patchforge.reporting.details import bandwidth_of
+from patchforge.reporting.phrases import device_of, patches_of
 from patchforge.results.model import Result
-from patchforge.results.statistics import comparisons_of, geometric_mean
+from patchforge.results.payloads import Shares
+from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean
 
 INK = "#6b7280"
 _ACCENT, _SLOWER, _MUTED = "#2f81f7", "#e5534b", "#a3aab5"
@@ -54,8 +56,13 @@ def plots_of(result: Result) -> list[Plot]:
         return [*_change(result), *_bandwidth(result), *_shares(result)]
 
 
+def _judged(result: Result) -> list[Comparison]:
+    """Where the patched code did not run, a change is not the patch's, and is not drawn."""
+    return [item for item in comparisons_of(result) if item.verdict]
+
+
 def _change(result: Result) -> Iterator[Plot]:
-    if result.run.kind != "bench" or not (items := comparisons_of(result)) or result.run.executed is False:
+    if result.run.kind != "bench" or not (items := _judged(result)):
         return
     figure, axes = _rows(
         [f"{item.model} {item.test}" for item in items], f"change in speed, %, on {device_of(result.run)}"
@@ -84,11 +91,11 @@ def _bandwidth(result: Result) -> Iterator[Plot]:
 
 
 def _shares(result: Result) -> Iterator[Plot]:
-    if result.run.kind == "profile":
-        kernels = result.run.details["kernels"]
-        figure, axes = _rows([item["name"] for item in kernels], f"% of GPU time ({result.run.details['window']})")
-        colours = [_ACCENT if item["matched"] else _MUTED for item in kernels]
-        axes.barh(range(len(kernels)), [item["share_percent"] for item in kernels], 0.7, color=colours)
+    if isinstance(shares := result.run.details, Shares):
+        kernels = shares.kernels
+        figure, axes = _rows([item.name for item in kernels], f"% of GPU time ({shares.window})")
+        colours = [_ACCENT if item.matched else _MUTED for item in kernels]
+        axes.barh(range(len(kernels)), [item.share_percent for item in kernels], 0.7, color=colours)
         yield Plot(f"profile-{result.run.id}", "The patch's kernels are blue.", figure)
 
 
@@ -96,21 +103,15 @@ def across_commits(results: Sequence[Result]) -> Iterator[Plot]:
     """One chart for each patch, device and workload that was measured on several upstream commits."""
     series: dict[tuple[object, ...], dict[str, Result]] = {}
     for result in results:
-        run, items = result.run, comparisons_of(result)
-        if (
-            run.kind == "bench"
-            and run.subject.commit
-            and not run.subject.baseline
-            and items
-            and run.executed is not False
-        ):
+        run, items = result.run, _judged(result)
+        if run.kind == "bench" and run.subject.commit and not run.subject.baseline and items:
             workload = tuple((item.model, item.test) for item in items)
             series.setdefault((patches_of(run), device_of(run), workload), {})[run.subject.commit[:9]] = result
     for (patch, device, _), by_commit in series.items():
         if len(by_commit) > 1:
             with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
                 figure, axes = _rows(list(by_commit), f"mean change in speed, %, on {device}")
-                changes = [100 * (geometric_mean(comparisons_of(result)) - 1) for result in by_commit.values()]
+                changes = [100 * (geometric_mean(_judged(result)) - 1) for result in by_commit.values()]
                 axes.barh(range(len(changes)), changes, 0.6, color=_ACCENT)
                 axes.axvline(0, color=INK, linewidth=0.8)
             name = f"commits-{next(iter(by_commit.values())).run.id}"

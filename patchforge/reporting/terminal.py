@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from patchforge.reporting.views import Table, View
+from patchforge.reporting.phrases import Table, View
 
 _STYLES = {"faster": "green", "caught": "green", "slower": "red", "NOT CAUGHT": "red"}
 _UNLIMITED_WIDTH = 1000

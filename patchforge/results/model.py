@@ -2,19 +2,43 @@
 
 import datetime
 import uuid
+from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
 
-Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import"]
+from patchforge.results.payloads import Execution, Kind, Payload
+
 Level = Literal["rendered", "compiled", "emulated", "ran", "imported"]
 Outcome = Literal["passed", "failed", "unsupported"]
 
+# The labels of the two arms that every command makes unless it is told otherwise.
 BASELINE = "baseline"
 PATCHED = "patched"
 
 
+class Conclusion(StrEnum):
+    """How a result came out. `conclusions` decides it."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    # A benchmark with a test that is surely slower by more than the margin.
+    SLOWER = "slower"
+    # It could have shown neither a pass nor a failure.
+    UNDECIDED = "undecided"
+    # A measurement, which has nothing to pass.
+    DONE = "done"
+    UNFINISHED = "unfinished"
+
+    @property
+    def is_trouble(self) -> bool:
+        """Such a result makes its command exit 1."""
+        return self in (Conclusion.FAILED, Conclusion.SLOWER, Conclusion.UNDECIDED)
+
+
 class PatchUse(msgspec.Struct, frozen=True):
+    """A patch with the parameters that it was rendered with."""
+
     name: str
     parameters: dict[str, Any] = {}
     settings: tuple[str, ...] = ()
@@ -43,6 +67,8 @@ class Subject(msgspec.Struct, frozen=True):
 
 
 class Machine(msgspec.Struct, frozen=True):
+    """Where a result comes from."""
+
     host: str = ""
     kernel: str = ""
     cpu: str = ""
@@ -54,17 +80,52 @@ class Machine(msgspec.Struct, frozen=True):
     driver: str = ""
 
 
+class Step(msgspec.Struct, frozen=True):
+    """A command for a reader to run. CHECKOUT and PYTHON in it stand for the reader's own."""
+
+    argv: tuple[str, ...]
+    environment: dict[str, str] = {}
+
+
+CHECKOUT, PYTHON = "@CHECKOUT@", "@PYTHON@"
+
+
+class ArmRecipe(msgspec.Struct, frozen=True):
+    """How to make and run one arm by hand."""
+
+    label: str
+    # The ref or folder that it starts from and its commit, unless that is the checkout without the patches.
+    ref: str | None
+    commit: str | None
+    # From there to what was built, but for the witness. None stands for the subject's own diff.
+    diff: str | None
+    build: tuple[Step, ...]
+    work: tuple[Step, ...]
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """How someone without patchforge gets the same result."""
+
+    arms: tuple[ArmRecipe, ...]
+    setup: tuple[Step, ...] = ()
+    # Files of the target's folder that the steps run, and files that the reader must bring.
+    scripts: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+
+
 class Run(msgspec.Struct, frozen=True, kw_only=True):
+    """One result without its samples and cases: what ran, where, and how it came out."""
+
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex[:12])
     started: str = msgspec.field(default_factory=lambda: datetime.datetime.now(datetime.UTC).isoformat())
-    kind: Kind
     level: Level
     finished: bool = False
-    passed: bool | None = None
-    # Whether the patched path was seen to execute; None when nothing could tell.
-    executed: bool | None = None
+    conclusion: Conclusion = Conclusion.UNFINISHED
+    execution: Execution = Execution.UNKNOWN
     guarded: bool | None = None
     alternated: bool = False
+    # Their labels. The first is the reference.
+    arms: tuple[str, ...] = (BASELINE, PATCHED)
     subject: Subject = Subject()
     machine: Machine = Machine()
     backend: str = ""
@@ -72,22 +133,42 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     commands: tuple[tuple[str, ...], ...] = ()
+    recipe: Recipe | None = None
     models: dict[str, dict[str, Any]] = {}
     margin_percent: float = 1.0
     # Runs with the same value measure the same thing, so one can resume another.
     fingerprint: str = ""
+    # For people. No code reads them.
     notes: tuple[str, ...] = ()
-    details: dict[str, Any] = {}
+    details: Payload
+
+    def __post_init__(self) -> None:
+        if not self.arms:
+            raise ValueError("a run has no arm")
+
+    @property
+    def kind(self) -> Kind:
+        return self.details.kind
+
+    @property
+    def reference(self) -> str:
+        return self.arms[0]
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        return self.arms[1:]
 
     @property
     def before_anything_ran(self) -> "Run":
         """What may be stored until the first measurement, which may never come."""
-        return msgspec.structs.replace(self, level="compiled", executed=None)
+        return msgspec.structs.replace(self, level="compiled", execution=Execution.UNKNOWN)
 
     @property
-    def is_undecided(self) -> bool:
-        """A comparison of outputs whose baseline was itself unsound. It is no failure of the patch, and no pass."""
-        return self.kind == "quality" and self.finished and self.passed is None
+    def reopened(self) -> "Run":
+        return msgspec.structs.replace(self, finished=False, conclusion=Conclusion.UNFINISHED)
+
+    def noting(self, *notes: str | None) -> "Run":
+        return msgspec.structs.replace(self, notes=tuple(dict.fromkeys((*self.notes, *filter(None, notes)))))
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -106,6 +187,8 @@ class Sample(msgspec.Struct, frozen=True):
 
 
 class Case(msgspec.Struct, frozen=True):
+    """One test case in one arm."""
+
     name: str
     outcome: Outcome
     detail: str = ""
@@ -113,6 +196,8 @@ class Case(msgspec.Struct, frozen=True):
 
 
 class Result(msgspec.Struct, frozen=True):
+    """A run with all that it measured."""
+
     run: Run
     samples: tuple[Sample, ...] = ()
     cases: tuple[Case, ...] = ()

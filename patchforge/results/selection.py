@@ -6,13 +6,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from patchforge.results.conclusions import concluded
 from patchforge.results.model import BASELINE, PATCHED, Result, Run, Subject
+from patchforge.results.payloads import Benchmark, Execution
 from patchforge.results.statistics import comparisons_of
 from patchforge.support.errors import BadInput
 
 
 @dataclass(frozen=True)
 class Filter:
+    """Which results a command is about. A field that is None lets all through."""
+
     kind: str | None = None
     patch: str | None = None
     device: str | None = None
@@ -58,7 +62,8 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
     notes = (f"The arms come from different devices: {', '.join(sorted(devices))}.",) if len(devices) > 1 else ()
     run = Run(
         id=f"{old.id}_{new.id}",
-        kind="bench",
+        details=Benchmark(),
+        execution=Execution.NO_PATCH,
         level="imported",
         finished=True,
         guarded=False,
@@ -69,4 +74,4 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
     result = Result(run, tuple(samples))
     if not comparisons_of(result):
         raise BadInput("the two arms have no model and test in common. Compare runs of the same model and sizes.")
-    return result
+    return concluded(result)

@@ -1,4 +1,4 @@
-"""Compare two arms. The round is the unit: repetitions inside one process are not independent."""
+"""Compare arms with their reference. The round is the unit: repetitions inside one process are not independent."""
 
 import math
 import statistics
@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from patchforge.results.model import BASELINE, PATCHED, Result, Sample
+from patchforge.results.model import PATCHED, Result, Sample
+from patchforge.results.payloads import Benchmark, Execution, Tuning
 
 MIN_ROUNDS = 3
 MAX_USEFUL_ROUNDS = 1000
@@ -20,6 +21,8 @@ Verdict = Literal["faster", "slower", "parity", "inconclusive"]
 
 @dataclass(frozen=True)
 class Spread:
+    """One arm's figures over the rounds."""
+
     median: float
     low: float
     high: float
@@ -27,6 +30,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One arm against the reference, for one model and test. `baseline` is the reference, and `patched` the arm."""
+
     model: str
     test: str
     unit: str
@@ -41,10 +46,14 @@ class Comparison:
     verdict: Verdict | None
     more_rounds: int | None
     regression: bool
+    arm: str = PATCHED
 
     @property
     def ratio(self) -> float:
         return 1 + self.change_percent / 100
+
+    def rules_out_a_loss_of(self, percent: float) -> bool:
+        return self.interval_percent is not None and self.interval_percent[0] >= -percent
 
 
 def speed(value: float, unit: str) -> float:
@@ -105,26 +114,41 @@ def _verdict(interval: tuple[float, float], margin_percent: float) -> Verdict:
     return "slower" if high < 0 else "inconclusive"
 
 
-def compare_samples(samples: Iterable[Sample], margin_percent: float, arm: str = PATCHED) -> list[Comparison]:
-    """One comparison for each model and test, from the clean rounds that hold both arms."""
-    rounds: dict[tuple[str, str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for sample in samples:
-        if not sample.contended and sample.value > 0:
-            rounds[sample.model, sample.test, sample.unit][sample.round][sample.arm] = sample.value
-    comparisons = []
-    for (model, test, unit), by_round in rounds.items():
-        pairs = [(arms[BASELINE], arms[arm]) for arms in by_round.values() if {BASELINE, arm} <= arms.keys()]
-        if pairs:
+def comparisons_of(result: Result) -> list[Comparison]:
+    """One for each arm, model and test, from the clean rounds that hold the reference too."""
+    run, comparisons = result.run, []
+    if isinstance(run.details, Tuning):
+        return []
+    executions = run.details.executions if isinstance(run.details, Benchmark) else {}
+    for (model, test, unit), rounds in _by_test(result.samples).items():
+        for arm in run.candidates:
+            pairs = [(arms[run.reference], arms[arm]) for arms in rounds if {run.reference, arm} <= arms.keys()]
+            if not pairs:
+                continue
             old, new = zip(*pairs, strict=True)
-            comparisons.append(compare(old, new, margin_percent=margin_percent, unit=unit, model=model, test=test))
+            item = compare(old, new, margin_percent=run.margin_percent, unit=unit, model=model, test=test)
+            if executions.get(model, run.execution) is Execution.NOT_RUN:
+                item = replace(item, verdict=None, more_rounds=None, regression=False)
+            comparisons.append(replace(item, arm=arm))
     return comparisons
 
 
-def comparisons_of(result: Result) -> list[Comparison]:
-    found = compare_samples(result.samples, result.run.margin_percent)
-    if result.run.executed is False:
-        return [replace(item, verdict=None, more_rounds=None, regression=False) for item in found]
-    return found
+def unmeasured_tests(result: Result) -> list[str]:
+    """Those for which another arm gave no figure in a round in which the reference did."""
+    return [
+        f"{model} {test}"
+        for (model, test, _), rounds in _by_test(result.samples).items()
+        if any(result.run.reference in arms and not arms.keys() >= set(result.run.arms) for arms in rounds)
+    ]
+
+
+def _by_test(samples: Iterable[Sample]) -> dict[tuple[str, str, str], list[dict[str, float]]]:
+    """For each model, test and unit, each clean round's value by arm."""
+    tests: dict[tuple[str, str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for sample in samples:
+        if not sample.contended and 0 < sample.value < math.inf:
+            tests[sample.model, sample.test, sample.unit][sample.round][sample.arm] = sample.value
+    return {key: list(rounds.values()) for key, rounds in tests.items()}
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float:

@@ -2,14 +2,16 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from patchforge.results.conclusions import concluded
 from patchforge.results.model import Case, Result, Run, Sample
+from patchforge.results.stored import run_from_json, run_to_json
 from patchforge.support import paths
 from patchforge.support.errors import BadInput
 
@@ -37,6 +39,8 @@ def _load(document: str, kind: type[T]) -> T:
 
 
 class Store:
+    """The results of one user, from every machine."""
+
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or paths.data_dir() / "results.sqlite"
 
@@ -50,10 +54,15 @@ class Store:
         with self._transaction(write=True) as database:
             _write(database, run, samples, cases)
 
-    def finish(self, run: Run, cases: Iterable[Case] = ()) -> Result:
-        """Mark the run as finished, and return it with all that was appended to it."""
-        self.save(msgspec.structs.replace(run, finished=True), cases=cases)
-        return self.get(run.id)
+    def finish(self, run: Run, cases: Iterable[Case] = (), *, is_complete: bool = True) -> Result:
+        """Conclude the run from all that was appended to it, and return it with that."""
+        with self._transaction(write=True) as database:
+            _write(database, msgspec.structs.replace(run, finished=is_complete), (), cases)
+            stored = _read(database, run.id)
+            assert stored
+            result = concluded(stored)
+            _write(database, result.run, (), ())
+        return result
 
     def merge(self, results: Iterable[Result]) -> int:
         """Take in records from elsewhere, once only. Returns how many were new or had grown."""
@@ -73,24 +82,26 @@ class Store:
         """Oldest first."""
         with self._transaction(write=False) as database:
             rows = database.execute("SELECT document FROM runs ORDER BY started, rowid")
-            return [_load(document, Run) for (document,) in rows]
+            return [run_from_json(json.loads(document)) for (document,) in rows]
 
     def progress(self) -> dict[str, tuple[int, bool]]:
         """Each result's `progress`, without loading it."""
         counts = " + ".join(f"(SELECT COUNT(*) FROM {table} WHERE run_id = id)" for table in ("samples", "cases"))
         with self._transaction(write=False) as database:
-            rows = database.execute(f"SELECT id, {counts}, json_extract(document, '$.finished') FROM runs")
+            rows = database.execute(
+                f"SELECT id, {counts}, json_extract(document, '$.finished') FROM runs ORDER BY rowid"
+            )
             return {name: (count, bool(finished)) for name, count, finished in rows}
 
     def get(self, prefix: str) -> Result:
         """By any unambiguous start of its id, or `last`."""
+        return self.get_all([prefix])[0]
+
+    def get_all(self, prefixes: Sequence[str]) -> list[Result]:
+        if odd := [prefix for prefix in prefixes if not prefix.isprintable()]:
+            raise BadInput(f"{odd[0]!r} names no result. `patchforge results` lists their ids.")
         with self._transaction(write=False) as database:
-            known = [name for (name,) in database.execute("SELECT id FROM runs ORDER BY started, rowid")]
-            matching = known[-1:] if prefix == "last" else [name for name in known if name.startswith(prefix)]
-            if len(matching) == 1 and (result := _read(database, matching[0])):
-                return result
-        count = "several results" if matching else "no result"
-        raise BadInput(f"'{prefix}' names {count}. `patchforge results` lists their ids.")
+            return [_read(database, prefix) or _read_by_prefix(database, prefix) for prefix in prefixes]
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
@@ -124,7 +135,7 @@ class Store:
 def _write(database: sqlite3.Connection, run: Run, samples: Iterable[Sample], cases: Iterable[Case]) -> None:
     database.execute(
         "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET document = excluded.document",
-        (run.id, run.started, _dump(run)),
+        (run.id, run.started, json.dumps(run_to_json(run))),
     )
     database.executemany("INSERT INTO samples VALUES (?, ?)", ((run.id, _dump(item)) for item in samples))
     database.executemany("INSERT INTO cases VALUES (?, ?)", ((run.id, _dump(item)) for item in cases))
@@ -137,7 +148,19 @@ def _read(database: sqlite3.Connection, run_id: str) -> Result | None:
     samples = database.execute("SELECT document FROM samples WHERE run_id = ? ORDER BY rowid", (run_id,))
     cases = database.execute("SELECT document FROM cases WHERE run_id = ? ORDER BY rowid", (run_id,))
     return Result(
-        _load(row[0], Run),
+        run_from_json(json.loads(row[0])),
         tuple(_load(document, Sample) for (document,) in samples),
         tuple(_load(document, Case) for (document,) in cases),
     )
+
+
+def _read_by_prefix(database: sqlite3.Connection, prefix: str) -> Result:
+    if prefix == "last":
+        matching = database.execute("SELECT id FROM runs ORDER BY started DESC, rowid DESC LIMIT 1").fetchall()
+    else:
+        query = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || char(0x10ffff) LIMIT 2"
+        matching = database.execute(query, (prefix,)).fetchall()
+    if len(matching) == 1 and (result := _read(database, matching[0][0])):
+        return result
+    count = "several results" if matching else "no result"
+    raise BadInput(f"'{prefix}' names {count}. `patchforge results` lists their ids.")

@@ -1,5 +1,6 @@
 """`patchforge.toml`: the user's own patches, models, flags and defaults."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -14,6 +15,12 @@ from patchforge.workspace.targets import BackendName
 FILE_NAME = "patchforge.toml"
 
 
+def _require_amounts(**amounts: float) -> None:
+    for name, amount in amounts.items():
+        if not 0 <= amount < math.inf:
+            raise ValueError(f"`{name}` cannot be {amount}. Give it a number that is 0 or more.")
+
+
 class BuildSettings(Table, frozen=True):
     backend: BackendName | None = None
     flags: tuple[str, ...] = ()
@@ -26,6 +33,9 @@ class BenchSettings(Table, frozen=True):
     rounds: int = 3
     margin_percent: float = 1.0
 
+    def __post_init__(self) -> None:
+        _require_amounts(margin_percent=self.margin_percent)
+
 
 class GuardSettings(Table, frozen=True):
     idle_seconds: float = 10.0
@@ -35,6 +45,9 @@ class GuardSettings(Table, frozen=True):
     compilers: str = r"cc1(plus)?|clang(\+\+)?(-\d+)?|hipcc|nvcc|cicc|ptxas|rustc|lto1|ld(\.\w+)?|lld|mold"
 
     def __post_init__(self) -> None:
+        _require_amounts(idle_seconds=self.idle_seconds)
+        if math.isnan(self.max_wait_seconds):
+            raise ValueError("`max_wait_seconds` cannot be nan. Give it a number.")
         try:
             re.compile(self.compilers)
         except re.error as error:

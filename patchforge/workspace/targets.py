@@ -1,5 +1,6 @@
 """A target file: how to recognise, obtain, build, test and benchmark one upstream."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -7,9 +8,13 @@ from typing import Literal
 import msgspec
 
 from patchforge.support import paths, tomlfile
+from patchforge.support.errors import BadInput
 from patchforge.support.tomlfile import Table
 
 BackendName = Literal["hip", "cuda", "cpu"]
+# A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
+Shape = dict[str, bool | int | float | str | tuple[str, ...]]
+DEFAULT_ON = "default_on"
 
 
 class Snapshots(Table, frozen=True):
@@ -75,17 +80,34 @@ class Quality(Table, frozen=True):
     environment: dict[str, str] = {}
 
 
-class SyntheticModel(Table, frozen=True):
-    experts: int
-    experts_used: int
-    layers: int
-    width: int
-    expert_width: int
-    heads: int
-    kv_heads: int
-    head_width: int
-    vocabulary: int
-    default_on: tuple[BackendName, ...] = ()
+class ModelFiles(Table, frozen=True):
+    """What the upstream's model files are like, and how to write a synthetic one."""
+
+    # The text with which each starts.
+    magic: str = ""
+    # What the benchmark takes for the end of one model's path.
+    separator: str = ""
+    # A Python script in the target's folder. It gets the file to write, and a shape as KEY=VALUE words.
+    writer: str = ""
+    ending: str = ""
+    # For each ending of a synthetic model's name, what it adds to the shape.
+    variants: dict[str, Shape] = {}
+
+
+class PhaseMarks(Table, frozen=True):
+    """The lines of a program's log that say when decode starts and ends. Each pattern captures nanoseconds."""
+
+    start: str
+    end: str
+    # What to do to get them.
+    advice: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            if any(re.compile(pattern).groups != 1 for pattern in (self.start, self.end)):
+                raise ValueError("`start` and `end` each need one group, around the time. Add it.")
+        except re.error as error:
+            raise ValueError(f"`start` or `end` is not a regular expression: {error}. Correct it.") from error
 
 
 class Layout(Table, frozen=True):
@@ -119,22 +141,47 @@ class ForeignGuard(Table, frozen=True):
 
 
 class Target(Table, frozen=True):
+    """One upstream."""
+
     name: str
     description: str
     repository: str
     layouts: tuple[Layout, ...]
     ref: str | None = None
     snapshots: Snapshots | None = None
-    models: dict[str, SyntheticModel] = {}
+    models: dict[str, Shape] = {}
+    model_files: ModelFiles = ModelFiles()
+    phase_marks: tuple[PhaseMarks, ...] = ()
     guard: ForeignGuard | None = None
     folder: str = ""
 
 
 def load_targets(extra_folders: Iterable[Path] = ()) -> dict[str, Target]:
     """The shipped targets, and the user's, which win on a clash of names."""
-    targets = {}
-    for folder in (paths.bundled("targets"), *extra_folders):
-        for path in sorted(folder.glob("*.toml")):
-            target = tomlfile.load(path, Target)
-            targets[target.name] = msgspec.structs.replace(target, folder=str(folder))
-    return targets
+    shipped = _targets_in(paths.bundled("targets"))
+    own = (_completed(target, shipped) for folder in extra_folders for target in _targets_in(folder))
+    return {target.name: target for target in (*shipped, *own)}
+
+
+def script_of(target: Target, name: str) -> Path:
+    """A file of the target's folder, or else of the shipped targets'."""
+    for folder in (Path(target.folder).resolve(), paths.bundled("targets").resolve()):
+        if (path := (folder / name).resolve()).is_file() and path.is_relative_to(folder):
+            return path
+    raise BadInput(
+        f"the target {target.name} needs the script '{name}', which is not in {target.folder}. Put it there."
+    )
+
+
+def _targets_in(folder: Path) -> list[Target]:
+    targets = (tomlfile.load(path, Target) for path in sorted(folder.glob("*.toml")))
+    return [msgspec.structs.replace(target, folder=str(folder)) for target in targets]
+
+
+def _completed(target: Target, shipped: list[Target]) -> Target:
+    """A file that is older than these keys gets the shipped targets' values."""
+    files = target.model_files
+    if target.models and not files.writer:
+        files = next(other.model_files for other in shipped if other.model_files.writer)
+    marks = target.phase_marks or tuple(marks for other in shipped for marks in other.phase_marks)
+    return msgspec.structs.replace(target, model_files=files, phase_marks=marks)

@@ -9,7 +9,8 @@ import pytest
 
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.backends.registry import BACKENDS, tool_named
-from patchforge.experiment.arms import Choice, prepare
+from patchforge.experiment.arms import Choice
+from patchforge.experiment.preparing import prepare
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.timing import compile_benchmark
 from patchforge.project import Project
@@ -36,8 +37,8 @@ def gpu_on_the_cpu(pretend_gfx1151, isolated):
     ],
 )
 def test_the_benchmark_compiles_and_links_for_a_gpu(request, checkout, backend, architecture):
-    with prepare(Project(request.getfixturevalue(checkout)), Choice(), None) as arms:
-        rig = Rig.of(arms, arms.required_patches()[0])
+    with prepare(Project(request.getfixturevalue(checkout)), Choice(), None) as experiment:
+        rig = Rig.of(experiment, experiment.required_patches()[0])
     program = compile_benchmark(rig, KernelCompiler.of(BACKENDS[backend], architecture))
     assert f"{backend}GraphLaunch" in subprocess.run(["nm", program], capture_output=True, text=True).stdout
 
@@ -77,6 +78,7 @@ def test_timings_become_rounds_and_comparisons(fork, gpu_on_the_cpu):
         ("4096x256", 3),
     ]
     assert {sample["fields"]["bytes"] for sample in result["samples"]} == {4096 * k * 17 // 32 for k in (64, 128, 256)}
+    assert result["execution"] == "unknown"
     assert "Geometric means: noshared" in pf("results", "show").stdout
 
 

@@ -5,12 +5,13 @@ import shlex
 import pytest
 
 from patchforge.experiment.guard import Guard
-from patchforge.kernels.tuning import Search
+from patchforge.kernels.tuning import Search, variant_arms
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
+from patchforge.results.payloads import Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
-from tests.helpers import pf, pf_json
+from tests.helpers import edit, pf, pf_json
 
 
 class Scripted:
@@ -19,8 +20,8 @@ class Scripted:
     def __init__(self, times, stop_at=None):
         self.times, self.stop_at, self.prepared = times, stop_at, []
 
-    def prepare(self, values, *, thorough):
-        width = values["tile_width"]
+    def prepare(self, arm, *, thorough):
+        width = arm.settings["tile_width"]
         if len(self.prepared) == self.stop_at:
             raise KeyboardInterrupt
         self.prepared.append(width)
@@ -32,8 +33,10 @@ class Scripted:
 
 def search(variants, budget=1000):
     patch = Catalog().named("moe-compact-grid")
-    found = Search(patch, {}, variants, Store(), Guard(None, None), budget, 2, 3)
-    return found.run(Run(kind="tune", level="ran", fingerprint="same"), restart=False)
+    found = Search(
+        variant_arms(patch, patch.defaults, (), None), variants, Store(), Guard(None, None), budget, 2, 3, ()
+    )
+    return found.run(Run(details=Tuning(), level="ran", fingerprint="same"), restart=False)
 
 
 TIMES = {"batch": (10, 10), 1: (2, 11), "1.5": (12, 12), 2: (7, 7), 3: (None, None), 4: (1, None)}
@@ -41,13 +44,13 @@ TIMES = {"batch": (10, 10), 1: (2, 11), "1.5": (12, 12), 2: (7, 7), 3: (None, No
 
 def test_a_lucky_first_look_does_not_win_and_failing_variants_are_dropped():
     result = search(Scripted(TIMES))
-    assert result.run.details["apply"].endswith("--set tile_width=2")
+    assert result.run.details.apply.endswith("--set tile_width=2")
     assert sorted(case.name for case in result.cases) == ["tile_width=3", "tile_width=4"]
 
 
 def test_the_defaults_stay_unless_something_is_clearly_faster():
     result = search(Scripted({**TIMES, 2: (7, 9.95)}))
-    assert result.run.details["best"]["tile_width"] == "batch"
+    assert result.run.details.best["tile_width"] == "batch"
 
 
 def test_an_interrupted_search_resumes_without_repeating():
@@ -75,3 +78,29 @@ def test_tuning_by_whole_builds_prints_a_command_that_applies_the_best(toy, pret
     assert [item["variant"] for item in result["ranking"]] == ["speed=150", "defaults", "speed=101", "speed=50"]
     pf(*shlex.split(result["apply"])[1:])
     assert "return 150;" in (toy / "kernel.c").read_text()
+
+
+@pytest.mark.parametrize(("configured", "held"), [("speed = 50", []), ("switch = true", ["--set", "switch=false"])])
+def test_the_command_applies_the_winner_whatever_the_configuration_says(
+    toy, pretend_gfx1151, isolated, configured, held
+):
+    edit(isolated / "patches/faster/patch.toml", "[50, 101, 120, 150]", "[50, 120]")
+    edit(isolated / "patchforge.toml", 'patches = ["patches"]\n', "")
+    with (isolated / "patchforge.toml").open("a") as config:
+        config.write(f"[parameters.faster]\n{configured}\n")
+    result = pf_json("tune", "faster", "-C", toy, "--backend", "hip", "--patches", "patches", *held)
+    assert result["best"] == {"speed": 120, "switch": False}
+    pf(*shlex.split(result["apply"])[1:])
+    assert "return 120;" in (toy / "kernel.c").read_text()
+
+
+def test_a_search_claims_only_the_execution_that_it_saw(toy, pretend_gfx1151, isolated):
+    manifest, search = isolated / "patches/faster/patch.toml", ("tune", "faster", "-C", toy, "--backend", "hip")
+    edit(manifest, "[50, 101, 120, 150]", "[120, 150]")
+    assert pf_json(*search)["execution"] == "seen"
+    edit(manifest, "launches=1", "launches=0")
+    assert "nothing to tune" in pf_json(*search, code=1)["error"]
+    edit(manifest, "[[witness]]", '[[witness]]\nwhen = "false"')
+    result = pf_json(*search)
+    assert (result["executed"], result["execution"]) == (None, "unknown")
+    assert "seen to execute" not in pf("results").stdout.splitlines()[-1]

@@ -16,7 +16,8 @@ WRITER = """
 import sys
 from patchforge.results.model import Run, Sample
 from patchforge.results.store import Store
-run = Run(kind="bench", level="ran")
+from patchforge.results.payloads import Benchmark
+run = Run(details=Benchmark(), level="ran")
 for number in range(int(sys.argv[1])):
     Store().save(run, [Sample("m", "t", 1.0, round=number)] * 50)
 """

@@ -1,19 +1,24 @@
 """A real llama.cpp, built, tested and benchmarked on the CPU through the command line."""
 
+import runpy
 import subprocess
 import sys
+from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 
-from patchforge.experiment import synthetic_gguf
 from patchforge.workspace.targets import load_targets
-from tests.helpers import git, pf, pf_json
+from tests.helpers import ROOT, git, pf, pf_json
 
 # Only the C++ goes unoptimised, to halve the build. Nothing here is timed.
 QUICK = ["--backend", "cpu", "-D", "CMAKE_CXX_FLAGS_RELEASE=-O0"]
-SHAPES = load_targets()["llama.cpp"].models
+WRITER = runpy.run_path(ROOT / "targets/llama.cpp/synthetic_model.py")
+SHAPES = {
+    name: WRITER["Shape"](**{key: value for key, value in sizes.items() if key != "default_on"})
+    for name, sizes in load_targets()["llama.cpp"].models.items()
+}
 
 
 def write_model_with_tokenizer(path, monkeypatch):
@@ -23,7 +28,7 @@ def write_model_with_tokenizer(path, monkeypatch):
         writer.add_token_list(names + [f"unused{index}" for index in range(len(names), SHAPES["moe-small"].vocabulary)])
 
     monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_model", add_bytes_as_tokens)
-    synthetic_gguf.write_moe(path, SHAPES["moe-small"], skewed=False)
+    WRITER["write_moe"](path, SHAPES["moe-small"])
 
 
 @pytest.mark.slow
@@ -57,7 +62,7 @@ def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypat
 
 @pytest.mark.parametrize(("skewed", "low", "high"), [(False, 0.09, 0.15), (True, 0.35, 0.65)])
 def test_share_of_the_busiest_tenth_of_experts(skewed, low, high):
-    shape, random = SHAPES["moe-128"], np.random.default_rng(0)
-    logits = synthetic_gguf.embeddings(shape, random) @ synthetic_gguf.router(shape, random, skewed=skewed).T
+    shape, random = replace(SHAPES["moe-128"], skewed=skewed), np.random.default_rng(0)
+    logits = WRITER["embeddings"](shape, random) @ WRITER["router"](shape, random).T
     counts = np.sort(np.bincount(np.argsort(-logits)[:, : shape.experts_used].ravel()))
     assert low < counts[-13:].sum() / counts.sum() < high

@@ -7,8 +7,9 @@ import pytest
 
 from patchforge.backends.kernel_compiler import amd_assembler
 from patchforge.backends.registry import tool_named
-from patchforge.experiment.arms import Choice, prepare
-from patchforge.kernels.assembly import read_kernels
+from patchforge.experiment.arms import Choice
+from patchforge.experiment.preparing import prepare
+from patchforge.kernels.amd_listing import read_kernels
 from patchforge.project import Project
 from tests.helpers import MMQ_CU, MMQ_CUH, ROOT, cloned, contents, edit, git, pf, pf_json, state, status
 
@@ -66,12 +67,12 @@ def test_measuring_mode_reaches_both_arms_but_not_the_diff(snapshot, version):
     with prepare(project, Choice(), "cuda") as measured, prepare(project, Choice(), "hip") as plain:
         assert measured.subject.diff_hash == plain.subject.diff_hash
         assert measured.subject.measuring and not plain.subject.measuring
-        for arm in measured:
+        for arm in measured.arms:
             assert any(
                 forced in arm.tree.read(MMQ_CUH) for forced in ("if (true || !args.use_s", "(false && stream_k)")
             )
-        assert "return true || GGML_CUDA_CC_IS_RDNA3_5" in measured.patched.tree.read(MMQ_CU)
-        assert "true ||" not in plain.patched.tree.read(MMQ_CU)
+        assert "return true || GGML_CUDA_CC_IS_RDNA3_5" in measured.arms[1].tree.read(MMQ_CU)
+        assert "true ||" not in plain.arms[1].tree.read(MMQ_CU)
 
 
 def test_a_launch_that_the_patch_would_miss_is_drift(llama):

@@ -1,17 +1,22 @@
-"""A MoE model with random Q4_0 weights and no tokenizer: enough for timing, useless for text.
+"""Write a MoE model with random Q4_0 weights and no tokenizer: enough for timing, useless for text.
+
+    python3 synthetic_model.py FILE experts=128 experts_used=8 ... skewed=false
+
+It needs `pip install gguf`. The same arguments give the same bytes.
 
 Every layer adds little to the residual stream, so the router keeps seeing the token's own random
 embedding and does not collapse onto a few experts. The first coordinate of every embedding is 1,
 which gives the router a bias to skew with.
 """
 
+import json
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
-
-from patchforge.workspace.targets import SyntheticModel
 
 _BLOCK_VALUES, _BLOCK_BYTES = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType.Q4_0]
 _WEIGHT_SCALE = 0.001
@@ -19,19 +24,33 @@ _WEIGHT_SCALE = 0.001
 _SKEW = 0.7
 
 
-def router(shape: SyntheticModel, random: np.random.Generator, *, skewed: bool) -> NDArray[np.float32]:
+@dataclass(frozen=True)
+class Shape:
+    experts: int
+    experts_used: int
+    layers: int
+    width: int
+    expert_width: int
+    heads: int
+    kv_heads: int
+    head_width: int
+    vocabulary: int
+    skewed: bool = False
+
+
+def router(shape: Shape, random: np.random.Generator) -> NDArray[np.float32]:
     weights = random.standard_normal((shape.experts, shape.width), np.float32) / np.float32(shape.width**0.5)
-    weights[:, 0] = -_SKEW * np.log(random.permutation(shape.experts) + 1) if skewed else 0
+    weights[:, 0] = -_SKEW * np.log(random.permutation(shape.experts) + 1) if shape.skewed else 0
     return weights
 
 
-def embeddings(shape: SyntheticModel, random: np.random.Generator) -> NDArray[np.float32]:
+def embeddings(shape: Shape, random: np.random.Generator) -> NDArray[np.float32]:
     table = random.standard_normal((shape.vocabulary, shape.width), np.float32)
     table[:, 0] = 1
     return table
 
 
-def write_moe(path: Path, shape: SyntheticModel, *, skewed: bool) -> None:
+def write_moe(path: Path, shape: Shape) -> None:
     random = np.random.default_rng(0)
     writer = gguf.GGUFWriter(path, "qwen3moe")
     _describe(writer, shape)
@@ -61,7 +80,7 @@ def write_moe(path: Path, shape: SyntheticModel, *, skewed: bool) -> None:
         quantized(f"{layer}.attn_k", shape.kv_heads * shape.head_width, shape.width)
         quantized(f"{layer}.attn_v", shape.kv_heads * shape.head_width, shape.width)
         quantized(f"{layer}.attn_output", shape.width, shape.heads * shape.head_width)
-        writer.add_tensor(f"{layer}.ffn_gate_inp.weight", router(shape, random, skewed=skewed))
+        writer.add_tensor(f"{layer}.ffn_gate_inp.weight", router(shape, random))
         quantized(f"{layer}.ffn_gate_exps", shape.experts, shape.expert_width, shape.width)
         quantized(f"{layer}.ffn_up_exps", shape.experts, shape.expert_width, shape.width)
         quantized(f"{layer}.ffn_down_exps", shape.experts, shape.width, shape.expert_width)
@@ -71,7 +90,7 @@ def write_moe(path: Path, shape: SyntheticModel, *, skewed: bool) -> None:
     writer.close()
 
 
-def _describe(writer: gguf.GGUFWriter, shape: SyntheticModel) -> None:
+def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_name("synthetic MoE")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
     writer.add_tokenizer_model("none")
@@ -88,3 +107,8 @@ def _describe(writer: gguf.GGUFWriter, shape: SyntheticModel) -> None:
     writer.add_key_length(shape.head_width)
     writer.add_value_length(shape.head_width)
     writer.add_layer_norm_rms_eps(1e-6)
+
+
+if __name__ == "__main__":
+    sizes = dict(word.split("=") for word in sys.argv[2:])
+    write_moe(Path(sys.argv[1]), Shape(**{name: json.loads(value) for name, value in sizes.items()}))

@@ -1,0 +1,99 @@
+"""All the arms of an experiment, built: what a run of them records, and whom a failure is due to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.machine_faults import fault_of, is_transient
+from patchforge.backends.toolchains import Toolchain
+from patchforge.backends.unused_gpus import unused_gpus
+from patchforge.experiment.builder import Builder
+from patchforge.experiment.preparing import Experiment, PreparedArm
+from patchforge.experiment.programs import BuiltArm, Call
+from patchforge.results.model import Run
+from patchforge.results.payloads import Payload, Tests
+from patchforge.results.provenance import relevant_environment, this_machine
+from patchforge.support.errors import MachineFault
+from patchforge.support.process import Finished
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Built arms. The first is the reference."""
+
+    experiment: Experiment
+    arms: tuple[BuiltArm, ...]
+    # What was built beside the target's usual programs.
+    extra_targets: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(experiment: Experiment, builder: Builder, extra_targets: Sequence[str] = ()) -> "Lineup":
+        builds = {arm.label: builder.build(arm.label, arm.sources, extra_targets) for arm in experiment.arms}
+        arms = tuple(BuiltArm(arm, builder, builds[arm.label]) for arm in experiment.arms)
+        return Lineup(experiment, arms, tuple(extra_targets))
+
+    @staticmethod
+    def of_one(experiment: Experiment, builder: Builder, arm: PreparedArm) -> "Lineup":
+        """For work that runs a single arm. The others are never built."""
+        return Lineup(experiment, (BuiltArm(arm, builder, builder.build(arm.label, arm.sources)),))
+
+    @property
+    def reference(self) -> BuiltArm:
+        return self.arms[0]
+
+    @property
+    def candidates(self) -> tuple[BuiltArm, ...]:
+        return self.arms[1:]
+
+    @property
+    def featured(self) -> BuiltArm:
+        """The arm whose commands a result shows, and whose witness it asks."""
+        return self.arms[-1]
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return self.featured.builder.toolchain
+
+    def labelled(self, label: str) -> BuiltArm:
+        return next(arm for arm in self.arms if arm.label == label)
+
+    def mirrors_the_reference(self, arm: BuiltArm) -> bool:
+        return arm is not self.reference and arm.behaves_as(self.reference)
+
+    def new_run(self, details: Payload, calls: Sequence[Call]) -> Run:
+        toolchain, featured = self.toolchain, self.featured
+        return Run(
+            details=details,
+            level="ran",
+            arms=tuple(arm.label for arm in self.arms),
+            subject=self.experiment.subject,
+            machine=this_machine(toolchain.gpu),
+            backend=toolchain.backend.name,
+            compiler=featured.built.compiler,
+            flags=featured.builder.flags,
+            environment=relevant_environment(featured.environment(calls[0])),
+            commands=tuple(tuple(featured.argv(call, bin="build/bin")) for call in calls),
+            notes=(*self.experiment.notes, *unused_gpus(toolchain.backend, first_only=isinstance(details, Tests))),
+        )
+
+    def spares_the_reference(self, arm: BuiltArm, call: Call, log: Path) -> bool:
+        """Whether the reference gets through what this arm did not. It is run to find out."""
+        return not arm.behaves_as(self.reference) and self.reference.run(call, log).ok
+
+    def blame_the_machine(self, arm: BuiltArm, call: Call, finished: Finished, log: Path) -> None:
+        """For a program that did not get through: raises MachineFault if the machine is the cause."""
+        fault = fault_of(finished) or self._fault_of_the_test_program(finished)
+        if fault is None:
+            return
+        # A patch can bring about the same message, but then the reference is spared.
+        if finished.ok or is_transient(finished) or not self.spares_the_reference(arm, call, log):
+            raise MachineFault(f"{fault}\nThe whole log is {log}")
+
+    def _fault_of_the_test_program(self, finished: Finished) -> str | None:
+        toolchain = self.toolchain
+        if toolchain.gpu is None or finished.timed_out:
+            return None
+        trial = KernelCompiler.of(toolchain.backend, toolchain.gpu.architecture).try_out()
+        # An upstream that merely ran no case is not explained by a compiler that it may not even use.
+        return trial.fault if not finished.ok or "links" in trial.steps else None

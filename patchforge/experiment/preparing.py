@@ -1,0 +1,259 @@
+"""Work out each arm's sources in memory, from the checkout as it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+from patchforge.experiment.arms import Arm, Choice, Design, design_of
+from patchforge.experiment.passing_edits import mutated, with_edits
+from patchforge.patching import diffs
+from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.plan import Plan
+from patchforge.patching.render import Renderer
+from patchforge.patching.state import State
+from patchforge.project import Project
+from patchforge.results.model import PatchUse, Run, Subject
+from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.support.files import digest
+from patchforge.workspace import sources
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.revisions import head_commit, other_sources
+from patchforge.workspace.sources import Sources
+from patchforge.workspace.trees import Edited, Tree, differences
+
+# A checkout that holds this file says that it only imitates its upstream.
+STAND_IN_MARKER = "STAND_IN.md"
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """A tree with some patches in it."""
+
+    tree: Tree
+    values: Mapping[Patch, Values]
+    # Where it holds an earlier form of a patch, whose own mutations are the ones that fit.
+    earlier_forms: Mapping[Patch, Patch]
+
+    @property
+    def forms(self) -> dict[Patch, Values]:
+        return {self.earlier_forms.get(patch, patch): values for patch, values in self.values.items()}
+
+
+@dataclass(frozen=True)
+class PreparedArm:
+    """An arm with the sources that are built for it."""
+
+    arm: Arm
+    tree: Tree
+    sources: Sources
+    # The patches whose witness is in it.
+    witnesses: tuple[str, ...]
+    # The descriptions of the measuring modes that are in it.
+    measuring: tuple[str, ...]
+    # The commit of its `ref`, and the diff from there or from the base, but for the witness.
+    commit: str | None
+    diff: str
+
+    @property
+    def label(self) -> str:
+        return self.arm.label
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A design, worked out on a checkout."""
+
+    checkout: Checkout
+    arms: tuple[PreparedArm, ...]
+    subject: Subject
+    # The checkout without the patches, and with them.
+    base: Tree
+    change: Rendering
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(arm.label for arm in self.arms)
+
+    @property
+    def patches(self) -> list[Patch]:
+        return list(self.change.values)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"This is about an earlier form of {patch.name}, which the checkout holds. `apply` updates it."
+            for patch in self.change.earlier_forms
+        )
+
+    def required_patches(self) -> list[Patch]:
+        if not self.patches:
+            raise BadInput("this needs a patch, whose folder holds the kernels' harness. Name one.")
+        return self.patches
+
+
+@contextmanager
+def prepare(project: Project, wanted: Choice | Design, backend: str | None) -> Iterator[Experiment]:
+    """`backend` is that of an upstream build, which brings in the witness and the measuring mode."""
+    with ExitStack() as stack:
+        with project.planning() as plan:
+            design = design_of(plan, wanted) if isinstance(wanted, Choice) else wanted
+            experiment = _Preparation(project, plan, design, backend, stack).experiment()
+        yield experiment
+
+
+def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
+    """For each run about this checkout's target, the code that the same command would measure now."""
+    by_names: dict[tuple[str, ...], Subject] = {}
+    subjects = {}
+    for run in runs:
+        names = tuple(use.name for use in run.subject.patches)
+        if names and run.subject.target == project.checkout.target.name:
+            if names not in by_names:
+                by_names[names] = Subject()
+                with suppress(BadInput, DoesNotFit), prepare(project, Choice(names), None) as experiment:
+                    by_names[names] = experiment.subject
+            subjects[run.id] = by_names[names]
+    return subjects
+
+
+class _Preparation:
+    """What all the arms of one design share."""
+
+    def __init__(self, project: Project, plan: Plan, design: Design, backend: str | None, stack: ExitStack) -> None:
+        self._project, self._plan, self._design, self._backend, self._stack = project, plan, design, backend, stack
+        self._files = sources.of_folder(project.checkout.root)
+        self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
+        _drop_dependants(plan, patches)
+        plan.add_prerequisites(patches)
+        self._prerequisites = tuple(
+            patch.name
+            for patch in plan.with_prerequisites(patches)
+            if patch not in patches and plan.status(patch).state.is_present
+        )
+        self._base = _without(plan, patches).tree
+        self._change = _rendered(plan, patches, design.settings)
+
+    def experiment(self) -> Experiment:
+        checkout, design = self._project.checkout, self._design
+        arms = tuple(map(self._prepared, design.arms))
+        reference, diff = arms[0], diffs.unified(self._base, self._change.tree)
+        ref = reference.arm.ref and reference.arm.ref + (f" ({reference.commit[:9]})" if reference.commit else "")
+        modes = dict.fromkeys(mode for arm in arms for mode in arm.measuring)
+        stock = "" if reference.measuring else "; but the baseline is left as upstream has it"
+        subject = Subject(
+            target=checkout.target.name,
+            checkout=str(checkout.root),
+            commit=head_commit(checkout),
+            patches=tuple(_use(patch, values) for patch, values in self._change.values.items()),
+            diff=diff,
+            diff_hash=digest(diff),
+            base_sources=_sources_of(self._base, self._files).digest,
+            arm_sources={arm.label: arm.sources.digest for arm in arms},
+            baseline=design.reference_name or ref,
+            prerequisites=self._prerequisites,
+            measuring="; ".join(mode + stock for mode in modes) or None,
+            mutation=next(filter(None, (arm.mutation for arm in design.arms)), None),
+            stand_in=(checkout.root / STAND_IN_MARKER).exists(),
+        )
+        return Experiment(checkout, arms, subject, self._base, self._change)
+
+    def _prepared(self, arm: Arm) -> PreparedArm:
+        checkout, held = self._project.checkout, [patch for patch in self._patches if patch.name in arm.patches]
+        start, files, commit = self._base, self._files, None
+        if arm.ref:
+            start, files, commit = other_sources(checkout, arm.ref, self._stack)
+            own = _rendered(self._with_prerequisites(start), held, arm.settings)
+        elif not held:
+            own = Rendering(self._base, {}, {})
+        elif (held, arm.settings) == (self._patches, self._design.settings):
+            own = self._change
+        else:
+            others = [patch for patch in self._patches if patch not in held]
+            own = _rendered(_without(self._plan, others), held, arm.settings)
+        plain = mutated(own.tree, own.forms, checkout, arm.mutation, self._backend or "") if arm.mutation else own.tree
+        built, witnesses = plain, []
+        for form, values in own.forms.items() if self._backend else ():
+            before, built = (
+                built,
+                with_edits(Renderer(form, checkout.layout), form.manifest.witness, built, values, "witness"),
+            )
+            witnesses += [form.name] * (built is not before and bool(differences(before, built)))
+        built, modes = self._in_measuring_mode(built, arm, own)
+        diff = diffs.unified(start, self._in_measuring_mode(plain, arm, own)[0] if witnesses else built)
+        return PreparedArm(arm, built, _sources_of(built, files), tuple(witnesses), modes, commit, diff)
+
+    def _in_measuring_mode(self, tree: Tree, arm: Arm, own: Rendering) -> tuple[Tree, tuple[str, ...]]:
+        """The tree, and the descriptions of the modes that went into it."""
+        descriptions = []
+        for patch in self._patches if self._backend else ():
+            holder = own if patch in own.values else self._change
+            form = holder.earlier_forms.get(patch, patch)
+            mode = form.manifest.measuring
+            if mode and (self._backend in mode.backends if arm.measuring is None else arm.measuring):
+                edits = mode.both_arms + (mode.patched_arm if patch in own.values else ())
+                renderer = Renderer(form, self._project.checkout.layout)
+                tree = with_edits(renderer, edits, tree, holder.values[patch], "measuring mode")
+                descriptions.append(mode.description)
+        return tree, tuple(descriptions)
+
+    def _with_prerequisites(self, tree: Tree) -> Plan:
+        plan = Plan(self._project.checkout, self._project.catalog, tree, {})
+        for patch in plan.select(self._prerequisites) if self._prerequisites else ():
+            if plan.status(patch).state is State.APPLICABLE:
+                plan.apply([patch.name], {})
+        return plan
+
+
+def _without(plan: Plan, patches: Sequence[Patch]) -> Plan:
+    stripped = plan.fork()
+    for patch in reversed(patches):
+        if stripped.presence(patch):
+            stripped.take_out(patch, force=True)
+    return stripped
+
+
+def _rendered(plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object]) -> Rendering:
+    """A patch that the tree holds is taken as it stands, edits and all, unless settings change it."""
+    stripped = plan.fork()
+    present: dict[Patch, Values] = {}
+    earlier: dict[Patch, Patch] = {}
+    for patch in reversed(patches):
+        if stripped.presence(patch):
+            found = stripped.take_out(patch, force=True)
+            present[patch] = {**patch.defaults, **found.values}
+            if found.form is not patch:
+                earlier[patch] = found.form
+    values: dict[Patch, Values] = {
+        patch: plan.values(patch, {**present.get(patch, {}), **settings}) for patch in patches
+    }
+    changed = plan.fork()
+    for patch in patches:
+        # Settings always mean today's templates, or variants would differ in more than their parameters.
+        if present.get(patch) != values[patch] or (patch in earlier and settings.keys() & values[patch].keys()):
+            changed.apply([patch.name], values[patch])
+            earlier.pop(patch, None)
+    return Rendering(changed.tree, values, earlier)
+
+
+def _drop_dependants(plan: Plan, patches: Sequence[Patch]) -> None:
+    """Patches that edit the chosen ones' lines cannot stay in the baseline, so they are in neither arm."""
+    above = dict.fromkeys(
+        other for patch in patches for other in plan.present_dependants(patch) if other not in patches
+    )
+    if not above:
+        return
+    try:
+        _without(plan, patches)
+    except DoesNotFit:
+        for patch in reversed(plan.with_prerequisites(above)):
+            if patch in above:
+                plan.take_out(patch, force=True)
+
+
+def _sources_of(tree: Tree, files: Sources) -> Sources:
+    return files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files
+
+
+def _use(patch: Patch, values: Values) -> PatchUse:
+    gate = patch.templates.value(patch.manifest.gate, values) if patch.manifest.gate else ()
+    return PatchUse(patch.name, dict(values), tuple(patch.settings(values)), tuple(gate))

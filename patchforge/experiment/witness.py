@@ -1,0 +1,63 @@
+"""Tell whether the patched code ran, from what its witness printed and from what was built."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from patchforge.experiment.lineup import Lineup
+from patchforge.results.payloads import Execution
+
+VARIABLE = "PATCHFORGE_WITNESS"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Whether the patched code ran, and what to tell the reader if that is not a plain yes."""
+
+    execution: Execution
+    note: str | None = None
+
+
+def counts_in(stderr: str) -> dict[str, int]:
+    """The sums of the counters that a patch's witness printed."""
+    totals: Counter[str] = Counter()
+    for line in re.findall(r"patchforge-witness (.*)", stderr):
+        totals.update({name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)})
+    return dict(totals)
+
+
+def can_be_seen(lineup: Lineup) -> bool:
+    return bool(lineup.featured.prepared.witnesses) and _is_compiled(lineup)
+
+
+def sighting(lineup: Lineup, counts: Mapping[str, int]) -> Sighting:
+    subject, toolchain, arm = lineup.experiment.subject, lineup.toolchain, lineup.featured.prepared
+    reference, is_mirror = lineup.reference.prepared, lineup.mirrors_the_reference(lineup.featured)
+    if not arm.arm.patches or (is_mirror and arm.sources.digest == reference.sources.digest):
+        return Sighting(Execution.NO_PATCH)
+    if any(counts.values()):
+        if unseen := [name for name in arm.arm.patches if name not in arm.witnesses]:
+            return Sighting(Execution.UNKNOWN, f"{', '.join(unseen)} has no witness, so only the rest was seen to run.")
+        several = "The witness does not say which of the patches ran." if len(arm.witnesses) > 1 else None
+        return Sighting(Execution.SEEN, several)
+    if not _is_compiled(lineup):
+        reason = f"the {toolchain.backend} backend does not compile it"
+    elif set(arm.witnesses) == set(arm.arm.patches):
+        gate = ", ".join(pattern for use in subject.patches for pattern in use.gate) or "any GPU"
+        reason = f"this workload never reached it on {toolchain.architecture or 'the CPU'}"
+        reason += "" if subject.measuring else f" (its gate: {gate})"
+    elif is_mirror:
+        reason = "both arms built to the same binaries"
+    else:
+        return Sighting(Execution.UNKNOWN, "The patch has no witness, so its code was built but not seen to execute.")
+    if reference.arm.ref and reference.sources.digest != subject.base_sources and not is_mirror:
+        note = f"The patched code did not run: {reason}. Any change comes from the other baseline."
+        return Sighting(Execution.NO_PATCH, note)
+    note = f"The patched code did not run: {reason}. This result says nothing about the patch."
+    return Sighting(Execution.NOT_RUN, note)
+
+
+def _is_compiled(lineup: Lineup) -> bool:
+    backend = lineup.toolchain.backend.name
+    return any(backend in (patch.manifest.backends or (backend,)) for patch in lineup.experiment.patches)

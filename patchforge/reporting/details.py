@@ -1,0 +1,249 @@
+"""The tables and remarks that are particular to each kind of result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from patchforge.reporting.phrases import Table, View, change_of, comparison_table, count_of_cases, figure
+from patchforge.results.conclusions import conclusion_of_outputs
+from patchforge.results.model import PATCHED, Conclusion, Result
+from patchforge.results.payloads import (
+    Agreement,
+    AssemblyFigures,
+    Benchmark,
+    Breakdown,
+    Check,
+    Divergence,
+    KernelBenchmark,
+    Outputs,
+    Shares,
+    Tests,
+    Tuning,
+)
+from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean, unmeasured_tests
+from patchforge.support.errors import listed
+
+_LISTED_FAILURES = 20
+_FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
+_REGISTER_COLUMNS = {
+    "vgprs": "VGPRs",
+    "sgprs": "SGPRs",
+    "spills": "spills",
+    "lds_bytes": "LDS bytes",
+    "loop_instructions": "loop instructions",
+    "loop_branches": "loop branches",
+    "loop_fmas": "loop FMAs",
+}
+
+
+def add_details(result: Result, view: View) -> None:
+    match result.run.details:
+        case KernelBenchmark() | Tuning() if result.run.level == "emulated":
+            _cases(result, view)
+        case Benchmark() as benchmark:
+            _bench(result, benchmark, view)
+        case KernelBenchmark(breakdown=breakdown):
+            _kernel_bench(result, view)
+            _gaps(result, breakdown, view)
+        case Tests() as tests:
+            _test(tests, view)
+        case Check() as check:
+            _cases(result, view)
+            _check(check, view)
+        case Tuning() as tuning:
+            _tune(result, tuning, view)
+        case Shares() as shares:
+            _profile(shares, view)
+        case Outputs(figures=figures):
+            _quality(figures, view)
+        case _:
+            _import(result, view)
+
+
+def remarks_on_outputs(figures: Agreement | Divergence) -> list[str]:
+    is_undecided = conclusion_of_outputs(figures) is Conclusion.UNDECIDED
+    if isinstance(figures, Divergence):
+        return is_undecided * [
+            f"The baseline's own perplexity is {figures.baseline_perplexity:.0f}, so its outputs are noise and "
+            "say nothing about the patch. Check the model, the text and the unpatched build on this GPU."
+        ]
+    if figures.not_finite:
+        return [f"The candidate's numbers are NaN or infinite at {figures.not_finite} of the positions."]
+    return is_undecided * [
+        "No position was decided, so this could not have shown a decided mismatch. Use a longer text."
+    ]
+
+
+def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
+    if items := comparisons_of(result):
+        view.tables.append(comparison_table(items, result.run.margin_percent))
+    if counted := {name: counts for name, counts in benchmark.witness.items() if counts}:
+        columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))
+        rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
+        headers = ("model", *(column.replace("_", " ") for column in columns))
+        view.tables.append(Table(headers, rows, "Counted by the patch's witness in one untimed pass."))
+    if result.samples and not result.run.alternated:
+        view.notes.append("The arms were not alternated, so drift between them counts as change.")
+    _gaps(result, benchmark.breakdown, view)
+
+
+def _gaps(result: Result, breakdown: Breakdown | None, view: View) -> None:
+    if breakdown:
+        view.notes.append("It stopped: " + breakdown.message.partition("\n")[0])
+    if tests := unmeasured_tests(result):
+        view.notes.append(f"Only the baseline gave a figure for {listed(tests)}.")
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """How fast two arms read their data, and how fast the device can."""
+
+    baseline: float
+    patched: float
+    limit: float
+
+
+def bandwidth_of(result: Result, item: Comparison) -> Bandwidth | None:
+    """In GB/s, against the best read bandwidth measured in the same run."""
+    own = (sample for sample in result.samples if (sample.model, sample.test) == (item.model, item.test))
+    size = next(own).fields.get("bytes")
+    limit = max(sample.fields.get("read_gb_per_s", 0) for sample in result.samples)
+    return (
+        Bandwidth(size / item.baseline.median / 1e3, size / item.patched.median / 1e3, limit)
+        if size and limit
+        else None
+    )
+
+
+def _kernel_bench(result: Result, view: View) -> None:
+    items = comparisons_of(result)
+    rows = []
+    for item in items:
+        speed = bandwidth_of(result, item)
+        rates = (f"{speed.patched:.0f}", f"{speed.patched / speed.limit:.0%}") if speed else ("", "")
+        times = figure(item.baseline.median), figure(item.patched.median)
+        rows.append((item.model, item.test, *times, *change_of(item, as_ratio=True), *rates))
+        if speed and not any(name == "read bandwidth" for name, _ in view.facts):
+            view.facts.append(("read bandwidth", f"{speed.limit:.0f} GB/s"))
+    headers = ("kernel", "shape", "baseline us", "patched us", "speed-up", "95% interval", "GB/s", "of read")
+    if rows:
+        means = (
+            f"{kernel} {geometric_mean(item for item in items if item.model == kernel):.2f}x"
+            for kernel in dict.fromkeys(item.model for item in items)
+        )
+        caption = f"Medians of {items[0].rounds} rounds. Geometric means: {', '.join(means)}."
+        view.tables.append(Table(headers, rows, caption))
+    counted = {
+        (s.model, s.test): s.fields["counts"] for s in result.samples if s.arm == PATCHED and "counts" in s.fields
+    }
+    if counted:
+        columns = list(next(iter(counted.values())))
+        counts = [(*key, *(f"{values[column]:g}" for column in columns)) for key, values in counted.items()]
+        view.tables.append(Table(("kernel", "shape", *(name.replace("_", " ") for name in columns)), counts))
+
+
+def _test(tests: Tests, view: View) -> None:
+    rows = [(arm, str(suite.passed), str(suite.failed), str(suite.unsupported)) for arm, suite in tests.suites.items()]
+    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows))
+    view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
+    for label, names in (
+        ("Fails only with the patch", tests.new_failures),
+        ("Unsupported only with the patch", tests.newly_unsupported),
+        ("Runs only in the baseline", tests.missing_cases),
+        ("Fails in the baseline too", tests.shared_failures),
+    ):
+        if names:
+            view.tables.append(_listing(label, [(name,) for name in names]))
+    if launches := tests.witness.get("launches"):
+        view.facts.append(("witness", f"{launches} launches took the patched path"))
+
+
+def _listing(header: str, rows: Sequence[Sequence[str]], *more_headers: str) -> Table:
+    caption = f"The first {_LISTED_FAILURES} of {len(rows)}." if len(rows) > _LISTED_FAILURES else ""
+    return Table((header, *more_headers), rows[:_LISTED_FAILURES], caption)
+
+
+def _cases(result: Result, view: View) -> None:
+    failed = [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]
+    view.facts.append(("cases", count_of_cases(result)))
+    if failed:
+        view.tables.append(_listing("failed case", failed, "why"))
+
+
+def _check(check: Check, view: View) -> None:
+    if check.mutations:
+        rows = [(fate.name, _FATES[fate.caught], fate.by) for fate in check.mutations]
+        view.tables.append(Table(("mutation", "result", "by"), rows))
+    if check.assembly:
+        view.tables.append(_registers(check.assembly))
+
+
+def _registers(assembly: AssemblyFigures) -> Table:
+    rows = [
+        (
+            item.kernel,
+            *(f"{getattr(item.baseline, key, '-')} > {getattr(item.patched, key, '-')}" for key in _REGISTER_COLUMNS),
+        )
+        for item in assembly.kernels
+    ]
+    caption = (
+        f"The kernels as the harness lifts them, compiled for {assembly.architecture} and not run there; "
+        f"baseline > patched. {assembly.unchanged} other instances compile to the same instructions as before."
+    )
+    if assembly.held_fixed == 0:
+        caption += " None had to, so this does not show that other kernels are unchanged."
+    return Table(("kernel", *_REGISTER_COLUMNS.values()), rows, caption)
+
+
+def _tune(result: Result, tuning: Tuning, view: View) -> None:
+    rows = [
+        (
+            rank.variant,
+            f"{rank.screened:.2f}x",
+            f"{rank.final:.2f}x" if rank.final else "",
+            " to ".join(f"{1 + bound / 100:.2f}x" for bound in rank.interval_percent or ()),
+        )
+        for rank in tuning.ranking
+    ]
+    caption = "Speed against the default parameters, as a geometric mean. Only the second measurement picks the winner."
+    view.tables.append(Table(("variant", "first look", "measured again", "95% interval"), rows, caption))
+    if dropped := [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]:
+        view.tables.append(_listing("dropped variant", dropped, "why"))
+    if tuning.apply:
+        view.notes.append(f"To use the best: {tuning.apply}")
+
+
+def _profile(shares: Shares, view: View) -> None:
+    rows = [
+        (item.name, str(item.calls), f"{item.total_ns / 1e6:.3f}", f"{item.share_percent:.2f}%", "yes" * item.matched)
+        for item in shares.kernels
+    ]
+    caption = (
+        f"The patch's kernels take {shares.share_percent:.2f}% of GPU time ({shares.window}); "
+        f"the threshold is {shares.threshold_percent:g}%. Verdict: {shares.verdict}."
+    )
+    view.tables.append(Table(("kernel", "calls", "total ms", "share", "in the patch"), rows, caption))
+    if shares.phases:
+        calls = [(item.name, str(item.prefill), str(item.decode)) for item in shares.phases]
+        view.tables.append(Table(("kernel", "calls in prefill", "calls in decode"), calls))
+    if shares.trace:
+        view.facts.append(("trace", shares.trace))
+
+
+def _quality(figures: Agreement | Divergence | None, view: View) -> None:
+    if figures:
+        rows = [(name.replace("_", " "), f"{value:g}") for name, value in msgspec.to_builtins(figures).items()]
+        view.tables.append(Table(("measure", "value"), rows))
+        view.notes.extend(remark for remark in remarks_on_outputs(figures) if remark not in view.notes)
+
+
+def _import(result: Result, view: View) -> None:
+    if result.samples:
+        rows = [
+            (sample.model, sample.test, f"{sample.value:.2f} +/- {sample.fields.get('stddev_ts', 0):.2f}")
+            for sample in result.samples
+        ]
+        view.tables.append(Table(("model", "test", "t/s"), rows))
+    else:
+        _cases(result, view)

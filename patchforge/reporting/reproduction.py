@@ -1,0 +1,105 @@
+"""The commands with which a maintainer gets a pull request's tables, and the files that they need."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from patchforge.experiment.preparing import Experiment
+from patchforge.patching import diffs
+from patchforge.patching.render import Renderer
+from patchforge.project import Project
+from patchforge.reporting import markdown
+from patchforge.results.model import CHECKOUT, PYTHON, ArmRecipe, Recipe, Run, Step
+from patchforge.support.files import decode, digest
+from patchforge.workspace.revisions import committed_tree, uncommitted_paths
+from patchforge.workspace.targets import script_of
+from patchforge.workspace.trees import Edited, file_changes, with_changes
+
+DIFF_NAME = "change.diff"
+_BASE_DIFF_NAME = "base.diff"
+_PLACEHOLDERS = {CHECKOUT: '"$PWD"', PYTHON: '"$(command -v python3)"'}
+
+
+class Reproduction:
+    """Writes the sections of one pull request, and collects in `files` what their commands read."""
+
+    def __init__(self, project: Project, experiment: Experiment) -> None:
+        self._project, self._experiment = project, experiment
+        self.files: dict[str, str] = {}
+
+    def sections(self, runs: Sequence[Run]) -> Iterator[str]:
+        """Runs that built the same arms share one script."""
+        groups: dict[object, list[Recipe]] = {}
+        for run in runs:
+            if run.recipe and all(arm.commit or not arm.ref for arm in run.recipe.arms):
+                sources = tuple((arm.label, arm.commit, arm.diff) for arm in run.recipe.arms)
+                groups.setdefault((sources, run.backend, run.flags), []).append(run.recipe)
+            else:
+                why = "its baseline is a folder without a commit" if run.recipe else "they were not recorded with it"
+                yield f"There are no commands for the {run.kind} result of {run.started[:10]}: {why}."
+        for recipes in groups.values():
+            inputs = dict.fromkeys(name for recipe in recipes for name in recipe.inputs)
+            brought = f", and {', '.join(inputs)} too" if inputs else ""
+            yield markdown.escape(
+                f"In a fresh clone, with the attached diffs and scripts copied into its root{brought}. "
+                "A table of speeds comes from running the arms' benchmarks in turn, once for each round."
+            )
+            yield markdown.fenced("\n".join(self._script(recipes)), "sh")
+
+    def _script(self, recipes: Sequence[Recipe]) -> Iterator[str]:
+        for name in dict.fromkeys(name for recipe in recipes for name in recipe.scripts):
+            self.files[Path(name).name] = decode(script_of(self._experiment.checkout.target, name).read_bytes())
+        yield from _lines(step for recipe in recipes for step in recipe.setup)
+        for versions in zip(*(recipe.arms for recipe in recipes), strict=True):
+            arm, patches = versions[0], self._diff_names(versions[0])
+            commit = arm.commit or self._experiment.subject.commit
+            yield f"\n# {' '.join(arm.label.split())}"
+            yield from [shlex.join(["git", "checkout", "--detach", commit])] if commit else ()
+            yield from (f"git apply {name}" for name in patches)
+            yield from _lines(step for version in versions for step in version.build)
+            yield from _lines(step for version in versions for step in version.work)
+            yield from (f"git apply --reverse {name}" for name in reversed(patches))
+
+    def _diff_names(self, arm: ArmRecipe) -> list[str]:
+        """The files that lead from the arm's commit to its sources."""
+        names = []
+        if not arm.ref and self._base_diff:
+            self.files[_BASE_DIFF_NAME] = self._base_diff
+            names.append(_BASE_DIFF_NAME)
+        if arm.diff is None:
+            names += [DIFF_NAME] if self._experiment.subject.diff else []
+        elif arm.diff:
+            names.append(re.sub(r"\W", "-", arm.label) + f"-{digest(arm.diff)[:6]}.diff")
+            self.files[names[-1]] = arm.diff
+        return names
+
+    @cached_property
+    def _base_diff(self) -> str:
+        """From HEAD to what both arms share: prerequisites and other edits in, and the patch out if it is committed."""
+        checkout, base = self._experiment.checkout, self._experiment.base
+        edited = {*base.changes, *base.modes} if isinstance(base, Edited) else set()
+        committed = committed_tree(checkout)
+        if committed is None:
+            return diffs.unified(base.base, base) if isinstance(base, Edited) else ""
+        patches = self._project.catalog.select((), checkout.target.name)
+        created = {path for patch in patches for path in Renderer(patch, checkout.layout).paths}
+        changes = file_changes(committed, base, {*edited, *created, *uncommitted_paths(checkout)})
+        return diffs.unified(committed, with_changes(committed, changes))
+
+
+def _lines(steps: Iterable[Step]) -> list[str]:
+    lines = []
+    for step in steps:
+        assignments = [f"{name}={_quoted(value)}" for name, value in step.environment.items() if name.isidentifier()]
+        program, *arguments = step.argv or ("true",)
+        lines.append(
+            " ".join([*assignments, "python3" if program == PYTHON else _quoted(program), *map(_quoted, arguments)])
+        )
+    return list(dict.fromkeys(lines))
+
+
+def _quoted(word: str) -> str:
+    parts = re.split(f"({'|'.join(_PLACEHOLDERS)})", word)
+    return "".join(_PLACEHOLDERS.get(part) or shlex.quote(part) for part in parts if part) or "''"

@@ -1,0 +1,98 @@
+"""The one place where a result passes or fails. Exit codes, lists, reports and the readiness list follow it."""
+
+import math
+
+from msgspec.structs import replace
+
+from patchforge.results.case_changes import case_changes
+from patchforge.results.model import Conclusion, Result
+from patchforge.results.payloads import (
+    Agreement,
+    Benchmark,
+    Breakdown,
+    Check,
+    Divergence,
+    Imported,
+    KernelBenchmark,
+    Outputs,
+    Shares,
+    Tests,
+    Tuning,
+)
+from patchforge.results.statistics import comparisons_of, unmeasured_tests
+
+# A change of launch geometry or summation order stays far below these; a wrong tile does not.
+MAX_KL_DIVERGENCE = 1e-3
+MIN_SAME_TOP_PERCENT = 98.0
+# Trained models stay under 100 on prose, and broken Strix Halo builds have given 1,500 to 6,500.
+MAX_BASELINE_PERPLEXITY = 1000.0
+
+
+def concluded(result: Result) -> Result:
+    return replace(result, run=replace(result.run, conclusion=conclusion_of(result)))
+
+
+def conclusion_of(result: Result) -> Conclusion:
+    """From what the result holds. Work that was cut short may have failed already, but has not passed."""
+    conclusion = _by_kind(result)
+    return conclusion if result.run.finished or conclusion is Conclusion.FAILED else Conclusion.UNFINISHED
+
+
+def conclusion_of_outputs(figures: Agreement | Divergence | None) -> Conclusion:
+    if figures is None:
+        return Conclusion.FAILED
+    if isinstance(figures, Agreement):
+        if figures.decided_mismatches or figures.not_finite:
+            return Conclusion.FAILED
+        return Conclusion.PASSED if figures.decided_positions else Conclusion.UNDECIDED
+    if not figures.baseline_perplexity < MAX_BASELINE_PERPLEXITY:
+        return Conclusion.UNDECIDED
+    return _passed_if(
+        figures.mean_kl_divergence <= MAX_KL_DIVERGENCE
+        and figures.same_top_token_percent >= MIN_SAME_TOP_PERCENT
+        and all(map(math.isfinite, (figures.mean_kl_divergence, figures.patched_perplexity)))
+    )
+
+
+def _by_kind(result: Result) -> Conclusion:
+    run = result.run
+    cases_pass = bool(result.cases) and all(case.outcome != "failed" for case in result.cases)
+    match run.details:
+        case Check(mutations=mutations) if run.level != "rendered":
+            return _passed_if(cases_pass and all(fate.caught for fate in mutations))
+        case Tests() as tests:
+            return _passed_if(all(_passes_tests(result, tests, arm) for arm in run.candidates))
+        case KernelBenchmark() | Tuning() if run.level == "emulated":
+            return _passed_if(cases_pass)
+        case Benchmark(breakdown=breakdown) | KernelBenchmark(breakdown=breakdown):
+            return _of_benchmark(result, breakdown)
+        case Shares(strayed=strayed) if strayed:
+            return Conclusion.FAILED
+        case Outputs(figures=figures):
+            return conclusion_of_outputs(figures)
+        case Imported(problem=problem) if not result.samples:
+            return _passed_if(cases_pass and not problem)
+    return Conclusion.DONE
+
+
+def _passes_tests(result: Result, tests: Tests, arm: str) -> bool:
+    suite, changes = tests.suites.get(arm), case_changes(result, arm)
+    if suite is None or suite.problem or not suite.passed:
+        return False
+    # Other sources have other cases, and that is no doing of the patch.
+    dropped_cases = changes.has_fewer and not result.run.subject.baseline
+    return not (changes.new_failures or changes.newly_unsupported or dropped_cases)
+
+
+def _of_benchmark(result: Result, breakdown: Breakdown | None) -> Conclusion:
+    if breakdown:
+        return Conclusion.FAILED if breakdown.spares_reference else Conclusion.UNFINISHED
+    if unmeasured_tests(result) and not result.run.subject.baseline and result.run.level != "imported":
+        return Conclusion.FAILED
+    if not (comparisons := comparisons_of(result)):
+        return Conclusion.UNDECIDED
+    return Conclusion.SLOWER if any(item.regression for item in comparisons) else Conclusion.DONE
+
+
+def _passed_if(condition: bool) -> Conclusion:
+    return Conclusion.PASSED if condition else Conclusion.FAILED

@@ -1,0 +1,206 @@
+"""What each kind of result holds beside its samples and cases. Field names are JSON keys, so they stay."""
+
+from enum import StrEnum
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import"]
+
+
+class Execution(StrEnum):
+    """Whether the patched code ran."""
+
+    SEEN = "seen"
+    NOT_RUN = "not-run"
+    UNKNOWN = "unknown"
+    # No arm differs from the reference by a patch.
+    NO_PATCH = "no-patch"
+
+
+class Payload(msgspec.Struct, frozen=True):
+    """The base of the payloads. Each stands for one kind of result."""
+
+    kind: ClassVar[Kind]
+
+
+class MutationFate(msgspec.Struct, frozen=True):
+    name: str
+    # None when cases fail without the mutation too.
+    caught: bool | None
+    by: str
+
+
+class Registers(msgspec.Struct, frozen=True):
+    """What one compiled kernel uses."""
+
+    vgprs: int
+    sgprs: int
+    spills: int
+    scratch_bytes: int
+    lds_bytes: int
+    # Of the innermost loop that does the most arithmetic.
+    loop_instructions: int
+    loop_branches: int
+    loop_fmas: int
+
+
+class ChangedKernel(msgspec.Struct, frozen=True):
+    """An instance that compiles to other code. None stands for an arm that lacks it."""
+
+    kernel: str
+    baseline: Registers | None
+    patched: Registers | None
+
+
+class AssemblyFigures(msgspec.Struct, frozen=True):
+    architecture: str
+    kernels: tuple[ChangedKernel, ...]
+    unchanged: int
+    problems: tuple[str, ...]
+    compiler: str = ""
+    # How many instances had to stay the same. With none, that check could not have failed.
+    held_fixed: int | None = None
+
+
+class Check(Payload, frozen=True):
+    kind = "check"
+    patch: str = ""
+    mutations: tuple[MutationFate, ...] = ()
+    assembly: AssemblyFigures | None = None
+
+
+class Suite(msgspec.Struct, frozen=True):
+    """One arm's run of the upstream's tests."""
+
+    passed: int
+    failed: int
+    unsupported: int
+    # Why the run proves nothing, whatever its cases say.
+    problem: str | None = None
+    log: str = ""
+
+
+class Tests(Payload, frozen=True):
+    kind = "test"
+    suites: dict[str, Suite] = {}
+    new_failures: tuple[str, ...] = ()
+    shared_failures: tuple[str, ...] = ()
+    # Cases that pass in the reference, and that another arm calls unsupported or does not have.
+    newly_unsupported: tuple[str, ...] = ()
+    missing_cases: tuple[str, ...] = ()
+    witness: dict[str, int] = {}
+
+
+class Breakdown(msgspec.Struct, frozen=True):
+    """Why a benchmark stopped."""
+
+    arm: str
+    message: str
+    # The reference got through the same work, so the arm's own code is the cause.
+    spares_reference: bool
+
+
+class Benchmark(Payload, frozen=True):
+    kind = "bench"
+    # Both by model.
+    witness: dict[str, dict[str, int]] = {}
+    executions: dict[str, Execution] = {}
+    breakdown: Breakdown | None = None
+
+
+class KernelBenchmark(Payload, frozen=True):
+    kind = "kernel-bench"
+    breakdown: Breakdown | None = None
+
+
+class Rank(msgspec.Struct, frozen=True):
+    """A variant's speed against the starting point: at its first look, and if it was measured again."""
+
+    variant: str
+    screened: float
+    final: float | None
+    interval_percent: tuple[float, float] | None
+
+
+class Tuning(Payload, frozen=True):
+    kind = "tune"
+    ranking: tuple[Rank, ...] = ()
+    best: dict[str, Any] | None = None
+    apply: str | None = None
+    variants: int = 0
+
+
+class KernelShare(msgspec.Struct, frozen=True):
+    name: str
+    calls: int
+    total_ns: int | float
+    share_percent: float
+    matched: bool
+
+
+class PhaseCalls(msgspec.Struct, frozen=True):
+    name: str
+    prefill: int
+    decode: int
+
+
+class Shares(Payload, frozen=True):
+    """The share of GPU time in a patch's kernels."""
+
+    kind = "profile"
+    patch: str
+    share_percent: float
+    threshold_percent: float
+    verdict: Literal["patch", "skip"]
+    window: str
+    total_ns: int | float
+    selected: tuple[str, ...]
+    kernels: tuple[KernelShare, ...]
+    phases: tuple[PhaseCalls, ...] | UnsetType = UNSET
+    # Kernels that are meant for prefill, and ran in decode.
+    strayed: tuple[str, ...] = ()
+    trace: str = ""
+
+
+class Agreement(msgspec.Struct, frozen=True):
+    """Two logit traces, compared."""
+
+    positions: int
+    decided_positions: int
+    mismatches: int
+    decided_mismatches: int
+    # Positions at which the candidate's numbers are NaN or infinite.
+    not_finite: int = 0
+
+
+class Divergence(msgspec.Struct, frozen=True):
+    """Two arms' output distributions, compared."""
+
+    baseline_perplexity: float
+    patched_perplexity: float
+    mean_kl_divergence: float
+    same_top_token_percent: float
+    over_the_first_chunks: float | UnsetType = UNSET
+
+
+class Outputs(Payload, frozen=True):
+    """Whether a model's outputs stayed the same."""
+
+    kind = "quality"
+    # None when the patched arm did not get through. Format 1 has no tag for the rest, so `stored` tells them apart.
+    figures: Agreement | Divergence | None = None
+    text: str = ""
+
+
+class Imported(Payload, frozen=True):
+    kind = "import"
+    file: str = ""
+    # Why a log of tests proves nothing, whatever its cases say.
+    problem: str | None = None
+
+
+PAYLOADS: dict[str, type[Payload]] = {
+    payload.kind: payload for payload in (Check, Tests, Benchmark, KernelBenchmark, Tuning, Shares, Outputs, Imported)
+}

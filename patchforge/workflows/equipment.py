@@ -1,0 +1,56 @@
+"""Turn a request's options and the configuration into a builder, a guard and a workload."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from patchforge.backends.protocol import Backend, Gpu
+from patchforge.backends.registry import backend_named
+from patchforge.backends.toolchains import Toolchain
+from patchforge.backends.unused_gpus import warn_of_unused_gpus
+from patchforge.experiment.arms import Choice
+from patchforge.experiment.benchmark import Workload
+from patchforge.experiment.builder import Builder
+from patchforge.experiment.guard import Guard
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.preparing import prepare
+from patchforge.project import Project
+from patchforge.support.errors import BadInput
+from patchforge.workflows.requests import BuildOptions, GuardOptions, TimedRequest
+
+
+def backend_for(project: Project, options: BuildOptions) -> Backend:
+    return backend_named(options.backend or project.config.build.backend)
+
+
+def builder_for(project: Project, options: BuildOptions) -> Builder:
+    backend, configured = backend_for(project, options), project.config.build
+    if backend.is_emulated:
+        raise BadInput("the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend.")
+    toolchain = Toolchain.of(backend, options.architecture)
+    warn_of_unused_gpus(backend)
+    flags = (*configured.flags, *(f"-D{define}" for define in options.defines))
+    return Builder(project.checkout, toolchain, flags, options.jobs or configured.jobs)
+
+
+def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard:
+    given = {"idle_seconds": options.idle_seconds, "max_wait_seconds": options.max_wait_seconds}
+    settings = replace(project.config.guard, **{key: value for key, value in given.items() if value is not None})
+    foreign = [target.guard for target in project.targets.values() if target.guard]
+    return Guard(gpu, None if options.no_guard else settings, foreign)
+
+
+def workload_for(project: Project, request: TimedRequest, backend: Backend | None) -> Workload:
+    """With no backend it is for lifted kernels, which have no model and take none of the configured arguments."""
+    configured = project.config.bench
+    rounds = request.rounds or configured.rounds
+    if backend is None:
+        return Workload((), request.arguments, rounds, configured.margin_percent)
+    models = resolve_models(request.models or configured.models, project.checkout.target, backend.name)
+    return Workload(models, request.arguments or configured.arguments, rounds, configured.margin_percent)
+
+
+def lineup_for(project: Project, choice: Choice, builder: Builder, extra_targets: Sequence[str] = ()) -> Lineup:
+    with prepare(project, choice, builder.toolchain.backend.name) as experiment:
+        return Lineup.of(experiment, builder, extra_targets)

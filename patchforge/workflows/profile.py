@@ -1,0 +1,137 @@
+"""`profile`, and the same verdict for `apply --profile`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from patchforge.backends.registry import visible_gpus
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.preparing import prepare
+from patchforge.experiment.programs import Call
+from patchforge.patching.catalog import Patch
+from patchforge.profiling import profilers
+from patchforge.profiling.phases import Phases, read_phases
+from patchforge.profiling.shares import THRESHOLD_PERCENT, profile_of, shares_of
+from patchforge.project import Project
+from patchforge.reporting import markdown
+from patchforge.reporting.exports import document
+from patchforge.reporting.views import view_of
+from patchforge.results.model import PatchUse, Result, Run, Subject
+from patchforge.results.payloads import Payload, Shares
+from patchforge.results.provenance import this_machine
+from patchforge.results.store import Store
+from patchforge.support import paths, process
+from patchforge.support.errors import BadInput
+from patchforge.support.progress import say
+from patchforge.workflows.answers import Answer
+from patchforge.workflows.equipment import builder_for, guard_for
+from patchforge.workflows.requests import ProfileRequest
+
+
+@dataclass(frozen=True)
+class Gating:
+    """What a trace says of some patches: the settings that limit them to its kernels, or the verdict against one."""
+
+    settings: dict[str, str]
+    verdict: Answer | None = None
+    refusal: str = ""
+
+
+def profile(project: Project, request: ProfileRequest) -> Answer:
+    store, patch = Store().check(), project.catalog.named(request.choice.names[0])
+    profile_of(patch)
+    log, decode_trace = (Path(name) if name else None for name in (request.log, request.decode_trace))
+    if request.trace:
+        run, trace = _run_of_file(patch), Path(request.trace)
+    elif request.arguments:
+        run, trace = _record_command(project, patch, request)
+    else:
+        run, trace, decode_trace = _record_benchmark(project, patch, request)
+    phases = read_phases(trace, project.target(patch.manifest.target).phase_marks, log, decode_trace)
+    return _as_markdown(_judged(store, run, patch, phases, request.threshold, trace)[0])
+
+
+def gate(project: Project, names: Sequence[str], trace: Path, threshold: float | None) -> Gating:
+    target = project.checkout.target
+    patches = [patch for patch in project.catalog.select(names, target.name) if patch.manifest.profile]
+    if not patches:
+        raise BadInput("none of these patches has a [profile] table, so --profile cannot judge them. Leave it out.")
+    threshold = THRESHOLD_PERCENT if threshold is None else threshold
+    phases, settings = read_phases(trace, target.phase_marks), {}
+    for patch in patches:
+        result, shares = _judged(Store(), _run_of_file(patch), patch, phases, threshold, trace)
+        share = f"{patch.name}: its kernels take {shares.share_percent:.2f}% of GPU time ({shares.window})"
+        if shares.verdict == "skip":
+            return Gating(
+                {}, _as_markdown(result), f"{share}, under the threshold of {threshold:g}%. Nothing was written."
+            )
+        for line in (share, *result.run.notes):
+            say(line)
+        if parameter := profile_of(patch).parameter:
+            settings[parameter] = ",".join(shares.selected)
+    return Gating(settings)
+
+
+def _judged(
+    store: Store, run: Run, patch: Patch, phases: Phases, threshold: float, trace: Path
+) -> tuple[Result, Shares]:
+    shares, notes = shares_of(patch, phases, threshold)
+    shares = replace(shares, trace=trace.name if run.level == "imported" else str(trace))
+    return store.finish(replace(run, details=shares).noting(*notes)), shares
+
+
+def _as_markdown(result: Result) -> Answer:
+    """So that it can be posted as it stands."""
+    return Answer(document(result), text=markdown.view(view_of(result)), succeeded=not result.run.conclusion.is_trouble)
+
+
+def _run_of_file(patch: Patch) -> Run:
+    subject = Subject(target=patch.manifest.target, patches=(PatchUse(patch.name),))
+    return Run(details=Payload(), level="imported", subject=subject)
+
+
+def _folder(run: Run, name: str) -> Path:
+    return paths.cache_dir() / "traces" / f"{run.id}-{name}"
+
+
+def _record_command(project: Project, patch: Patch, request: ProfileRequest) -> tuple[Run, Path]:
+    gpu, words = next(iter(visible_gpus()), None), request.arguments
+    backend, guard = profilers.backend_with_profiler(gpu), guard_for(project, request.guarding, gpu)
+    layouts = project.target(patch.manifest.target).layouts
+    environment = {name: value for layout in layouts for name, value in layout.profile_environment.items()}
+    run = replace(_run_of_file(patch), level="ran", machine=this_machine(gpu), commands=(words,), guarded=guard.guarded)
+
+    def execute(log: Path, launcher: Sequence[str]) -> process.Finished:
+        return process.run([*launcher, *words], env=environment, log=log)
+
+    with guard.holding():
+        return run.noting(*guard.notes), guard.clean(partial(profilers.record, backend, _folder(run, "all"), execute))
+
+
+def _record_benchmark(project: Project, patch: Patch, request: ProfileRequest) -> tuple[Run, Path, Path | None]:
+    builder, layout = builder_for(project, request.build), project.checkout.layout
+    gpu, program = builder.toolchain.gpu, builder.part(layout.bench, "a benchmark")
+    backend, guard = profilers.backend_with_profiler(gpu), guard_for(project, request.guarding, gpu)
+    names = request.models[:1] or project.config.bench.models[:1]
+    model = resolve_models(names, project.checkout.target, backend.name)[0]
+    with prepare(project, request.choice, backend.name) as experiment:
+        # The question is about the code as it is, unless the patch adds kernels whose place must be shown.
+        lineup = Lineup.of_one(experiment, builder, experiment.arms[-1 if profile_of(patch).prefill_only else 0])
+    calls = {
+        phase: Call(program, arguments, {"model": model.path}, program.probe_environment | layout.profile_environment)
+        for phase, arguments in (program.phases or {"all": ()}).items()
+    }
+    run = lineup.new_run(Payload(), list(calls.values()))
+    with guard.holding():
+        traces = {
+            phase: guard.clean(
+                partial(profilers.record, backend, _folder(run, phase), partial(lineup.featured.run, call))
+            )
+            for phase, call in calls.items()
+        }
+    run = replace(run, models={model.name: model.facts}, guarded=guard.guarded).noting(*guard.notes)
+    return run, traces.get("prefill", next(iter(traces.values()))), traces.get("decode")

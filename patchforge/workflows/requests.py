@@ -1,0 +1,90 @@
+"""What a measuring command was asked to do, as a value that survives a trip through JSON."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from patchforge.experiment.arms import Choice
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """How to build. What is left out comes from the configuration, or from the machine."""
+
+    backend: str | None = None
+    architecture: str | None = None
+    defines: tuple[str, ...] = ()
+    jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    """How to guard the GPU. What is left out comes from the configuration."""
+
+    no_guard: bool = False
+    idle_seconds: float | None = None
+    max_wait_seconds: float | None = None
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    """The base of the requests. Paths in one are those of the machine that carries it out."""
+
+    choice: Choice
+    build: BuildOptions = BuildOptions()
+
+
+class CheckRequest(Request, frozen=True, kw_only=True):
+    pass
+
+
+class BuildRequest(Request, frozen=True, kw_only=True):
+    pass
+
+
+class TestRequest(Request, frozen=True, kw_only=True):
+    timeout: float
+    only: str | None = None
+    model: str | None = None
+    text: str | None = None
+    arguments: tuple[str, ...] = ()
+
+
+class TimedRequest(Request, frozen=True, kw_only=True):
+    """The base of the requests that run a benchmark."""
+
+    guarding: GuardOptions = GuardOptions()
+    models: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    rounds: int | None = None
+
+
+class BenchRequest(TimedRequest, frozen=True, kw_only=True):
+    kernel: bool = False
+    margin: float | None = None
+    resume: bool = False
+    timeout: float | None = None
+
+
+class TuneRequest(TimedRequest, frozen=True, kw_only=True):
+    budget: float
+    leaders: int
+    restart: bool = False
+    # The flags that lead `apply` to the asker's checkout and patches, wherever the search runs.
+    apply_flags: tuple[str, ...] = ()
+
+
+class RunRequest(TimedRequest, frozen=True, kw_only=True):
+    pass
+
+
+class ProfileRequest(TimedRequest, frozen=True, kw_only=True):
+    """It reads `trace`, or records the command in `arguments`, or else the checkout's own benchmark."""
+
+    threshold: float
+    trace: str | None = None
+    log: str | None = None
+    decode_trace: str | None = None
+
+
+# Those that `--on` can send.
+SentRequest = CheckRequest | BuildRequest | TestRequest | BenchRequest | TuneRequest | RunRequest

@@ -1,0 +1,36 @@
+"""Experiments of more than two arms, which no flag makes yet."""
+
+from patchforge.experiment.arms import Arm, Design
+from patchforge.experiment.benchmark import Workload, run_benchmark
+from patchforge.experiment.guard import Guard
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.models import resolve_models
+from patchforge.experiment.preparing import prepare
+from patchforge.experiment.testing import run_tests
+from patchforge.project import Project
+from patchforge.results.statistics import comparisons_of
+from patchforge.results.store import Store
+from patchforge.workflows.equipment import builder_for
+from patchforge.workflows.requests import BuildOptions
+from tests.helpers import pf
+
+ARMS = (
+    Arm("stock"),
+    Arm("broken", ("faster",), {"speed": 50}, mutation="wrong-sum"),
+    Arm("quick", ("faster",), {"speed": 150}),
+)
+
+
+def test_any_number_of_arms_runs_in_rotating_order_against_the_first(toy):
+    project = Project(toy)
+    with prepare(project, Design(ARMS, ("faster",)), "cpu") as experiment:
+        lineup = Lineup.of(experiment, builder_for(project, BuildOptions()))
+    models = resolve_models(["m.gguf"], project.checkout.target, "cpu")
+    result = run_benchmark(lineup, Store(), Guard(None, None), Workload(models, (), 3))
+    assert "".join(sample.arm[0] for sample in result.samples) == "sbq" + "bqs" + "qsb"
+    assert {item.arm: round(item.change_percent) for item in comparisons_of(result)} == {"broken": -50, "quick": 50}
+    assert result.run.conclusion == "slower" and "quick" in pf("results", "show").stdout
+
+    tests = run_tests(lineup, Store(), (), None, 60).run
+    assert {arm: suite.failed for arm, suite in tests.details.suites.items()} == {"stock": 0, "broken": 1, "quick": 0}
+    assert tests.conclusion == "failed"

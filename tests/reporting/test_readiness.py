@@ -1,0 +1,119 @@
+"""Each item of the readiness list, open for each of its reasons. Only the GPU's listing is made up."""
+
+import re
+import signal
+
+import pytest
+
+from tests.helpers import (
+    edit,
+    pf,
+    pf_json,
+    start,
+    wait_until,
+)
+
+pytestmark = pytest.mark.usefixtures("toy_on_a_gpu")
+
+OF_BENCHMARKS = ["bench evidence", "benchmarks guarded", "no regression"]
+
+
+def open_items(toy, tmp_path, *more):
+    items = pf_json("pr", "faster", "-C", toy, "--out", tmp_path / "pr", *more, code=1)["readiness"]
+    assert all("patchforge" in item["command"] for item in items)
+    return {item["name"]: item["detail"] for item in items if not item["ok"]}
+
+
+def test_each_item_of_the_readiness_list_can_fail(toy, tmp_path, isolated):
+    manifest = isolated / "patches/faster/patch.toml"
+    assert list(open_items(toy, tmp_path)) == ["test evidence", *OF_BENCHMARKS]
+    pf("test", "-C", toy)
+    pf("bench", "-C", toy, "--no-guard")
+    assert list(open_items(toy, tmp_path)) == ["benchmarks guarded"]
+    pf("bench", "-C", toy)
+    assert pf_json("pr", "faster", "-C", toy, "--out", tmp_path / "pr")["ready"]
+
+    pf("bench", "-C", toy, "--set", "speed=50", code=1)
+    slower = open_items(toy, tmp_path, "--set", "speed=50")
+    assert "-50.0%" in slower["no regression"] and slower["test evidence"].startswith("stale")
+    assert open_items(toy, tmp_path, "--set", "switch=true")["no measuring switch"] == "TOY_FAST"
+    edit(manifest, 'target = "toy"', 'target = "toy"\ngate = "[\'gfx12*\']"')
+    assert "gfx12*" in open_items(toy, tmp_path)["bench evidence"]
+
+    (toy / ".editorconfig").write_text("[*.{c,h}]\nindent_style = space\n")
+    (toy / ".clang-format").write_text("ColumnLimit: 40\n")
+    edit(manifest, "#include <stdio.h>", "\\t// caf\\u00e9 \\n// " + "long " * 9 + "line")
+    lines = open_items(toy, tmp_path)
+    assert "kernel.c:1" in lines["ASCII only"] and "trailing" in lines["no whitespace errors"]
+    assert re.search("a tab.*over 40 columns", lines["the checkout's format rules"])
+
+
+def is_ready(toy, tmp_path):
+    return pf_json("pr", "faster", "-C", toy, "--out", tmp_path / "pr")["ready"]
+
+
+def test_evidence_from_a_cpu_counts_only_for_a_patch_that_is_meant_for_it(toy, tmp_path, isolated):
+    pf("run", "-C", toy, "--backend", "cpu")
+    items = open_items(toy, tmp_path)
+    assert list(items) == ["test evidence", *OF_BENCHMARKS] and "on a GPU" in items["test evidence"]
+    edit(isolated / "patches/faster/patch.toml", "tune_with", 'backends = ["cpu"]\ntune_with')
+    assert is_ready(toy, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "detail"),
+    [
+        ("[[witness]]", '[[witness]]\nwhen = "false"', "not known to have run"),
+        ("launches=1", "launches=0", "did not run"),
+    ],
+)
+def test_code_that_was_not_seen_to_run_is_not_ready(toy, tmp_path, isolated, old, new, detail):
+    edit(isolated / "patches/faster/patch.toml", old, new)
+    pf("run", "-C", toy)
+    items = open_items(toy, tmp_path)
+    assert list(items) == ["test evidence", *OF_BENCHMARKS] and detail in items["bench evidence"]
+
+
+def test_a_crash_on_one_workload_stays_open_until_that_workload_passes(toy, tmp_path):
+    edit(
+        toy / "main.c", "    if (strcmp(argv[1]", 'if (getenv("BROKEN") && speed() != 100) abort();\nif (strcmp(argv[1]'
+    )
+    pf("run", "-C", toy)
+    pf("bench", "-C", toy, "-p", "4096", env={"BROKEN": "1"}, code=1)
+    pf("bench", "-C", toy)
+    assert open_items(toy, tmp_path)["bench evidence"].startswith("failed on AMD gfx1151")
+    assert "It stopped: the benchmark of the patched arm crashed" in (tmp_path / "pr/PR.md").read_text()
+    pf("bench", "-C", toy, "-p", "4096")
+    assert is_ready(toy, tmp_path)
+
+
+@pytest.mark.parametrize(("command", "mistake"), [("bench", ["-p", "8"]), ("test", ["-o", "none"])])
+def test_what_both_arms_fail_is_open_only_until_something_else_is_run(toy, tmp_path, command, mistake):
+    pf("run", "-C", toy)
+    pf(command, "-C", toy, *mistake, env={"TOY_HOOK": "false"} if command == "bench" else {}, code=1)
+    assert list(open_items(toy, tmp_path)) == [f"{command} evidence"]
+    pf(command, "-C", toy)
+    assert is_ready(toy, tmp_path)
+
+
+@pytest.mark.parametrize(("speeds", "margin"), [("40, 60, 85", "1"), ("90, 100, 115", "1"), ("70, 70, 70", "50")])
+def test_a_loss_that_is_not_ruled_out_is_open(toy, tmp_path, speeds, margin):
+    turn = f'FILE * f = fopen("{tmp_path}/calls", "a"); fputc(0, f); int now = (int[]){{{speeds}}}[ftell(f) % 3];'
+    edit(toy / "main.c", "    if (strcmp(argv[1]", f"{turn}\n    if (strcmp(argv[1]")
+    edit(toy / "main.c", ", speed());", ", speed() == 100 ? 100 : now);")
+    edit(toy / "main.c", "fputc(0, f);", "if (speed() != 100) fputc(0, f);")
+    pf("test", "-C", toy)
+    pf("bench", "-C", toy, "--margin", margin)
+    assert list(open_items(toy, tmp_path)) == ["no regression"]
+
+
+def test_stopping_a_benchmark_does_not_hide_its_slow_rounds(toy, tmp_path):
+    edit(toy / "main.c", ", speed());", ", speed() != 100 && atoi(argv[argc - 1]) == 8 ? 50 : speed());")
+    calls = tmp_path / "calls"
+    hook = f"echo >> {calls}; while [ $(wc -l < {calls}) = 6 ]; do sleep 0.1; done"
+    bench = start("bench", "-C", toy, "-p", "8", env={"TOY_HOOK": hook})
+    wait_until(lambda: calls.exists() and len(calls.read_text()) == 6)
+    bench.send_signal(signal.SIGINT)
+    bench.communicate()
+    pf("run", "-C", toy)
+    assert "pp8 -50.0%" in open_items(toy, tmp_path)["no regression"]
