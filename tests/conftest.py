@@ -19,6 +19,32 @@ FIRST_RELEASE = "1df8d68"
 CACHE = Path(os.environ.get("PATCHFORGE_TEST_CACHE", Path.home() / ".cache/patchforge-tests"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs a snapshot is slow, also when a parameter names the fixture for `getfixturevalue`."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        named = [value for value in parameters if isinstance(value, str) and "request" in item.fixturenames]
+        if any(_needs_a_snapshot(item, name) for name in (*item.fixturenames, *named)):
+            item.add_marker(pytest.mark.slow)
+
+
+def _needs_a_snapshot(item, fixture):
+    definitions = item.session._fixturemanager.getfixturedefs(fixture, item) or ()
+    used = {name for definition in definitions for name in definition.argnames} - {fixture}
+    return fixture == "snapshot" or any(_needs_a_snapshot(item, name) for name in used)
+
+
+@pytest.fixture(autouse=True)
+def offline_unless_slow(request, monkeypatch):
+    """pip, git and patchforge's own downloads all fail in a quick test."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("PIP_INDEX_URL", "file:///only-a-slow-test-may-download")
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setenv("PIP_FIND_LINKS", "file:///only-a-slow-test-may-download")
+        monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """A home of its own, awkward git settings, and a guard that ignores the compilers of other tests."""
@@ -40,8 +66,10 @@ def isolated(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def snapshot():
+def snapshot(request):
     """A real llama.cpp checkout, shared between tests, which must not change it."""
+    if not request.node.get_closest_marker("slow"):
+        pytest.fail("only a slow test may use a snapshot, which is a download. Add `@pytest.mark.slow`.")
 
     def get(version):
         CACHE.mkdir(parents=True, exist_ok=True)

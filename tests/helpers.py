@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from patchforge.backends.registry import tool_named
+from tests import preloaded
 
 ROOT = Path(__file__).parent.parent
 TOY = ROOT / "tests/toy"
@@ -20,15 +21,15 @@ needs_hipcc = pytest.mark.skipif(not tool_named("hipcc").path, reason="needs hip
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
 
 
-def pf(*arguments, code=0, env=None):
-    """Run the real command line, and insist on its exit code and on no traceback."""
-    finished = subprocess.run(
-        [*PATCHFORGE, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | (env or {}),
-    )
+def pf(*arguments, code=0, env=None, fresh=False):
+    """Run the real command line, and insist on its exit code and on no traceback. `fresh` starts a new Python."""
+    words, environment = list(map(str, arguments)), os.environ | (env or {})
+    if fresh or not preloaded.can_run(environment):
+        finished = subprocess.run(
+            [*PATCHFORGE, *words], capture_output=True, text=True, errors="replace", env=environment
+        )
+    else:
+        finished = preloaded.run(words, {name: os.fspath(value) for name, value in environment.items()})
     assert "Traceback" not in finished.stderr, finished.stderr
     assert finished.returncode == code, finished.stdout + finished.stderr
     return finished
