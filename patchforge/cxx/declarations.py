@@ -11,7 +11,8 @@ _NOT_SPACE = re.compile(r"\S")
 _STOP = re.compile(r"[;{(\[]")
 _GOES_ON = re.compile(r"\s*(?:[;,)]|\w+\s*;)")
 _DECORATION = re.compile(r"\b(?:__launch_bounds__|__attribute__|__align__|alignas|decltype|static_assert)\s*\(")
-_TYPE = re.compile(r"\b(?:struct|class|union|enum(?:\s+class)?)\s+(\w+)[^(=]*$")
+_TYPE = re.compile(r"\b(?:struct|class|union|enum(?:\s+class)?)\s+(\w+)[^()=]*$")
+_LAST_NAME = re.compile(r"(\w+)\s*;\s*$")
 _NAME = re.compile(r"(\w+)\s*(<[^()=]*>\s*)?(\(|=|\[|;|$)")
 _MACRO_CALL = re.compile(r"[A-Z][A-Z0-9_]+\s*\(")
 _AFTER_MACRO_CALL = re.compile(r"\s*;|(?=[ \t\r]*\n\s*[^\s{]|\s*\Z)")
@@ -37,7 +38,7 @@ class Declaration:
     is_forward: bool = False
     # A line such as `DEFINE_KERNEL(name)`, which declares whatever it expands to.
     is_macro_call: bool = False
-    # An enum's constants, or the types that an operator takes.
+    # An enum's constants, the name that a `typedef` gives a type, or the types that an operator takes.
     other_names: tuple[str, ...] = ()
 
     @property
@@ -108,6 +109,8 @@ def _described(source: Source, span: Span, namespace: tuple[str, ...]) -> Declar
         ]
     elif re.match(r"\s*(?:typedef\s+)?enum\b(?!\s+(?:class|struct))", bare):
         other_names = re.findall(r"[{,]\s*(\w+)", source.statements[span.start : span.end])
+    if re.match(r"\s*typedef\s+(?:struct|union|enum)\b", bare):
+        other_names += _LAST_NAME.findall(source.statements[span.start : span.end])
     return Declaration(
         found[1],
         span,

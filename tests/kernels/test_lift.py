@@ -195,6 +195,21 @@ CASES = {
         #include "once.h"
         __device__ int helper(int value) { return value; }
         __global__ int kernel() { return helper(helper()); }""",
+    "a function whose parameter has a type's keyword": """
+        enum kind { narrow = 7 };
+        __device__ int helper(enum kind chosen) { return chosen; }
+        int host(enum kind chosen) { return HOST; }
+        __global__ int kernel() { return helper(kind(narrow)); }""",
+    "a constant whose value has a type's keyword": """
+        struct block { char bytes[7]; };
+        constexpr int width = sizeof(struct block);
+        __global__ int kernel() { return width; }""",
+    "types that a typedef names": """
+        typedef struct { int value; } unnamed;
+        typedef struct tag { int value; } tagged;
+        struct plain { int value; };
+        typedef struct plain alias;
+        __global__ int kernel() { return unnamed{1}.value + tagged{2}.value + alias{4}.value; }""",
 }
 HEADERS = {
     "guarded.h": "#ifndef GUARDED\n#define GUARDED\n#define WIDTH 3\n__device__ int helper() { return 4; }\n#endif\n",
