@@ -87,10 +87,10 @@ def test_a_crash_on_one_workload_stays_open_until_that_workload_passes(toy, tmp_
     assert is_ready(toy, tmp_path)
 
 
-@pytest.mark.parametrize(("command", "mistake"), [("bench", ["-p", "8"]), ("test", ["-o", "none"])])
-def test_what_both_arms_fail_is_open_only_until_something_else_is_run(toy, tmp_path, command, mistake):
+@pytest.mark.parametrize(("command", "mistake", "code"), [("bench", ["-p", "x"], 2), ("test", ["-o", "none"], 1)])
+def test_what_both_arms_fail_is_open_only_until_something_else_is_run(toy, tmp_path, command, mistake, code):
     pf("run", "-C", toy)
-    pf(command, "-C", toy, *mistake, env={"TOY_HOOK": "false"} if command == "bench" else {}, code=1)
+    pf(command, "-C", toy, *mistake, code=code)
     assert list(open_items(toy, tmp_path)) == [f"{command} evidence"]
     pf(command, "-C", toy)
     assert is_ready(toy, tmp_path)

@@ -14,7 +14,7 @@ MEASURING = """
 description = "both arms report twice their speed, and the patched one 2 more"
 backends = ["cpu"]
 both_arms = [{ file = "main.c", action = "replace", find = "1], $|speed())", text = "2 * " }]
-patched_arm = [{ file = "kernel.c", function = "speed", action = "replace", find = "return $|", text = "1 + " }]
+patched_arm = [{ file = "kernel.c", function = "speed", action = "replace", find = "$[return$]", text = "return 1 +" }]
 """
 PREREQUISITE = """
 target = "toy"
