@@ -5,7 +5,6 @@ from pathlib import Path
 
 from patchforge.authoring.changes import renames
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer
@@ -59,7 +58,7 @@ class Bases:
         if name not in self._plans:
             if (commit := self._plan.history.resolve(name)) is None:
                 raise NoBase(f"its base {name[:12]} is not in this repository, which may be a shallow clone")
-            history = History(self._plan.checkout.root, commit)
+            history = self._plan.history.up_to(commit)
             self._plans[name] = self._plan.on(history.at(commit), history)
         return self._plans[name]
 

@@ -54,7 +54,7 @@ class Diff:
         moves = _MOVE.findall(_with_lf(self._text))
         for level in (1,) if any(not header.startswith(origin) for header, origin in moves) else (0, 1):
             given = encode(_with_lf(self._text))
-            listed = self._scratch.git("apply", "--numstat", "--summary", "-z", f"-p{level}", *options, given=given)
+            listed = self._scratch.git.run("apply", "--numstat", "--summary", "-z", f"-p{level}", *options, given=given)
             if listed.ok:
                 *rows, summary = decode(listed.stdout_bytes).split("\0")
                 return level, [row.split("\t", 2) for row in rows], summary
@@ -112,7 +112,7 @@ class Diff:
         crlf = {path for path in paths if any_line_ends and _is_crlf(tree.read(path) or "")}
         self._lay_out(tree, paths, crlf)
         given = encode(_with_lf(self._text) if any_line_ends else self._text)
-        applied = self._scratch.git("apply", "--whitespace=nowarn", f"-p{level}", *options, given=given)
+        applied = self._scratch.git.run("apply", "--whitespace=nowarn", f"-p{level}", *options, given=given)
         for path in paths:
             file = self._scratch.folder / path
             if origins.get(path, path) in crlf and file.is_file():

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from patchforge.authoring.changes import description_of
 from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused, State, Status
 from patchforge.project import Project
-from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.support.errors import DoesNotFit
 from patchforge.support.progress import Ticker, say
-from patchforge.workspace import gitrepo
+from patchforge.workspace.git import Git, Revision
 
 
 @dataclass
@@ -38,41 +39,38 @@ def follow(
         [it.name for it in catalog.select(names, checkout.target.name)], checkout.target.name
     )
     files = [edit.file for patch in patches for edit in patch.manifest.edits]
-    start, dots, end = revisions.partition("..")
-    if end.startswith("."):
-        raise BadInput(f"'{revisions}' is not a line of history. Use OLD..NEW, or one commit for all up to it.")
     stretches: list[Stretch] = []
     watched: set[str] = set()
     visited = 0
     ticker = Ticker()
-    with gitrepo.repository(checkout.root) as repo:
-        tip = gitrepo.resolve(repo, (end or "HEAD") if dots else start)
-        base = [gitrepo.resolve(repo, start or "HEAD")] if dots else []
+    with Git.of_repository(checkout.root) as git:
+        span = git.range(revisions)
+        tip, base = span.new, [span.old] if span.old else []
         walk = ["--reverse", "--first-parent", tip, *(f"^{sha}" for sha in base)]
-        commits = [*base, *repo.git.rev_list(*walk, "--").split()]
+        commits = [*base, *git.output("rev-list", *walk, "--").split()]
         if commits[-1] != tip:
-            say(f"warning: {start or 'HEAD'} is ahead of {end or 'HEAD'}, so there is no commit between them")
+            say(f"warning: {span.old_name} is ahead of {span.new_name}, so there is no commit between them")
             commits.append(tip)
         touching = {commits[0]}
         for index, sha in enumerate(commits):
             if sha in touching or sha == commits[-1]:
                 ticker.show(f"commit {index + 1} of {len(commits)}")
-                tree, visited = gitrepo.Commit(repo, sha), visited + (sha in touching)
+                tree, visited = Revision(git, sha), visited + (sha in touching)
                 there = replace(checkout, layout=rooted_in(tree, checkout.layout, files))
-                history = History(checkout.root, sha, tree)
+                history = History(git, sha, tree)
                 status, fits = _verdict(
                     Plan(there, catalog, tree, {}, project.config.parameters, history), names, settings
                 )
                 # The state can change only with a file that it was read from, included headers too.
                 if not tree.paths_read <= watched:
                     watched |= tree.paths_read
-                    touching = set(repo.git.rev_list(*walk, "--", *(f":(literal){path}" for path in watched)).split())
+                    touching = set(git.output("--literal-pathspecs", "rev-list", *walk, "--", *watched).split())
                 if not stretches or (stretches[-1].state, stretches[-1].patch, stretches[-1].fits) != (
                     status.state,
                     status.name,
                     fits,
                 ):
-                    subject = str(repo.commit(sha).summary)
+                    subject = description_of(git, sha).summary
                     stretches.append(Stretch(status.state, status.reason, sha, subject, sha, status.name, fits))
             stretches[-1].last = sha
             stretches[-1].commits += 1

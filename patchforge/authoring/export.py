@@ -7,7 +7,7 @@ from patchforge.authoring.folders import carried, is_shipped
 from patchforge.patching.catalog import Patch, Values, check_settings
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused, State
-from patchforge.workspace import gitrepo
+from patchforge.workspace.git import Git
 
 
 def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> dict[str, Changeset]:
@@ -53,5 +53,5 @@ def _values(plan: Plan, patch: Patch, settings: Mapping[str, object]) -> Values:
 
 def _description(plan: Plan, patch: Patch) -> Description:
     manifest = patch.manifest
-    identity = manifest.author or gitrepo.query(plan.checkout.root, "var", "GIT_AUTHOR_IDENT") or ""
+    identity = manifest.author or Git(plan.checkout.root).ask("var", "GIT_AUTHOR_IDENT") or ""
     return Description(manifest.summary, manifest.message, identity[: identity.rfind(">") + 1], manifest.date)

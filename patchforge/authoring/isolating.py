@@ -10,13 +10,13 @@ from patchforge.authoring.changeset import require_text
 from patchforge.authoring.derive import as_rendered, derive
 from patchforge.patching.catalog import Patch
 from patchforge.patching.conflicts import conflicts
-from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace, trace_text
 from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.git import Revision
 from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 

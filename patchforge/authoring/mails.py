@@ -83,7 +83,7 @@ def read_mails(text: str, scratch: Scratch) -> list[Mail]:
         # Git splits nothing unless the first line is a separator.
         separator = "" if start[0].startswith("From ") else "From - Mon Sep 17 00:00:00 2001\n"
         given = encode(separator + text[start.start() :])
-        scratch.git("mailsplit", "-b", "--keep-cr", *escaped, f"-o{folder}", given=given).require()
+        scratch.git.output("mailsplit", "-b", "--keep-cr", *escaped, f"-o{folder}", given=given)
         mails = [file.read_bytes() for file in sorted(folder.iterdir())]
         letters = [mail for mail in mails if not _COVER_LETTER.search(decode(mail).partition("\n\n")[0])]
         return [_read_mail(mail, scratch, folder) for mail in letters]
@@ -95,7 +95,7 @@ def _split_at_diff(text: str) -> tuple[str, str]:
 
 
 def _read_mail(mail: bytes, scratch: Scratch, folder: Path) -> Mail:
-    read = scratch.git("mailinfo", "-b", folder / "message", folder / "diff", given=mail)
+    read = scratch.git.run("mailinfo", "-b", folder / "message", folder / "diff", given=mail)
     if not read.ok:
         raise Unreadable(None, f"git cannot read this mail ({read.tail(1)}). Save it again as UTF-8 text.")
     headers = dict(re.findall(r"(?m)^(\w+): (.*)", read.stdout))

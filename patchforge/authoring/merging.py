@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from patchforge.authoring.changes import in_style_of
 from patchforge.authoring.scratch import commit_command, scratch_repository
-from patchforge.support.files import decode
+from patchforge.workspace.git import GitFailed
 from patchforge.workspace.trees import Edited, FileChanges, Folder, Tree, file_changes, with_changes, without_changes
 
 _SETTINGS = ("user.name=nobody", "user.email=nobody@localhost", "merge.directoryRenames=false")
@@ -26,13 +26,13 @@ def merge(name: str, changes: FileChanges, tree: Tree) -> Merge:
         sides = (("upstream", tree), ("patch", patched))
         commits = [commit_command(branch, side, changes, parent="base") for branch, side in sides]
         scratch.add_commits([commit_command("base", base, changes), *commits])
-        scratch.git("checkout", "--quiet", "--force", "upstream").require()
+        scratch.git.output("checkout", "--quiet", "--force", "upstream")
         options = [word for setting in _SETTINGS for word in ("-c", setting)]
-        finished = scratch.git(*options, "merge", "--no-commit", "--no-ff", "patch")
-        unmerged = decode(scratch.git("ls-files", "--unmerged", "-z").stdout_bytes).split("\0")
+        finished = scratch.git.run(*options, "merge", "--no-commit", "--no-ff", "patch")
+        unmerged = scratch.git.output("ls-files", "--unmerged", "-z").split("\0")
         conflicted = [path for path in changes if any(entry.endswith(f"\t{path}") for entry in unmerged)]
-        if not conflicted:
-            finished.require()
+        if not conflicted and not finished.ok:
+            raise GitFailed(finished)
         merged = Folder(scratch.folder)
         texts = {path: merged.read(path) for path in changes}
         modes = {path: merged.mode(path) for path in changes}

@@ -7,10 +7,10 @@ from patchforge.authoring.changes import edited_paths, in_style_of, snapshot
 from patchforge.authoring.changeset import require_text
 from patchforge.authoring.rebase_state import Progress
 from patchforge.patching.conflicts import stray_marker, unresolved
-from patchforge.patching.history import Revision
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, lines_of, trace
+from patchforge.workspace.git import Revision
 from patchforge.workspace.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
 
 _START_AGAIN = "Bring that back, or start again after `patchforge rebase --abort`."

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from patchforge.authoring.changeset import Description
-from patchforge.support import process
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode
+from patchforge.workspace.git import Git
 from patchforge.workspace.trees import Tree
 
 _ISOLATED = {
@@ -21,29 +21,23 @@ _ISOLATED = {
     "GIT_CONFIG_PARAMETERS": "",
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_DIFF_OPTS": "",
-    "LC_ALL": "C",
 }
 
 
 class Scratch:
-    """`folder` is its work tree, which starts empty."""
+    """A repository of our own. `folder` is its work tree, which starts empty."""
 
     def __init__(self, home: Path) -> None:
         self.folder = home / "work"
-        self._input = home / "input"
-        self._environment = {**_ISOLATED, "XDG_CONFIG_HOME": str(home)}
         self.folder.mkdir()
-        self.git("init", "--quiet", "--template=").require()
+        self.git = Git(self.folder, {**_ISOLATED, "XDG_CONFIG_HOME": str(home)})
+        self.git.output("init", "--quiet", "--template=")
         # This outranks any .gitattributes among the files, which would have git convert them.
         (self.folder / ".git/info").mkdir()
         (self.folder / ".git/info/attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
 
-    def git(self, *arguments: str | Path, given: bytes = b"") -> process.Finished:
-        self._input.write_bytes(given)
-        return process.run(["git", *arguments], cwd=self.folder, env=self._environment, stdin=self._input)
-
     def add_commits(self, commands: Iterable[bytes]) -> None:
-        self.git("fast-import", "--quiet", "--force", given=b"".join(commands)).require()
+        self.git.output("fast-import", "--quiet", "--force", given=b"".join(commands))
 
 
 def commit_command(

@@ -59,7 +59,7 @@ def _mails(changesets: Mapping[str, Changeset]) -> list[bytes]:
     with scratch_repository() as scratch:
         scratch.add_commits([commit_command("series", base, first), *commits])
         options = ["--no-renames", "--zero-commit", "--no-signature", "--no-numbered", "--numbered-files"]
-        scratch.git("format-patch", *options, f"-{len(commits)}", "refs/heads/series").require()
+        scratch.git.output("format-patch", *options, f"-{len(commits)}", "refs/heads/series")
         mails = [(scratch.folder / str(number)).read_bytes() for number in range(1, len(commits) + 1)]
     # Git leaves a path with spaces bare here, where patch cannot tell its end.
     return [re.sub(rb"(?m)^diff --git a/(?=.* .* )(.+) b/\1$", rb'diff --git "a/\1" "b/\1"', mail) for mail in mails]

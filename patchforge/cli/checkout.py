@@ -5,7 +5,8 @@ import click
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.project import Project
-from patchforge.workspace import gitrepo, obtain
+from patchforge.workspace import obtain
+from patchforge.workspace.git import Git
 
 
 @click.command()
@@ -26,6 +27,6 @@ def command(
         snapshot = obtain.snapshot(upstream, folder, snapshot)
     else:
         obtain.clone(upstream, folder, ref, repository)
-    commit = (gitrepo.query(folder, "rev-parse", "HEAD") or "").strip()
+    commit = (Git(folder).ask("rev-parse", "HEAD") or "").strip()
     document = {"target": target, "root": folder.resolve(), "commit": commit, "snapshot": snapshot}
     answer(document, f"{target} {commit[:9]} is in {folder}")

@@ -4,20 +4,19 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from patchforge.workspace import gitrepo
-from patchforge.workspace.gitrepo import Revision as Revision
+from patchforge.workspace.git import Git, Revision
 from patchforge.workspace.trees import Tree
 
 # A patch that the user committed is looked for in this many of their latest commits to its files.
 _OWN_COMMITS = 30
-_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "--literal-pathspecs", "log", "--no-color")
 
 
 class History:
-    """The commits up to `tip`. Git is asked only when needed; with no `root` there are no commits."""
+    """The commits up to `tip`. Git is asked only when needed; with no `repository` there are no commits."""
 
-    def __init__(self, root: Path | None = None, tip: str = "HEAD", tip_files: Tree | None = None) -> None:
-        self._root, self._tip = root, tip
+    def __init__(self, repository: Git | Path | None = None, tip: str = "HEAD", tip_files: Tree | None = None) -> None:
+        self._git = Git(repository) if isinstance(repository, Path) else repository
+        self._tip = tip
         self._revisions: dict[str, Tree] = {tip: tip_files} if tip_files else {}
 
     @cached_property
@@ -33,11 +32,14 @@ class History:
         return bool(self._ask("for-each-ref", "--count=1", "refs/remotes"))
 
     def resolve(self, name: str) -> str | None:
-        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or None
+        return self._git.find_commit(name) if self._git else None
 
     def at(self, commit: str) -> Tree:
-        assert self._root
-        return self._revisions.setdefault(commit, Revision(self._root, commit))
+        assert self._git
+        return self._revisions.setdefault(commit, Revision(self._git, commit))
+
+    def up_to(self, commit: str) -> "History":
+        return History(self._git, commit)
 
     def includes(self, commit: str) -> bool:
         return bool(self.head) and self._ask("merge-base", "--is-ancestor", commit, self._tip) is not None
@@ -54,24 +56,24 @@ class History:
         return list(filter(None, (listing or "").split("\0")))
 
     def describe(self, commit: str) -> str:
-        return self._ask(*_LOG, "-1", "--format=%h (%s)", commit, "--") or commit[:9]
+        return self._log("-1", "--format=%h (%s)", commit, "--") or commit[:9]
 
     def own_commits(self, since: str | None, paths: Iterable[str]) -> list[str]:
         """Those after `since` that change these files and came from no remote, newest first."""
         walk = (self._tip, "--not", "--remotes", *([since] if since else []))
-        listing = self._ask(*_LOG, f"-{_OWN_COMMITS}", "--no-merges", "--format=%H", *walk, "--", *paths)
+        listing = self._log(f"-{_OWN_COMMITS}", "--no-merges", "--format=%H", *walk, "--", *paths)
         return (listing or "").split()
 
     def last_to_change(self, path: str, text: str = "") -> str | None:
         """The latest commit that added or removed this text, or else that changed the file at all."""
-        return self._ask(*_LOG, "-1", "--format=%H", *_search(text), self._tip, "--", path) or None
+        return self._log("-1", "--format=%H", *_search(text), self._tip, "--", path) or None
 
     def last_to_change_any(self, paths: Iterable[str]) -> str | None:
-        return self._ask(*_LOG, "-1", "--format=%H", self._tip, "--", *paths) or None
+        return self._log("-1", "--format=%H", self._tip, "--", *paths) or None
 
     def changing(self, path: str, text: str, *, since: str) -> list[str]:
         """The commits after `since` that add or remove this text, newest first."""
-        return (self._ask(*_LOG, "--format=%H", *_search(text), self._tip, f"^{since}", "--", path) or "").split()
+        return (self._log("--format=%H", *_search(text), self._tip, f"^{since}", "--", path) or "").split()
 
     def author_of_line(self, path: str, number: int) -> str | None:
         """The commit that wrote it."""
@@ -79,7 +81,11 @@ class History:
         return (self._ask(*blame, self._tip, "--", path) or "").partition(" ")[0] or None
 
     def _ask(self, *arguments: str) -> str | None:
-        answer = gitrepo.query(self._root, *arguments) if self._root else None
+        answer = self._git.ask(*arguments) if self._git else None
+        return answer and answer.strip()
+
+    def _log(self, *arguments: str) -> str | None:
+        answer = self._git.log(*arguments) if self._git else None
         return answer and answer.strip()
 
 

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
+from typing import IO, cast
 
 from patchforge.support.errors import BadInput, Failed
+
+# These would point a child's git at the repository of a hook that called us.
+REDIRECTING_GIT = {"GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY"}
 
 _GRACE_S = 2.0
 _POLL_S = 0.2
@@ -66,9 +68,8 @@ def cancelling() -> Iterator[None]:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Ours, less what would point a child's git at the repository of a hook that called us."""
-    redirecting = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY"}
-    return {key: value for key, value in os.environ.items() if key not in redirecting} | dict(extra or {})
+    """Ours, less what would redirect git."""
+    return {key: value for key, value in os.environ.items() if key not in REDIRECTING_GIT} | dict(extra or {})
 
 
 def run(
@@ -83,7 +84,6 @@ def run(
 ) -> Finished:
     """Run to the end and capture the output. `on_line` sees the lines of both streams as they come."""
     words = tuple(map(str, argv))
-    deadline = None if timeout is None else time.monotonic() + timeout
     with ExitStack() as stack:
         log_file = None
         if log:
@@ -99,24 +99,48 @@ def run(
                 output=subprocess.PIPE,
             )
         )
-        captured = (bytearray(), bytearray())
-        reported = [0, 0]
-        for stream, chunk in _chunks(child, deadline):
-            captured[stream].extend(chunk)
-            if log_file:
-                log_file.write(chunk)
-            if on_line and b"\n" in chunk:
-                end = captured[stream].rfind(b"\n") + 1
-                for line in captured[stream][reported[stream] : end].decode(errors="replace").splitlines():
-                    on_line(line)
-                reported[stream] = end
-        timed_out = False
-        try:
-            child.wait(None if deadline is None else max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            timed_out = True
+        return collect(child, timeout=timeout, log_file=log_file, on_line=on_line)
+
+
+def collect(
+    child: "subprocess.Popen[bytes]",
+    *,
+    timeout: float | None = None,
+    log_file: IO[bytes] | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> Finished:
+    """The output and end of a `supervised` child that has two pipes and a process group of its own."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    captured = (bytearray(), bytearray())
+    reported = [0, 0]
+    for stream, chunk in _chunks(child, deadline):
+        captured[stream].extend(chunk)
+        if log_file:
+            log_file.write(chunk)
+        if on_line and b"\n" in chunk:
+            end = captured[stream].rfind(b"\n") + 1
+            for line in captured[stream][reported[stream] : end].decode(errors="replace").splitlines():
+                on_line(line)
+            reported[stream] = end
+    timed_out = False
+    try:
+        child.wait(None if deadline is None else max(deadline - time.monotonic(), 0))
+    except subprocess.TimeoutExpired:
+        timed_out = True
+        _end_family(child, has_group=True)
     stdout, stderr = (data.decode(errors="replace") for data in captured)
-    return Finished(words, child.returncode, stdout, stderr, timed_out, bytes(captured[0]))
+    words = tuple(cast(Sequence[str], child.args))
+    return Finished(words, child.wait(), stdout, stderr, timed_out, bytes(captured[0]))
+
+
+@contextmanager
+def supervised(child: "subprocess.Popen[bytes]", *, has_group: bool = True) -> Iterator["subprocess.Popen[bytes]"]:
+    """However the block is left, the child and its descendants have ended."""
+    with child:
+        try:
+            yield child
+        finally:
+            _end_family(child, has_group=has_group)
 
 
 def run_attached(argv: Argv, *, stdout_to_stderr: bool = False) -> int:
@@ -161,11 +185,8 @@ def _started(
             f"cannot run {words[0]}: {error.strerror}. Install it or fix its path; "
             "`patchforge doctor` lists what is missing."
         ) from error
-    with child:
-        try:
-            yield child
-        finally:
-            _end_family(child, has_group=captured)
+    with supervised(child, has_group=captured):
+        yield child
 
 
 def _chunks(child: "subprocess.Popen[bytes]", deadline: float | None) -> Iterator[tuple[int, bytes]]:
@@ -189,6 +210,8 @@ def _chunks(child: "subprocess.Popen[bytes]", deadline: float | None) -> Iterato
 
 def _end_family(child: "subprocess.Popen[bytes]", *, has_group: bool) -> None:
     if child.poll() is None:
+        import psutil  # Most commands never need it, and it would be a twentieth of `status`.
+
         # Ninja gives each compiler a process group of its own, so our group alone would miss them.
         descendants = []
         with suppress(psutil.Error):

@@ -10,11 +10,14 @@ from pathlib import Path
 from patchforge.support import paths
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
+from patchforge.workspace.git import Git
 from patchforge.workspace.targets import Layout, Target
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """A folder that holds a target's sources, in one of that target's layouts."""
+
     root: Path
     target: Target
     layout: Layout
@@ -76,9 +79,7 @@ def _is_overlay_of(inner: Checkout, outer: Checkout) -> bool:
 
 
 def _is_part_of_it(folder: Path) -> bool:
-    from patchforge.support import process  # Importing it would be a tenth of `status`.
-
-    listing = process.run(["git", "-C", folder, "ls-files"]).stdout
+    listing = Git(folder).ask("ls-files") or ""
     # The empty folder of a submodule that was never fetched lists itself.
     return listing.strip() not in ("", "./") or (folder / "CMakeCache.txt").is_file()
 

@@ -19,7 +19,7 @@ from patchforge.support import paths, process
 from patchforge.support.errors import BadInput
 from patchforge.support.files import file_sha256, locked
 from patchforge.support.progress import Ticker, say
-from patchforge.workspace import gitrepo
+from patchforge.workspace.git import Git
 from patchforge.workspace.targets import Snapshots, Target
 
 
@@ -45,15 +45,11 @@ def clone(target: Target, folder: Path, ref: str | None, repository: str | None 
     ticker = Ticker()
     with _filling(folder) as tree:
         say(f"cloning {url}")
-        cloned = process.run(
-            ["git", "clone", "--progress", "--", url, tree],
-            env={"GIT_TERMINAL_PROMPT": "0"},
-            on_line=ticker.show,
-        )
+        cloned = Git(Path()).run("clone", "--progress", "--", url, tree, on_line=ticker.show)
         if not cloned.ok:
             hint = " or use --snapshot pinned, which needs only PyPI" if target.snapshots else ""
             raise BadInput(f"cannot clone {url}: {cloned.tail(2)}\nCheck the network{hint}.")
-        if ref and (ref.startswith("-") or not process.run(["git", "-C", tree, "checkout", ref, "--"]).ok):
+        if ref and (ref.startswith("-") or not Git(tree).run("checkout", ref, "--").ok):
             raise BadInput(f"{url} has no branch, tag or commit '{ref}'. Check the name.")
 
 
@@ -143,10 +139,11 @@ def _unpack(archive: Path, folder: str, tree: Path) -> None:
         config.unlink()
         for needed in ("refs", "objects"):
             (tree / ".git" / needed).mkdir(exist_ok=True)
-        process.run(["git", "init", "--quiet", tree]).require()
+        git = Git(tree)
+        git.output("init", "--quiet")
         if url := packaged.get('remote "origin"', "url", fallback=None):
-            gitrepo.query(tree, "remote", "add", "origin", url)
-        gitrepo.query(tree, "update-index", "-q", "--refresh")
+            git.ask("remote", "add", "origin", url)
+        git.ask("update-index", "-q", "--refresh")
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, tree: Path, name: str) -> None:

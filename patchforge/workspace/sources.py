@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from patchforge.support import paths
 from patchforge.support.errors import Failed
 from patchforge.support.files import digest, encode, write_atomically
-from patchforge.workspace import gitrepo
-from patchforge.workspace.gitrepo import Blob
+from patchforge.workspace.git import Git
 from patchforge.workspace.trees import Changes
 
 # Larger files are models or traces that happen to lie in the checkout.
@@ -25,8 +25,17 @@ _FILE, _EXECUTABLE, _LINK = 0o100644, 0o100755, 0o120000
 _SETTLED_NS = 50_000_000
 
 
+class Blob(NamedTuple):
+    """A file by git's name for its content, and its mode."""
+
+    sha: str
+    mode: int
+
+
 @dataclass(frozen=True)
 class Sources:
+    """Every file by its path, and a way to read one."""
+
     files: Mapping[str, Blob]
     read: Callable[[str], bytes]
 
@@ -83,7 +92,7 @@ def of_folder(root: Path, *, any_size: bool = False) -> Sources:
 def _listing(root: Path) -> Iterator[tuple[str, os.stat_result]]:
     listed = None
     if (root / ".git").exists():
-        listed = gitrepo.query(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        listed = Git(root).ask("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for path in sorted(set(listed.split("\0")) - {""}) if listed is not None else _walk(root):
         with suppress(FileNotFoundError, NotADirectoryError):
             status = os.lstat(f"{root}/{path}")
