@@ -1,9 +1,15 @@
 """Check a diff's added lines against git's whitespace rules and the checkout's own format files."""
 
+import io
 import re
+from codecs import StreamReaderWriter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import cast
+
+from editorconfig.exceptions import ParsingError
+from editorconfig.ini import EditorConfigParser
 
 from patchforge.cxx.source import CXX_ENDINGS, split_lines
 from patchforge.patching.diffs import hunks
@@ -15,14 +21,31 @@ _IGNORED_LIMIT_SHARE = 0.002
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a reviewer would object to, with its file and line."""
+
     kind: str  # ascii, whitespace or format
     text: str
 
 
+class _BrokenConfig(Exception):
+    def __init__(self, where: str, cause: str) -> None:
+        super().__init__(f"{where}: {cause}, so its rules were not checked. Correct it there")
+
+
 def findings(before: Tree, after: Tree) -> Iterator[Finding]:
+    """A broken .editorconfig is itself a finding, since rules that were not checked have not passed."""
+    broken: set[str] = set()
     for path, text in differences(before, after).items():
-        old, new = split_lines(before.read(path) or ""), split_lines(text or "")
-        rules = _editorconfig(after, path)
+        if text is None:
+            continue
+        old, new = split_lines(before.read(path) or ""), split_lines(text)
+        try:
+            rules = _editorconfig(after, path)
+        except _BrokenConfig as error:
+            rules = {}
+            if str(error) not in broken:
+                broken.add(str(error))
+                yield Finding("format", str(error))
         limit = _column_limit(after, path, rules)
         if limit and sum(len(line.rstrip()) > limit for line in old) > _IGNORED_LIMIT_SHARE * len(old):
             limit = None
@@ -47,18 +70,26 @@ def findings(before: Tree, after: Tree) -> Iterator[Finding]:
 def _nearest_first(tree: Tree, path: str, name: str) -> Iterator[tuple[PurePosixPath, str]]:
     for folder in PurePosixPath(path).parents:
         if (text := tree.read(str(folder / name))) is not None:
-            yield folder, text
+            yield folder / name, text
 
 
 def _editorconfig(tree: Tree, path: str) -> dict[str, str]:
+    """The library's own search reads the disk, up to its root. So its parser is given the tree's files."""
     rules: dict[str, str] = {}
-    for folder, text in reversed(list(_nearest_first(tree, path, ".editorconfig"))):
-        relative = str(PurePosixPath(path).relative_to(folder))
-        for glob, body in re.findall(r"^\[(.+)\]\s*$((?:\n(?!\[).*)*)", text, re.MULTILINE):
-            pattern = re.escape(glob.lstrip("/")).replace(r"\*\*", "\0").replace(r"\*", "[^/]*").replace("\0", ".*")
-            pattern = re.sub(r"\\\{(.*?)\\\}", lambda found: f"(?:{found[1].replace(',', '|')})", pattern)
-            if re.fullmatch(pattern if "/" in glob else f"(?:.*/)?{pattern}", relative):
-                rules |= dict(re.findall(r"^(\w+)\s*=\s*(\S+)", body.lower(), re.MULTILINE))
+    for config, text in _nearest_first(tree, path, ".editorconfig"):
+        # Named from the config's folder, whose own name the library would take for a pattern.
+        parser = EditorConfigParser(f"/{PurePosixPath(path).relative_to(config.parent)}")
+        # It takes an indented comment for an error, which the specification does not.
+        lines = io.StringIO(re.sub(r"(?m)^[ \t]+", "", text), newline=None)
+        try:
+            parser._read(cast(StreamReaderWriter, lines), "/.editorconfig")
+        except ParsingError as error:
+            raise _BrokenConfig(f"{config}:{error.errors[0][0]}", "neither a [section] nor `key = value`") from error
+        except (re.error, RecursionError) as error:
+            raise _BrokenConfig(str(config), "a section's name is not a valid pattern") from error
+        rules = {key: value.lower() for key, value in parser.options.items()} | rules
+        if parser.root_file:
+            break
     return rules
 
 
@@ -67,4 +98,4 @@ def _column_limit(tree: Tree, path: str, rules: dict[str, str]) -> int | None:
         found = re.search(r"^ColumnLimit:\s*(\d+)", text, re.MULTILINE)
         return (int(found[1]) if found else 80) or None
     length = rules.get("max_line_length", "")
-    return int(length) if length.isdigit() else None
+    return int(length) if length.isdecimal() else None
