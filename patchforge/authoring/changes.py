@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from patchforge.authoring.changeset import Changeset, Description, require_text
+from patchforge.authoring.mails import prose_of
 from patchforge.authoring.series import STAMP_NAME
 from patchforge.support.errors import BadInput
-from patchforge.support.files import decode
 from patchforge.workspace.git import SUBMODULE_MODE, Git, Revision
 from patchforge.workspace.trees import FileChange, Mode, file_changes
 
@@ -69,13 +69,13 @@ def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
         for new, (old, *_) in reversed(parents.items()):
             files = file_changes(Revision(git, old), Revision(git, new), _changed_paths(git, old, new))
             require_text(files)
-            changesets.append(Changeset(files, description_of(git, new)))
+            changesets.append(Changeset(files, _description(git, new)))
     return base, changesets
 
 
-def description_of(git: Git, commit: str) -> Description:
-    text = (git.log("-1", "--format=%s%x00%b%x00%an <%ae>%x00%aI", commit, "--") or "").encode(errors="replace")
-    return Description(*(part.strip() for part in decode(text).split("\0")))
+def _description(git: Git, commit: str) -> Description:
+    text = prose_of(git.log("-1", "--format=%s%x00%b%x00%an <%ae>%x00%aI", commit, "--") or "")
+    return Description(*(part.strip() for part in text.split("\0")))
 
 
 def renames(root: Path, old: str, new: str, paths: Collection[str]) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from patchforge.authoring.changes import description_of
 from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
@@ -70,7 +69,7 @@ def follow(
                     status.name,
                     fits,
                 ):
-                    subject = description_of(git, sha).summary
+                    subject = (git.log("-1", "--format=%s", sha, "--") or "").strip()
                     stretches.append(Stretch(status.state, status.reason, sha, subject, sha, status.name, fits))
             stretches[-1].last = sha
             stretches[-1].commits += 1

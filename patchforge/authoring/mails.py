@@ -1,6 +1,5 @@
 """The text of a patch file, taken apart into diffs and what is said about each."""
 
-import codecs
 import re
 import tempfile
 import textwrap
@@ -11,6 +10,7 @@ from pathlib import Path
 from patchforge.authoring.changeset import Description
 from patchforge.authoring.scratch import Scratch
 from patchforge.formats.text import Unreadable
+from patchforge.support.decoding import as_windows_1252, text_of
 from patchforge.support.files import decode, encode
 
 _DIFF = re.compile(r"^(?:diff --git |Binary files .* differ|--- .*\n\+\+\+ ).*", re.MULTILINE)
@@ -47,16 +47,19 @@ def quote_message(message: str) -> str:
 
 def saved_text(data: bytes) -> str:
     """Without what an editor, a terminal or PowerShell added. Bytes that are not UTF-8 are kept."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
-        text = decode(data)
-    text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    try:
+        text = text_of(data, "surrogateescape").removesuffix("\x1a")
+    except UnicodeDecodeError as error:
+        cause = f"it starts as {error.encoding.upper()} text, but does not go on so"
+        raise Unreadable(None, f"{cause}. Make the patch again, and save it as UTF-8.") from error
     if re.search(r"(?m)^\x1b\[[0-9;]*m(?:diff|---) ", text):
         text = _COLOUR.sub("", text)
     return _with_own_line_ends(text if "\n" in text else text.replace("\r", "\n"))
+
+
+def prose_of(text: str) -> str:
+    """A diff keeps its bytes, but what is said about it goes into a manifest, which holds only Unicode."""
+    return encode(text).decode("utf-8", as_windows_1252("a patch's description"))
 
 
 def _with_own_line_ends(text: str) -> str:
@@ -98,12 +101,12 @@ def _read_mail(mail: bytes, scratch: Scratch, folder: Path) -> Mail:
     read = scratch.git.run("mailinfo", "-b", folder / "message", folder / "diff", given=mail)
     if not read.ok:
         raise Unreadable(None, f"git cannot read this mail ({read.tail(1)}). Save it again as UTF-8 text.")
-    headers = dict(re.findall(r"(?m)^(\w+): (.*)", read.stdout))
-    message = (folder / "message").read_text("utf-8", "replace").lstrip("\n").rstrip()
+    headers = dict(re.findall(r"(?m)^(\w+): (.*)", prose_of(decode(read.stdout_bytes))))
+    message = prose_of((folder / "message").read_text("utf-8", "surrogateescape")).lstrip("\n").rstrip()
     if headers.get("Email"):
         author = f"{headers.get('Author', '')} <{headers['Email']}>"
     else:  # Git drops a name that comes without an address.
-        name = re.search(r"(?m)^From: +([^<>\n]*[^<>\s])", mail.decode(errors="replace").partition("\n\n")[0])
+        name = re.search(r"(?m)^From: +([^<>\n]*[^<>\s])", prose_of(decode(mail).partition("\n\n")[0]))
         author = f"{name[1]} <unknown@localhost>" if name else ""
     return Mail(
         _split_at_diff(_with_own_line_ends(decode((folder / "diff").read_bytes())))[1],
@@ -118,7 +121,7 @@ def _read_mail(mail: bytes, scratch: Scratch, folder: Path) -> Mail:
 
 def _described(above: str) -> Description:
     """From the head of `git show`, or else from the lines that a person wrote."""
-    text = _COLOUR.sub("", encode(above).decode(errors="replace")).replace("\0", "").replace("\xa0", " ")
+    text = _COLOUR.sub("", prose_of(above)).replace("\0", "").replace("\xa0", " ")
     author = date = ""
     if shown := _SHOWN_COMMIT.search(text):
         author, date, text = shown[1], _iso_date(shown[2]), textwrap.dedent(shown[3])

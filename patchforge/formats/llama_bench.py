@@ -16,6 +16,8 @@ _RESULT_FIELDS = {"avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "s
 _SQL_INSERT = re.compile(r"\s*INSERT INTO \w+ \((.*?)\) VALUES \((.*)", re.IGNORECASE)
 _SQL_VALUE = re.compile(r"'(.*?)'(?:, ?(?=')|\);\s*$)")
 _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
+# Consoles turn ± into the letters or box parts that their code page has for its bytes, or into question marks.
+_PLUS_MINUS = re.compile(r"[^\W\x00-\x7f]?±|┬▒|\ufffd+|\+/-|(?<= )(?:[^\W\x00-\x7f]|[─-▟?]){1,2}(?= )")
 _CUT_SHORT = "the file is cut short here. Copy it again, or delete this line to keep the rows above it."
 
 
@@ -105,7 +107,7 @@ def _cells(header: tables.Header, line: str, number: int) -> dict[str, str] | No
 
 def _row(fields: Mapping[str, Any], line: int) -> BenchRow:
     if "t/s" in fields:
-        mean, _, stddev = str(fields["t/s"]).partition("±")
+        mean, _, stddev = _PLUS_MINUS.sub("±", str(fields["t/s"])).partition("±")
         test = re.sub(r"(?<=pp|tg) ", "", " ".join(str(fields["test"]).lower().split()))
         if not _TEST_NAME.fullmatch(test):
             raise Unreadable(line, f"'{test[:40]}' is not a llama-bench test such as pp512. Correct that cell.")

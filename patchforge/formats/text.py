@@ -1,19 +1,19 @@
 """Text as people really save it: any BOM, UTF-16 from PowerShell, CRLF, terminal colours."""
 
-import codecs
+import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
+from patchforge.support.decoding import as_windows_1252, text_stream
 from patchforge.support.errors import BadInput
 
 MAX_BYTES = 64 << 20
+_HEAD_BYTES = 1 << 16
 
 _COLOUR = re.compile(r"(?:\x1b|←)\[[0-9;]*[A-Za-z]")
-# How UTF-8's plus-minus sign comes out of the Windows consoles' code pages.
-_PLUS_MINUS = re.compile("┬▒|Â±|\ufffd|\\+/-")
 _TROUBLE = re.compile(r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE)
 
 
@@ -33,40 +33,35 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
+    """Reads no more than the file's head before the caller does. `limit` is in bytes."""
     if path.stat().st_size > limit:
-        raise Unreadable(
-            None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file."
-        )
-    with path.open("rb") as stream:
-        head = stream.read(1 << 16)
-    return path.open(encoding=_encoding(head), errors="replace")
+        raise _too_large(limit)
+    with ExitStack() as on_failure:
+        raw = on_failure.enter_context(cast(io.BufferedReader, path.open("rb", _HEAD_BYTES)))
+        stream = text_stream(raw, as_windows_1252(str(path)))
+        has_utf_16_mark = stream.encoding == "utf-16"
+        if not has_utf_16_mark and "\0" in raw.peek().decode(stream.encoding, "ignore"):
+            raise Unreadable(1, "this is a binary file, or text in two encodings. Save it as CSV or text, in UTF-8.")
+        on_failure.pop_all()
+    return stream
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head:
-        for encoding, zeros in (("utf-16-le", head[1:200:2]), ("utf-16-be", head[0:200:2])):
-            if zeros.count(0) > 0.9 * len(zeros):
-                return encoding
-        raise Unreadable(1, "this is a binary file, not text. Save it as CSV or plain text.")
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def _too_large(limit: int) -> Unreadable:
+    return Unreadable(None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file.")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     with open_text(path, limit) as stream:
-        text = stream.read(limit)
-    if not text.strip():
+        text = stream.read() if path.is_file() else stream.read(limit + 1)  # A pipe has no size to check before.
+    if len(text) > limit:
+        raise _too_large(limit)
+    if not text or text.isspace():
         raise Unreadable(1, "the file is empty. Check that the program's output was redirected into it.")
     return text
 
 
 def clean_lines(text: str) -> list[str]:
-    plain = _PLUS_MINUS.sub("±", _COLOUR.sub("", text)).replace("\ufeff", "").replace("\xa0", " ")
+    plain = _COLOUR.sub("", text).replace("\ufeff", "").replace("\xa0", " ")
     return re.split(r"\r\n|\r|\n", plain.replace("\x1a", ""))
 
 

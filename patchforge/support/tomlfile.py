@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 import msgspec.inspect as schema
 
+from patchforge.support.decoding import text_of
 from patchforge.support.errors import BadInput, suggest
 
 MAX_BYTES = 8 << 20
@@ -23,12 +24,13 @@ def read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Is it the right file?")
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return text_of(path.read_bytes(), "strict")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}. Correct it there.") from error
+        line = error.object[: error.start].decode(error.encoding, "ignore").count("\n") + 1
+        cause = f"line {line} is not {error.encoding.upper()}"
+        raise BadInput(f"{path} is not valid TOML: {cause}. Save the file as UTF-8.") from error
 
 
 def load(path: Path, kind: type[T]) -> T:
