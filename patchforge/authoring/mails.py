@@ -14,6 +14,7 @@ from patchforge.support.decoding import as_windows_1252, text_of
 from patchforge.support.files import decode, encode
 
 _DIFF = re.compile(r"^(?:diff --git |Binary files .* differ|--- .*\n\+\+\+ ).*", re.MULTILINE)
+_PADDED = re.compile(r"^\+\+\+ [^\t\n]* \n@@ .* $", re.MULTILINE)
 _SEPARATOR = r"From \S+ .*\d\d:\d\d:\d\d.* \d{4}"
 _MAIL = re.compile(rf"^(?:{_SEPARATOR}.*\n[\w-]+:|(?:From|Date|Subject): )", re.MULTILINE)
 _SHOWN_COMMIT = re.compile(r"^commit [0-9a-f]{7,}.*\nAuthor: +(.*)\nDate: +(.*)\n\n((?:(?: {4}.*)?\n)*)", re.MULTILINE)
@@ -75,6 +76,8 @@ def count_mails(text: str) -> int:
 def read_mails(text: str, scratch: Scratch) -> list[Mail]:
     """All but cover letters."""
     above, diff = _split_at_diff(text)
+    if _PADDED.search(diff):
+        raise Unreadable(None, "spaces were added to the ends of its lines, as by a terminal. Use the file itself.")
     start = _MAIL.search(above)
     if not start or not re.search("(?m)^Subject:", above):
         if len(_SHOWN_COMMIT.findall(text)) > 1:

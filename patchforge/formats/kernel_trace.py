@@ -75,7 +75,7 @@ def read(path: Path, windows: Sequence[Window] = ()) -> Trace:
     trace = _read_database(path, windows) if start.startswith(b"SQLite format 3\0") else _read_table(path, windows)
     trace = Trace(_tidied(trace.kernels), list(map(_tidied, trace.windows)), trace.is_decode_only)
     if not sum(usage.total_ns for usage in trace.kernels.values()):
-        raise Unreadable(None, "it holds no kernel time. Check that the program ran on the GPU.")
+        raise Unreadable(None, "it holds no kernel time, or no names. Check that the program ran on the GPU.")
     return trace
 
 

@@ -38,7 +38,7 @@ def read(text: str) -> BenchLog:
     if found := re.search(r"(?:Device \d+: |ggml_vulkan: \d+ = )([^,|\n]+)", "\n".join(lines)):
         facts["device"] = found[1].strip()
     first = rows[0].fields
-    facts = {"build": str(first.get("build_commit", "")), "device": str(first.get("gpu_info", ""))} | facts
+    facts = {"build": str(first.get("build_commit") or ""), "device": str(first.get("gpu_info") or "")} | facts
     warnings = (f"line {trouble[0]} reports: {trouble[1]}",) if trouble else ()
     return BenchLog(_with_variants(rows), {name: value for name, value in facts.items() if value}, warnings)
 
@@ -55,8 +55,9 @@ def _json_rows(lines: list[str]) -> Iterator[BenchRow]:
             fields, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             at = getattr(error, "lineno", line)
-            is_last = not opening.search(text, start + 1)
-            raise Unreadable(at, _CUT_SHORT if is_last else "this JSON is damaged. Copy the file again.") from error
+            is_cut = not opening.search(text, start + 1) and "}" not in text[getattr(error, "pos", start) :]
+            damaged = f"this JSON is damaged ({getattr(error, 'msg', 'too deep or too long')}). Copy the file again."
+            raise Unreadable(at, _CUT_SHORT if is_cut else damaged) from error
         fields = {tables.key_of(name): value for name, value in fields.items()}
         if "avg_ts" in fields:
             yield _row(fields, line)

@@ -39,9 +39,10 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(cast(io.BufferedReader, path.open("rb", _HEAD_BYTES)))
         stream = text_stream(raw, as_windows_1252(str(path)))
-        has_utf_16_mark = stream.encoding == "utf-16"
-        if not has_utf_16_mark and "\0" in raw.peek().decode(stream.encoding, "ignore"):
-            raise Unreadable(1, "this is a binary file, or text in two encodings. Save it as CSV or text, in UTF-8.")
+        above, nul, _ = raw.peek().decode(stream.encoding, "ignore").partition("\0")
+        if nul and stream.encoding != "utf-16":  # A UTF-16 mark has settled that it is text.
+            cause = "a NUL byte, so this is a binary file, or text in two encodings"
+            raise Unreadable(above.count("\n") + 1, f"{cause}. Save it as CSV or plain text, in UTF-8.")
         on_failure.pop_all()
     return stream
 

@@ -109,3 +109,22 @@ def test_a_patch_in_a_code_page_keeps_its_words_and_the_bytes_of_its_diff(above)
 def test_a_patch_with_broken_utf_16_is_refused():
     with pytest.raises(Unreadable, match="starts as UTF-16"):
         saved_text(DIFF.encode("utf-16")[:-1])
+
+
+def test_output_that_powershell_appended_in_another_encoding_is_named(saved):
+    with pytest.raises(Unreadable, match=r"line 3: a NUL byte, .* two encodings"):
+        read_text(saved(b"first\nsecond\n" + "third".encode("utf-16-le")))
+
+
+def test_a_null_in_json_is_no_device():
+    assert llama_bench.read('{"n_prompt": 1, "avg_ts": 2, "gpu_info": null, "build_commit": null}').facts == {}
+
+
+def test_json_with_a_stray_comma_is_damaged_and_not_cut_short():
+    with pytest.raises(Unreadable, match="line 1: this JSON is damaged"):
+        llama_bench.read('{"n_prompt": 1, "avg_ts": 2,}')
+
+
+def test_a_patch_that_a_terminal_padded_is_refused_for_that():
+    with scratch_repository() as scratch, pytest.raises(Unreadable, match="spaces were added"):
+        read_mails(DIFF.replace("\n", "  \n"), scratch)
