@@ -307,6 +307,7 @@ class Walk:
         self.check_status()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PATCHFORGE_WALKS", 12))))
 def test_no_line_is_doubled_lost_or_credited_wrongly(toy, isolated, monkeypatch, seed):
     for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):  # Git orders commits by date.

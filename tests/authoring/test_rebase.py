@@ -195,6 +195,7 @@ def test_a_rebase_that_git_overtook_is_not_continued_and_abort_leaves_the_files(
     assert git(stopped, "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["start", "--continue", "--abort"])
 def test_a_kill_at_every_write(stopped, isolated, stage):
     shutil.rmtree(isolated / "patches/third")

@@ -8,6 +8,7 @@ from patchforge.backends.registry import tool_named
 from tests.helpers import pf_json
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("environment", "architectures"),
     [

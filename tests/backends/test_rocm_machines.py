@@ -142,6 +142,7 @@ def test_doctor_says_at_which_step_a_hip_program_stops(real_hipcc, tmp_path):
     assert "does not know this GPU" in trial(HSA_OVERRIDE_GFX_VERSION="99.0.0")["fault"]
 
 
+@pytest.mark.slow
 @needs_hipcc
 def test_a_crash_of_both_arms_is_the_machines_if_the_test_program_fails_too(real_hipcc, toy):
     crash = {"TOY_HOOK": "false"}

@@ -17,6 +17,7 @@ def old_mlxcel(tmp_path):
     return commit_all(repo)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_record", [True, False], ids=["record", "clone"])
 @pytest.mark.parametrize(
     ("checkout", "settings"),

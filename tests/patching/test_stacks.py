@@ -70,6 +70,7 @@ def test_the_diff_of_one_patch_of_a_stack_is_its_own(stack, tmp_path):
     assert [line for line in changed if line[0] in "+-"] == ["-    return 101;", "+    return 102;"]
 
 
+@pytest.mark.slow
 def test_a_hundred_patches_in_one_file_keep_a_small_record(toy, isolated):
     functions = (f"int f{n}(int a) {{\n    int x = a * {n};\n    return x + {n};\n}}\n\n" for n in range(1000))
     (toy / "kernel.c").write_text("".join(functions))

@@ -92,6 +92,7 @@ def test_reverting_committed_lines_names_the_commit(toy):
     assert commit in pf("revert", "-C", cloned(toy)).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["apply", "revert"])
 @pytest.mark.parametrize("then", [["reset", "--hard"], ["checkout", "--force", "patched"], ["stash"], []])
 def test_a_kill_at_every_step_and_then_git(toy, isolated, command, then):

@@ -16,6 +16,7 @@ def with_fault(fault, step, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["apply", "revert"])
 @pytest.mark.parametrize("fault", ["kill", "full"])
 def test_a_fault_at_every_step(fork, command, fault):

@@ -107,6 +107,7 @@ def test_a_fork_from_before_the_batched_kernel_takes_the_other_two(tmp_path):
     assert state(fork, WORD_PATH) == "drifted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("helper", ["none", "above", "below", "header"])
 @pytest.mark.parametrize("settings", [[], TUNED], ids=["default", "tuned"])
 def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
@@ -120,6 +121,7 @@ def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
     assert contents(colleague) == before
 
 
+@pytest.mark.slow
 def test_every_rendering_is_recognised_without_a_record_and_fits_80_columns(fork):
     project = Project(fork)
     patch = Catalog().named(WORD_PATH)
