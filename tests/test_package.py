@@ -61,6 +61,8 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path, fork):
             command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, check=True
         ).stdout
 
-    assert str(site).encode() in installed("-c", "from patchforge import paths; print(paths.bundled('templates'))")
+    assert str(site).encode() in installed(
+        "-c", "from patchforge.support import paths; print(paths.bundled('templates'))"
+    )
     assert len(json.loads(installed(site / "bin/patchforge", "apply", "-C", fork, "--json"))["files"]) == 2
-    assert (site / "patchforge/kernels/runtime/patchforge/harness.h").is_file()
+    assert (site / "patchforge/backends/runtime/patchforge/harness.h").is_file()

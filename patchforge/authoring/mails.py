@@ -10,7 +10,7 @@ from pathlib import Path
 from patchforge.authoring.changeset import Description
 from patchforge.authoring.scratch import Scratch
 from patchforge.formats.text import Unreadable
-from patchforge.support.decoding import as_windows_1252, text_of
+from patchforge.support.decoding import decoded, unicode_text
 from patchforge.support.files import decode, encode
 
 _DIFF = re.compile(r"^(?:diff --git |Binary files .* differ|--- .*\n\+\+\+ ).*", re.MULTILINE)
@@ -49,7 +49,7 @@ def quote_message(message: str) -> str:
 def saved_text(data: bytes) -> str:
     """Without what an editor, a terminal or PowerShell added. Bytes that are not UTF-8 are kept."""
     try:
-        text = text_of(data, "surrogateescape").removesuffix("\x1a")
+        text = unicode_text(data, "surrogateescape").removesuffix("\x1a")
     except UnicodeDecodeError as error:
         cause = f"it starts as {error.encoding.upper()} text, but does not go on so"
         raise Unreadable(None, f"{cause}. Make the patch again, and save it as UTF-8.") from error
@@ -60,7 +60,7 @@ def saved_text(data: bytes) -> str:
 
 def prose_of(text: str) -> str:
     """A diff keeps its bytes, but what is said about it goes into a manifest, which holds only Unicode."""
-    return encode(text).decode("utf-8", as_windows_1252("a patch's description"))
+    return decoded(encode(text), "a patch's description").text
 
 
 def _with_own_line_ends(text: str) -> str:

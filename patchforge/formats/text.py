@@ -1,13 +1,12 @@
 """Text as people really save it: any BOM, UTF-16 from PowerShell, CRLF, terminal colours."""
 
-import io
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO, cast
+from typing import TextIO
 
-from patchforge.support.decoding import as_windows_1252, text_stream
+from patchforge.support.decoding import Decoded, decoded
 from patchforge.support.errors import BadInput
 
 MAX_BYTES = 64 << 20
@@ -33,32 +32,35 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
-    """Reads no more than the file's head before the caller does. `limit` is in bytes."""
-    if path.stat().st_size > limit:
-        raise _too_large(limit)
-    with ExitStack() as on_failure:
-        raw = on_failure.enter_context(cast(io.BufferedReader, path.open("rb", _HEAD_BYTES)))
-        stream = text_stream(raw, as_windows_1252(str(path)))
-        above, nul, _ = raw.peek().decode(stream.encoding, "ignore").partition("\0")
-        if nul and stream.encoding != "utf-16":  # A UTF-16 mark has settled that it is text.
-            cause = "a NUL byte, so this is a binary file, or text in two encodings"
-            raise Unreadable(above.count("\n") + 1, f"{cause}. Save it as CSV or plain text, in UTF-8.")
-        on_failure.pop_all()
-    return stream
-
-
-def _too_large(limit: int) -> Unreadable:
-    return Unreadable(None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file.")
+    """For a file that may not fit in memory. Its first lines settle the encoding."""
+    head = _bytes_of(path, limit, _HEAD_BYTES)
+    end = head.rfind(b"\n")
+    # Cut beside a line end and at an even length, so that no character is split in any encoding.
+    whole_lines = head[: end + end % 2] if len(head) == _HEAD_BYTES and end > 0 else head
+    return path.open(encoding=_as_text(whole_lines, path).encoding, errors="replace")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    with open_text(path, limit) as stream:
-        text = stream.read() if path.is_file() else stream.read(limit + 1)  # A pipe has no size to check before.
-    if len(text) > limit:
-        raise _too_large(limit)
+    text = _as_text(_bytes_of(path, limit, limit + 1), path).text
     if not text or text.isspace():
         raise Unreadable(1, "the file is empty. Check that the program's output was redirected into it.")
     return text
+
+
+def _bytes_of(path: Path, limit: int, count: int) -> bytes:
+    """A pipe has no size to check before it is read."""
+    with path.open("rb") as stream:
+        if path.stat().st_size <= limit and len(data := stream.read(count)) <= limit:
+            return data
+    raise Unreadable(None, f"it is over the limit of {limit >> 20} MiB. Split it, or check that it is the right file.")
+
+
+def _as_text(data: bytes, path: Path) -> Decoded:
+    found = decoded(data, str(path))
+    if (nul := found.text.find("\0", 0, _HEAD_BYTES)) >= 0:
+        cause = "a NUL byte, so this is a binary file, or text in two encodings"
+        raise Unreadable(found.text.count("\n", 0, nul) + 1, f"{cause}. Save it as CSV or plain text, in UTF-8.")
+    return found
 
 
 def clean_lines(text: str) -> list[str]:

@@ -1,40 +1,34 @@
 """The one place where the bytes of a file that someone saved become text."""
 
-import codecs
-import io
 import json
-from functools import cache
-from typing import TextIO
+from dataclasses import dataclass
 
 from patchforge.support.progress import warn_once
 
+_CODE_PAGES = ("cp1252", "latin-1")
 
-def text_stream(stream: io.BufferedReader, errors: str, *, newline: str | None = None) -> TextIO:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. `errors` and `newline` are as for `open`.
 
-    The library goes by the first four bytes, which works for any text that starts in ASCII. Libraries that guess
-    from the content take some valid UTF-8 for a code page, and coloured logs for binary files.
+@dataclass(frozen=True)
+class Decoded:
+    """A file's text, and the encoding that it was in."""
+
+    text: str
+    encoding: str
+
+
+def unicode_text(data: bytes, errors: str) -> str:
+    """For formats that are Unicode by definition: UTF-8 or UTF-16, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def decoded(data: bytes, source: str) -> Decoded:
+    """For logs and tables, which a spreadsheet may also have saved in Windows' code page.
+
+    The encodings are named, because libraries that guess freely take some valid UTF-8 for a code page.
     """
-    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors, newline)
+    from bs4.dammit import UnicodeDammit  # Importing it would be a quarter of `status`.
 
-
-def text_of(data: bytes, errors: str) -> str:
-    """As `text_stream`, with the line ends kept."""
-    return text_stream(io.BufferedReader(io.BytesIO(data)), errors, newline="").read()
-
-
-@cache
-def as_windows_1252(source: str) -> str:
-    """A value for `errors`: bytes that are not Unicode mean what they do to a spreadsheet, with one warning."""
-    name = f"patchforge.windows-1252.{source!a}"
-
-    def read_stray_bytes(error: UnicodeError) -> tuple[str, int]:
-        assert isinstance(error, UnicodeDecodeError)
-        warn_once(
-            f"{source} has bytes that are not {error.encoding.upper()}, which were read as Windows-1252. "
-            "If a name looks wrong, save it as UTF-8."
-        )
-        return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-    codecs.register_error(name, read_stray_bytes)
-    return name
+    found = UnicodeDammit(data, user_encodings=(json.detect_encoding(data), *_CODE_PAGES))
+    if found.original_encoding in _CODE_PAGES and b"\0" not in data:
+        warn_once(f"{source} is not UTF-8, so it was read as Windows-1252. If a name looks wrong, save it as UTF-8.")
+    return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8")

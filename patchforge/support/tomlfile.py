@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 import msgspec.inspect as schema
 
-from patchforge.support.decoding import text_of
+from patchforge.support.decoding import unicode_text
 from patchforge.support.errors import BadInput, suggest
 
 MAX_BYTES = 8 << 20
@@ -24,7 +24,7 @@ def read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Is it the right file?")
-        return text_of(path.read_bytes(), "strict")
+        return unicode_text(path.read_bytes(), "strict")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

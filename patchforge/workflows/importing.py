@@ -1,12 +1,13 @@
 """`import`: other people's files as results."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchforge.formats import backend_ops, llama_bench
 from patchforge.formats.records import BenchLog, SuiteLog
-from patchforge.formats.text import Unreadable, naming, open_text, read_text
+from patchforge.formats.text import MAX_BYTES, Unreadable, naming, open_text, read_text
 from patchforge.reporting.views import view_of
 from patchforge.results import bundle
 from patchforge.results.conclusions import concluded
@@ -59,14 +60,19 @@ def import_files(paths: Sequence[Path]) -> Answer:
 
 def _read(path: Path) -> _File:
     with naming(path):
-        with open_text(path, bundle.MAX_BYTES) as stream:
-            head = stream.read(bundle.HEAD_CHARS)
-        if bundle.is_bundle(head):
-            return _File("patchforge", _presentable(bundle.load_bundle(read_text(path, bundle.MAX_BYTES), str(path))))
-        text = read_text(path)
+        text = read_text(path, bundle.MAX_BYTES if _is_large_export(path) else MAX_BYTES)
+        if bundle.is_bundle(text):
+            return _File("patchforge", _presentable(bundle.load_bundle(text, str(path))))
         if backend_ops.recognises(text):
             return _from_tests(path, backend_ops.read(text))
         return _from_bench(path, llama_bench.read(text))
+
+
+def _is_large_export(path: Path) -> bool:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        with suppress(Unreadable), open_text(path, size) as stream:
+            return bundle.is_bundle(stream.read(bundle.HEAD_CHARS))
+    return False
 
 
 def _presentable(results: list[Result]) -> list[Result]:

@@ -172,6 +172,6 @@ def test_any_change_within_lines_is_exact(parts, path):
 
 def test_many_hunks_never_search_for_a_nearest_line(monkeypatch):
     """Explaining a misfit takes far longer than making an edit."""
-    monkeypatch.delattr("patchforge.patching.anchors.Anchor.nearest_line")
+    monkeypatch.delattr("patchforge.cxx.anchors.Anchor.nearest_line")
     before = "".join(KERNEL.replace("scale", f"scale{n}").replace("other", f"other{n}") for n in range(50))
     assert len(derived(before, before.replace("finish", "flush"))) == 100

@@ -119,7 +119,7 @@ def test_encodings(tmp_path, data):
         (b"name,age\nx,3\n", "no llama-bench result"),
         (TABLE.encode()[:-4], "line 3: the file is cut short"),
         (b"n_prompt;n_gen;avg_ts\n512;0;1,234\n", "line 2: the speed is '1,234'"),
-        (b'{"patchforge_results": 1, "results": [{"run": {"kind": "profile", "level": "ran"}}]}', "incomplete"),
+        (b'{"patchforge_results": 1, "results": [{"run": {"kind": "profile", "level": "ran"}}]}', "damaged"),
         (b'{"patchforge_results": 2}', "newer patchforge"),
         (None, "over the limit"),
     ],

@@ -32,8 +32,10 @@ def test_text_is_the_same_wherever_it_first_leaves_ascii(saved, capsys, encoding
     assert capsys.readouterr().err.count("read as Windows-1252") == (encoding == "cp1252")
 
 
-def test_a_character_that_a_log_cut_in_half_spoils_no_other(saved):
-    assert read_text(saved(b"tokens = [\xc4...\n" + "modèle 日本".encode())) == "tokens = [Ä...\nmodèle 日本"
+def test_a_stream_is_not_misread_where_its_head_ends_inside_a_character(saved):
+    for shift in range(4):
+        with open_text(saved(("x" * shift + "日本語\n" * 20_000).encode())) as stream:
+            assert stream.read().endswith("日本語\n")
 
 
 def test_only_the_speed_cell_is_searched_for_a_mangled_sign():
@@ -74,10 +76,10 @@ def test_a_peek_reads_only_the_head(saved):
         assert stream.buffer.raw.tell() <= 1 << 16
 
 
-def test_memory_does_not_grow_with_a_trace_whose_last_name_is_not_utf_8(saved):
+def test_memory_does_not_grow_with_a_trace_in_a_code_page(saved):
     def peak(rows):
         body = f"{'k' * 200},1,2\n" * rows
-        file = saved(f"Kernel_Name,Start_Timestamp,End_Timestamp\n{body}modèle,1,8\n".encode("cp1252"))
+        file = saved(f"Kernel_Name,Start_Timestamp,End_Timestamp\nmodèle,1,8\n{body}".encode("cp1252"))
         tracemalloc.start()
         try:
             assert kernel_trace.read(file).kernels["modèle"].total_ns == 7

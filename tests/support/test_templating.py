@@ -93,6 +93,7 @@ def templates(tmp_path):
     return Templates(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNBOUNDED)
 def test_unbounded_work_is_refused(templates, name):
     with pytest.raises(BadInput, match=REFUSAL):

@@ -44,6 +44,15 @@ inline std::string format(const char * pattern, ...) {
     return text;
 }
 
+// For the inside of a JSON string.
+inline std::string json_text(const std::string & text) {
+    std::string result;
+    for (const unsigned char letter : text) {
+        result += letter < ' ' || letter == '"' || letter == '\\' ? format("\\u%04x", letter) : std::string(1, letter);
+    }
+    return result;
+}
+
 // Seeded, and the same with every standard library.
 struct Random {
     uint64_t state;
@@ -92,13 +101,13 @@ public:
     explicit Cases(bool stop_at_failure) : stop_at_failure_(stop_at_failure) {}
 
     void start(const std::string & name) {
-        name_ = name;
-        printf("{\"starting\": \"%s\"}\n", name.c_str());
+        name_ = json_text(name);
+        printf("{\"starting\": \"%s\"}\n", name_.c_str());
         fflush(stdout);
     }
 
     void finish(bool passed, const std::string & detail) {
-        printf("{\"case\": \"%s\", \"passed\": %s, \"detail\": \"%s\"}\n", name_.c_str(), passed ? "true" : "false", detail.c_str());
+        printf("{\"case\": \"%s\", \"passed\": %s, \"detail\": \"%s\"}\n", name_.c_str(), passed ? "true" : "false", json_text(detail).c_str());
         fflush(stdout);
         if (!passed && stop_at_failure_) {
             exit(0);

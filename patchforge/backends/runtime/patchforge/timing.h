@@ -38,13 +38,13 @@ namespace harness {
 class Timer : public Stopwatch {
 public:
     // `more` holds further JSON members, each after a comma.
-    void report(const std::string & kernel, const std::string & shape, const Timing & timing, const std::string & more) const {
+    void report(const std::string & kernel, const std::string & shape, const Timing & timing, const std::string & more = "") const {
         std::string raw;
         for (const double us : timing.us) {
             raw += format(raw.empty() ? "%.3f" : ", %.3f", us);
         }
         printf("{\"kernel\": \"%s\", \"shape\": \"%s\", \"us\": %.3f, \"raw\": [%s], \"read_gb_per_s\": %.1f%s}\n",
-            kernel.c_str(), shape.c_str(), timing.median(), raw.c_str(), read_gb_per_s(), more.c_str());
+            json_text(kernel).c_str(), json_text(shape).c_str(), timing.median(), raw.c_str(), read_gb_per_s(), more.c_str());
         fflush(stdout);
     }
 };

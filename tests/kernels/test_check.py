@@ -1,0 +1,73 @@
+"""`check` on a kernel of a few lines: what it may claim, and what fails it."""
+
+import shutil
+
+import pytest
+
+from patchforge.backends.registry import tool_named
+from tests.helpers import ROOT, edit, pf, pf_json
+
+pytestmark = pytest.mark.slow
+needs_clang = pytest.mark.skipif(not tool_named("clang-hip").path, reason="needs Clang and the HIP headers")
+
+
+@pytest.fixture
+def patch(toy, isolated):
+    """It edits the kernel `scale`, beside which stands `shift`. Both call `load`."""
+    folder = shutil.copytree(ROOT / "tests/toy/kernels", isolated / "patches/halved")
+    shutil.move(folder / "kernels.cu", toy)
+    return folder
+
+
+def check(toy, code=0):
+    return pf_json("check", "halved", "-C", toy, "--backend", "emulator", code=code)
+
+
+def also_edit_the_helper(patch):
+    with (patch / "patch.toml").open("a") as manifest:
+        manifest.write('[[edits]]\nfile = "kernels.cu"\naction = "replace"\nfind = "$[return$] x[0]"\n')
+        manifest.write('text = "return x[1] +"\n')
+
+
+@needs_clang
+def test_with_no_pattern_only_the_kernels_that_the_patch_edits_may_differ(toy, patch):
+    result = check(toy)
+    assert (result["execution"], result["assembly"]["held_fixed"], result["cases"][0]["name"]) == ("seen", 1, 'a "b"')
+    also_edit_the_helper(patch)
+    assert check(toy, 1)["assembly"]["problems"] == [
+        "shift is outside the patch, but compiles to other code than before"
+    ]
+    edit(patch / "patch.toml", 'assembly.hip.j2"', 'assembly.hip.j2", changed = "scale|shift"')
+    assert check(toy)["assembly"]["held_fixed"] == 0
+    assert "does not show that other kernels are unchanged" in pf("results", "show").stdout
+
+
+@needs_clang
+def test_a_patch_that_edits_no_kernel_itself_claims_nothing_of_the_others(toy, patch):
+    edit(patch / "patch.toml", 'text = "0.5f * 4.0f + 0.0f * out[1]"', 'text = "0.5f * 4.0f"\nwhen = "false"')
+    edit(patch / "patch.toml", 'name = "wrong-factor"', 'name = "wrong-factor"\nwhen = "false"')
+    also_edit_the_helper(patch)
+    result = check(toy)
+    assert (result["assembly"]["held_fixed"], result["execution"]) == (0, "unknown")
+    items = pf_json("pr", "halved", "-C", toy, "--out", "pr", code=1)["readiness"]
+    assert "no mutation" in next(
+        item["detail"] for item in items if item["name"] == "check evidence" and not item["ok"]
+    )
+
+
+def test_a_harness_that_lifts_none_of_the_change_says_so(toy, patch):
+    edit(patch / "patch.toml", 'function = "scale"', 'function = "unlifted"')
+    edit(
+        patch / "patch.toml", 'find = "$[0.5f$]", text = "0.6f"', 'function = "scale", find = "$[2.0f$]", text = "3.0f"'
+    )
+    assert check(toy)["execution"] == "not-run"
+
+
+def test_a_case_that_starts_and_never_ends_has_failed(toy, patch):
+    edit(patch / "check.cpp.j2", "    return 0;", '    cases.start("second");\n    return 0;')
+    assert [case["outcome"] for case in check(toy, 1)["cases"][:2]] == ["passed", "failed"]
+
+
+def test_a_pattern_that_is_none_is_refused(toy, patch):
+    edit(patch / "patch.toml", 'assembly.hip.j2"', 'assembly.hip.j2", changed = "("')
+    assert "not a regular expression" in check(toy, 2)["error"]
