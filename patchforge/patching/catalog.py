@@ -10,10 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from patchforge.patching.derived import PatchTemplates, patch_templates
+from patchforge.patching.expansion import load_manifest
 from patchforge.patching.manifest import Manifest, Parameter, Value
-from patchforge.support import paths, tomlfile
+from patchforge.support import paths
 from patchforge.support.errors import BadInput, suggest
-from patchforge.support.templating import Templates, templates_in
 
 Values = Mapping[str, Value]
 
@@ -28,9 +29,9 @@ class Patch:
     # The same patch as it rendered before its templates changed.
     earlier: tuple["Patch", ...] = ()
 
-    @property
-    def templates(self) -> Templates:
-        return templates_in(self.folder)
+    @cached_property
+    def templates(self) -> PatchTemplates:
+        return patch_templates(self.folder, tuple(self.manifest.derived.items()))
 
     @property
     def defaults(self) -> dict[str, Value]:
@@ -93,12 +94,12 @@ def _read_value(name: str, parameter: Parameter, text: str) -> Value:
 
 
 def load_patch(folder: Path) -> Patch:
-    manifests = {folder: tomlfile.load(folder / "patch.toml", Manifest)}
+    manifests = {folder: load_manifest(folder)}
     for name in manifests[folder].earlier:
         home = (folder / name).resolve()
         if folder not in home.parents:
             raise BadInput(f"{folder / 'patch.toml'}: `earlier` names {name}. Name a folder inside the patch's own.")
-        manifests[home] = tomlfile.load(home / "patch.toml", Manifest)
+        manifests[home] = load_manifest(home)
     if all(manifest.marks for manifest in manifests.values()):  # A trace of any form is a trace of the patch.
         found = list(dict.fromkeys(mark for manifest in manifests.values() for mark in manifest.marks))
         files = [mark.file for mark in found]

@@ -1,4 +1,4 @@
-"""The schema of `patch.toml`. docs/patch-format.md describes each key."""
+"""The schema of `patch.toml`. docs/reference.md describes each key."""
 
 import re
 from datetime import datetime
@@ -11,7 +11,14 @@ from patchforge.workspace.targets import BackendName
 FORMAT = 1
 DEFAULT_ARCHITECTURE = "gfx1151"
 
+# In a table with `each`, these keys are Jinja text, which is filled in when the manifest is loaded.
+PLACEHOLDER_KEYS = (
+    *("file", "function", "parameters", "macro", "above", "below", "find"),
+    *("intent", "template", "remove", "section"),
+)
+
 Value = bool | int | str | tuple[str, ...]
+Item = int | str | dict[str, bool | int | str]
 
 
 class Parameter(Table, frozen=True):
@@ -26,10 +33,21 @@ class Parameter(Table, frozen=True):
             raise ValueError("`default` must be among `choices`. Add it there.")
 
 
-class Place(Table, frozen=True, kw_only=True):
+class Repeatable(Table, frozen=True, kw_only=True):
+    """A table that may stand for several. A loaded manifest has one for each turn, whose `each` holds that turn."""
+
+    each: dict[str, tuple[Item, ...]] | None = None
+
+    @property
+    def turn(self) -> dict[str, Item]:
+        """The variables of the loops that it came from."""
+        return {name: items[0] for name, items in (self.each or {}).items()}
+
+
+class Place(Repeatable, frozen=True, kw_only=True):
     """A file, and optionally one scope in it and an anchor in that."""
 
-    file: str
+    file: str = ""
     function: str | None = None
     parameters: str | None = None
     macro: str | None = None
@@ -93,7 +111,7 @@ class Rule(Table, frozen=True):
     reason: str
 
 
-class Mutation(Table, frozen=True):
+class Mutation(Repeatable, frozen=True, kw_only=True):
     name: str
     edits: tuple[Edit, ...]
     when: str | None = None
@@ -116,8 +134,8 @@ class Switch(Table, frozen=True):
 
 
 class Lift(Table, frozen=True):
-    file: str
-    names: tuple[str, ...]
+    file: str = ""
+    names: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     includes: bool = False
     # The harness defines these itself.
@@ -172,10 +190,14 @@ class Ledger(Table, frozen=True):
 
 
 class Manifest(Table, frozen=True):
+    """Once loaded, every place has its `file` and no loop is left. The turns of a fact are `name[0]` and so on."""
+
     target: str
     summary: str
     edits: tuple[Edit, ...]
     format: int = FORMAT
+    # For the tables that name none.
+    file: str = ""
     requires: tuple[str, ...] = ()
     # The commit that the patch was last fitted to, and the one by which upstream had taken it in.
     base: str = ""
@@ -195,6 +217,7 @@ class Manifest(Table, frozen=True):
     parameters: dict[str, Parameter] = {}
     refuse: tuple[Rule, ...] = ()
     facts: dict[str, Fact] = {}
+    derived: dict[str, str] = {}
     conditions: tuple[Condition, ...] = ()
     notices: tuple[Notice, ...] = ()
     marks: tuple[Place, ...] = ()
@@ -218,9 +241,6 @@ class Manifest(Table, frozen=True):
             raise ValueError("write `author` as `Name <address>`.")
         if self.date and not _is_moment(self.date):
             raise ValueError("write `date` as `2026-01-31T12:00:00+01:00`.")
-        for name in (*self.parameters, *self.facts):
-            if not re.fullmatch(r"[A-Za-z]\w*", name):
-                raise ValueError(f"templates cannot use the name `{name}`. Keep to letters, digits and `_`.")
 
 
 def _is_moment(text: str) -> bool:

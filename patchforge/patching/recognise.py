@@ -125,7 +125,7 @@ class Recogniser:
         source = templates.source(edit.template) if edit.template else edit.text or ""
         for included in re.findall(r"""\{%-?\s*(?:import|include|from) ["']([^"']+)["']""", source):
             source += templates.source(included)
-        words = set(re.findall(r"\w+", f"{source} {edit.when} {edit.count}"))
+        words = templates.with_inputs(re.findall(r"\w+", f"{source} {edit.when} {edit.count}"))
         return [name for name in (*self._manifest.parameters, *self._unknown) if name in words]
 
     def _edits(self, variables: Variables) -> Iterator[tuple[Rendered, bool]]:

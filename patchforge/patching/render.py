@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from patchforge.cxx.anchors import parse_anchor
 from patchforge.patching import ledger
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import NotThere, Rendered
-from patchforge.patching.manifest import Condition, Edit, Fact, Place
+from patchforge.patching.manifest import Condition, Edit, Fact, Mutation, Place
 from patchforge.patching.places import locate, path_of, with_includes
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.workspace.targets import Layout
@@ -33,7 +34,14 @@ class Renderer:
         return list(dict.fromkeys(path_of(edit.file, self.layout) for edit in self.patch.manifest.edits))
 
     def variables(self, tree: Tree, values: Values) -> dict[str, object]:
-        facts = {name: self.fact(fact, tree) for name, fact in self.patch.manifest.facts.items()}
+        """The patch's templates add the derived values to these."""
+        facts: dict[str, Any] = {}
+        for name, fact in self.patch.manifest.facts.items():
+            if fact.each:
+                [item] = fact.turn.values()
+                facts.setdefault(name.partition("[")[0], {})[item] = self.fact(fact, tree)
+            else:
+                facts[name] = self.fact(fact, tree)
         return {"layout": self.layout.name, **facts, **values}
 
     def fact(self, fact: Fact, tree: Tree) -> object:
@@ -57,6 +65,13 @@ class Renderer:
     def holds(self, expression: str | None, variables: Variables) -> bool:
         return expression is None or bool(self.patch.templates.value(expression, variables))
 
+    def is_active(self, table: Edit | Mutation, variables: Variables) -> bool:
+        """Whether its `when` holds, which may use the variable of its loop."""
+        return self.holds(table.when, {**variables, **table.turn})
+
+    def mutations(self, variables: Variables) -> list[Mutation]:
+        return [mutation for mutation in self.patch.manifest.mutations if self.is_active(mutation, variables)]
+
     def conditions(self, variables: Variables) -> Iterator[Condition]:
         return (item for item in self.patch.manifest.conditions if self.holds(item.when, variables))
 
@@ -70,10 +85,10 @@ class Renderer:
         ]
 
     def render(self, edits: Iterable[Edit], variables: Variables) -> list[Rendered]:
-        return [self.render_one(edit, variables) for edit in edits if self.holds(edit.when, variables)]
+        return [self.render_one(edit, variables) for edit in edits if self.is_active(edit, variables)]
 
     def render_one(self, edit: Edit, variables: Variables) -> Rendered:
-        templates = self.patch.templates
+        templates, variables = self.patch.templates, {**variables, **edit.turn}
         text = templates.file(edit.template, variables) if edit.template else templates.text(edit.text or "", variables)
         path, indent = path_of(edit.file, self.layout), self.patch.manifest.indent
         if edit.count == "all":
