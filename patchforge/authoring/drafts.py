@@ -3,34 +3,26 @@
 import re
 import tempfile
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomli_w
 import tomlkit
 
+from patchforge.authoring.edit_tables import Entry, Keys, commonest_file, keys_of, origins, renamed_default, tables_for
+from patchforge.authoring.quoting import as_template, as_toml
 from patchforge.patching.catalog import Patch, load_patch
 from patchforge.patching.manifest import Edit
 from patchforge.support import tomlfile
-from patchforge.support.errors import BadInput
 from patchforge.support.files import decode, encode
 
 MANIFEST = "patch.toml"
-_DEFAULTS = msgspec.to_builtins(Edit(file="", action="delete", text="\0")) | {"action": None, "text": None}
 # Stands for a table's header while tables are added and dropped around it. TOML cannot hold a NUL.
 _HEADER_MARK = re.compile(r"((?:^[ \t]*#.*\n)*)\0(\d+)\0([ \t]*\[\[.*?\]\])", re.MULTILINE)
-
-# An edit for the manifest, with the number of the one whose table it takes over.
-Entry = tuple[int | None, Edit]
-
-
-def as_template(text: str) -> str:
-    """Jinja that renders to this text. It would otherwise read `{{` as its own, and unify line ends."""
-    special = r"\{(?=[{%#\r\ufeff])|[\r\ufeff]"
-    return re.sub(special, lambda found: '{{ "' + found[0].encode("unicode_escape").decode() + '" }}', text)
+_STRING_OR_COMMENT = re.compile(r"""(?s)"{3}(?:\\.|.)*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"])*"|'[^']*'|(#[^\n]*)""")
 
 
 class Draft:
@@ -49,9 +41,11 @@ class Draft:
     @classmethod
     def new(cls, name: str, keys: Mapping[str, object], edits: Sequence[Edit]) -> "Draft":
         """The edits' texts are literal."""
-        draft = cls(name, {MANIFEST: "".join(_spelled(key, value) for key, value in keys.items())})
+        file = commonest_file(edits)
+        keys = {**keys, "file": file} if file else keys
+        draft = cls(name, {MANIFEST: "".join(as_toml(key, value) for key, value in keys.items())})
         stored = [draft.stored(edit, number) for number, edit in enumerate(edits, 1)]
-        draft.files[MANIFEST] += "".join(f"\n{_table(edit)}" for edit in stored)
+        draft.files[MANIFEST] += "".join(f"\n{_table(keys_of(edit, file))}" for edit in stored)
         return draft
 
     @contextmanager
@@ -90,32 +84,37 @@ class Draft:
         self.files[template] = text
         return msgspec.structs.replace(edit, text=None, template=template)
 
+    def table_numbers(self) -> list[int]:
+        """For each loaded edit, the number of the table that it comes from."""
+        return origins(tomllib.loads(self.files[MANIFEST])["edits"])
+
     def set_edits(self, old: Sequence[Edit], entries: Sequence[Entry]) -> None:
-        """Entries that take over a table come in the order of those tables."""
+        """Entries that take the place of old edits come in the order of those."""
+        written = tomllib.loads(self.files[MANIFEST])
+        file = written.get("file", "")
+        renamed = renamed_default(written["edits"], entries, file)
+        if renamed != file and "facts" not in written:  # In another file, facts could change what the edits render.
+            self.set("file", file := renamed)
+        self._set_tables(written["edits"], tables_for(written["edits"], old, entries, file))
+
+    def _set_tables(self, old: Sequence[Keys], wanted: Sequence[tuple[int | None, Keys]]) -> None:
         document = tomlkit.parse(self.files[MANIFEST])
         if not isinstance(document["edits"], tomlkit.items.AoT):
             del document["edits"]
-            self.files[MANIFEST] = document.as_string() + "".join(f"\n{_table(edit)}" for _, edit in entries)
+            self.files[MANIFEST] = document.as_string() + "".join(f"\n{_table(keys)}" for _, keys in wanted)
             return
-        kept = {number: edit for number, edit in entries if number is not None}
+        kept = {number: keys for number, keys in wanted if number is not None}
         added: dict[int, str] = {}  # By the number of the table that they go above.
         following = len(old)
-        for number, edit in reversed(entries):
+        for number, keys in reversed(wanted):
             if number is None:
-                added[following] = f"{_table(edit)}\n{added.get(following, '')}"
+                added[following] = f"{_table(keys)}\n{added.get(following, '')}"
             following = following if number is None else number
         remarks = {}
         tables: Any = document["edits"]
         for number, table in enumerate(tables):
             table.trivia.indent = f"\0{number}\0{table.trivia.indent}"
-            before, after = _keys(old[number]), _keys(kept[number]) if number in kept else {}
-            dropped = [key for key in table if key not in after and (key in before or number not in kept)]
-            remarks[number] = "".join(f"{text}\n" for key in dropped if (text := table.item(key).trivia.comment))
-            for key in dropped:
-                del table[key]
-            _assign(
-                table, {key: value for key, value in after.items() if before.get(key) != value}, beside=["", *table][-1]
-            )
+            remarks[number] = _rewrite(table, old[number], kept.get(number, {}))
 
         def header(found: re.Match[str]) -> str:
             number = int(found[2])
@@ -143,29 +142,31 @@ def _files_in(folder: Path) -> dict[str, str]:
     return {path.as_posix(): decode((folder / path).read_bytes()) for path in paths if ".git" not in path.parts}
 
 
-def _keys(edit: Edit) -> dict[str, object]:
-    keys = {key: value for key, value in msgspec.to_builtins(edit).items() if value != _DEFAULTS[key]}
-    return keys | {"file": edit.file}
+def _table(keys: Keys) -> str:
+    return "[[edits]]\n" + "".join(as_toml(key, value) for key, value in keys.items())
 
 
-def _table(edit: Edit) -> str:
-    return "[[edits]]\n" + "".join(_spelled(key, value) for key, value in _keys(edit).items())
+def _rewrite(table: Any, before: Keys, after: Keys) -> str:
+    """Returns the comments that lost their place, as lines."""
+    changed = {key: value for key, value in after.items() if before.get(key) != value}
+    comments = Counter(_comments(table.as_string()))
+    is_loop_inline = isinstance(table.get("each"), tomlkit.items.InlineTable)
+    for key in before:
+        if key not in after or (key == "each" and key in changed and not is_loop_inline):
+            del table[key]
+    _assign(table, changed, beside=["", *(key for key in table if key != "each")][-1])
+    return "".join(f"{text}\n" for text in (comments - Counter(_comments(table.as_string()))).elements())
 
 
-def _spelled(key: str, value: object) -> str:
-    # A multi-line TOML string would lose its carriage returns.
-    has_lines = "\n" in str(value).rstrip("\n") or key != "text"
-    text = tomli_w.dumps({key: value}, multiline_strings=has_lines and "\r" not in str(value))
-    if text != decode(text.encode(errors="replace")):
-        raise BadInput("the changed lines or their neighbours are not UTF-8. Convert that file first.")
-    return text
+def _comments(toml: str) -> list[str]:
+    return [comment for comment in _STRING_OR_COMMENT.findall(toml) if comment]
 
 
 def _assign(table: Any, values: Mapping[str, object], *, beside: str) -> None:
     """A new key goes right below `beside`: at the table's end it would come after the next table's comments."""
     for key, value in values.items():
         if key in table:
-            table[key] = tomlkit.parse(_spelled(key, value)).item(key)
+            table[key] = tomlkit.parse(as_toml(key, value)).item(key)
     for key, value in values.items():
         if key not in table:
-            table.item(beside).trivia.trail += _spelled(key, value)
+            table.item(beside).trivia.trail += as_toml(key, value)

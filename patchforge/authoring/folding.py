@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from patchforge.authoring.drafts import as_template
+from patchforge.authoring.quoting import as_template
 from patchforge.cxx.source import shared_ends, split_lines
 from patchforge.patching.diffs import Hunk
 from patchforge.patching.tracing import Lines, changed_hunks, resembles

@@ -169,7 +169,9 @@ class _Rebase:
     def _check_templates(self, name: str, waiting: Record, changes: FileChanges) -> None:
         """A patch whose templates cannot give these changes stops the rebase, as a conflict does."""
         patch = self._plan.catalog.named(name)
-        if patch.manifest.parameters or patch.manifest.facts or not all(edit.verbatim for edit in patch.manifest.edits):
+        manifest = patch.manifest
+        is_plain = all(edit.verbatim and not edit.each for edit in manifest.edits)
+        if manifest.parameters or manifest.facts or manifest.derived or not is_plain:
             trial = Rewrites(self._plan.fork(), self._folders)
             trial.fit(patch, waiting.parameters, self._plan.tree, changes, renames=self._progress.outcomes[-1].renames)
 

@@ -13,10 +13,13 @@ import msgspec
 
 from patchforge.authoring import reanchor, undoing
 from patchforge.authoring.derive import as_rendered, derive
-from patchforge.authoring.drafts import Draft, Entry, as_template
+from patchforge.authoring.drafts import Draft
+from patchforge.authoring.edit_tables import Entry
 from patchforge.authoring.folding import borders_on_a_block, folded
+from patchforge.authoring.quoting import as_template
 from patchforge.patching.catalog import Values
 from patchforge.patching.edits import Rendered
+from patchforge.patching.expansion import describe
 from patchforge.patching.manifest import Edit
 from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.tracing import changed_hunks, lines_of
@@ -56,10 +59,11 @@ class Refit:
         self._variables = renderer.variables(self._before, values)
         self._keeps_counts = False
         self._old = renderer.patch.manifest.edits
+        self._table_numbers = self.draft.table_numbers()
         self._rendered = {
             number: self._moved(renderer.render_one(edit, self._variables))
             for number, edit in enumerate(self._old)
-            if renderer.holds(edit.when, self._variables)
+            if renderer.is_active(edit, self._variables)
         }
         self._sources = {number: self._source_of(self._old[number]) for number in self._rendered}
 
@@ -144,23 +148,33 @@ class Refit:
 
     def _try_source(self, path: str, numbers: list[int], number: int, source: str, distance: int) -> bool:
         """Keep this text for the edit's template if the file comes nearer to the wanted one."""
-        item = self._rendered[number]
-        shares_template = item.edit.template and sum(edit.template == item.edit.template for edit in self._old) > 1
+        template = self._rendered[number].edit.template
+        users = [other for other, edit in enumerate(self._old) if template and edit.template == template] or [number]
+        # The turns of one loop change together. Any other user of the template would change unseen.
+        if len({self._table_numbers[other] for other in users}) > 1 or any(
+            self._rendered[other].path != path for other in users if other in self._rendered
+        ):
+            return False
         with suppress(BadInput):
-            changed = dataclasses.replace(item, text=self._renderer.patch.templates.text(source, self._variables))
-            result = self._result([changed if other == number else self._rendered[other] for other in numbers])
-            is_usable = not shares_template and (changed.text or item.replaced)
+            changed = {other: self._with_source(other, source) for other in users if other in self._rendered}
+            result = self._result([changed.get(other, self._rendered[other]) for other in numbers])
+            is_usable = all(item.text or item.replaced for item in changed.values())
             if result and is_usable and undoing.lines_between(result.read(path), self._after.read(path)) < distance:
-                if item.edit.template:
-                    has_crlf = "\r\n" in self.draft.files.get(item.edit.template, "")
-                    self.draft.files[item.edit.template] = source.replace("\n", "\r\n") if has_crlf else source
-                else:
-                    changed = dataclasses.replace(changed, edit=msgspec.structs.replace(item.edit, text=source))
+                if template:
+                    has_crlf = "\r\n" in self.draft.files.get(template, "")
+                    self.draft.files[template] = source.replace("\n", "\r\n") if has_crlf else source
                 if borders_on_a_block(self._sources[number], source):
                     self.notes.append(f"new lines of {self._label(number)} border on a Jinja block. Check their side")
-                self._rendered[number], self._sources[number] = changed, source
+                self._rendered |= changed
+                self._sources |= dict.fromkeys(changed, source)
                 return True
         return False
+
+    def _with_source(self, number: int, source: str) -> Rendered:
+        item = self._rendered[number]
+        text = self._renderer.patch.templates.text(source, {**self._variables, **item.edit.turn})
+        edit = item.edit if item.edit.template else msgspec.structs.replace(item.edit, text=source)
+        return dataclasses.replace(item, text=text, edit=edit)
 
     def _refit_file(
         self, path: str, numbers: list[int], *, keeps_apart: bool
@@ -219,8 +233,9 @@ class Refit:
         return [Edit(file=path, action="chmod", executable=mode is Mode.EXECUTABLE)] if is_missing else []
 
     def _label(self, number: int) -> str:
-        template = self._old[number].template
-        return f"the template {template}" if template else f"edit {number + 1}"
+        edit = self._old[number]
+        label = f"the template {edit.template}" if edit.template else f"edit {self._table_numbers[number] + 1}"
+        return f"{label} (with {describe(edit.turn)})" if edit.each else label
 
     def _taking_over(self, number: int, edit: Edit) -> Edit:
         old = self._old[number]
@@ -244,24 +259,24 @@ class Refit:
         }
 
     def _store(self, edits: Mapping[int, Edit], added: Mapping[int, list[Edit]]) -> None:
-        lost = {edit.template for edit in self._old} - {edit.template for edit in edits.values()}
-        manifest = self._renderer.patch.manifest
-        for name in filter(None, lost):  # Unless something else names it.
-            if (
-                sum(
-                    text.count(name) for file, text in self.draft.files.items() if not file.startswith(manifest.earlier)
-                )
-                == 1
-            ):
-                del self.draft.files[name]
-                self.dropped_templates.append(name)
         entries: list[Entry] = []
         for number in range(len(self._old) + 1):
             for edit in added.get(number, ()):
                 entries.append((None, self.draft.stored(edit, len(entries) + 1)))
             entries += [(number, edits[number])] if number in edits else []
-        self.dropped_templates = [name for name in self.dropped_templates if name not in self.draft.files]
         self.draft.set_edits(self._old, entries)
+        self._drop_templates({edit.template for edit in self._old} - {edit.template for _, edit in entries})
+
+    def _drop_templates(self, unused: set[str | None]) -> None:
+        """Unless something else names them, perhaps by a placeholder."""
+        manifest = self._renderer.patch.manifest
+        others = [*manifest.witness, *(edit for mutation in manifest.mutations for edit in mutation.edits)]
+        others += manifest.measuring.both_arms + manifest.measuring.patched_arm if manifest.measuring else ()
+        for name in sorted(filter(None, unused - {edit.template for edit in others})):
+            texts = (text for file, text in self.draft.files.items() if not file.startswith(manifest.earlier))
+            if name in self.draft.files and not any(name in text for text in texts):
+                del self.draft.files[name]
+                self.dropped_templates.append(name)
 
     def _verify(self) -> None:
         with self.draft.loaded() as patch:
@@ -291,9 +306,7 @@ def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree
     measuring = patch.manifest.measuring
     extras = {"the witness": patch.manifest.witness}
     extras |= {"the measuring mode": measuring.both_arms + measuring.patched_arm} if measuring else {}
-    extras |= {
-        f"the mutation {it.name}": it.edits for it in patch.manifest.mutations if renderer.holds(it.when, variables)
-    }
+    extras |= {f"the mutation {mutation.name}": mutation.edits for mutation in renderer.mutations(variables)}
     for what, edits in extras.items():
         try:
             make_all(after, renderer.render(edits, variables))
