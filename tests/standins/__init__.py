@@ -35,13 +35,16 @@ LEDGER = """# Local changes
 """
 
 
-def write_mlx(folder, *, overlay=False, helper=None, chunk=2048, batched=True):
-    """`helper` says where the decode helper is defined: none, above, below or header."""
+def write_mlx(folder, *, overlay=False, helper=None, chunk=2048, batched=True, by_nodes=True):
+    """`helper` says where the decode helper is defined: none, above, below or header.
+
+    Without `by_nodes`, kernels are launched as in the fork's older commits.
+    """
     helper = helper or ("header" if overlay else "none")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     template = environment.from_string((HERE / "qmm.hip.j2").read_text())
     qmm, header = (
-        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk, has_batched=batched)
+        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk, has_batched=batched, by_nodes=by_nodes)
         for part in ("file", "header")
     )
     root = OVERLAY if overlay else ""

@@ -4,22 +4,27 @@
 #define WARP_SIZE 32
 #include <patchforge/harness.h>
 
+#undef hipLaunchKernelGGL
+#define hipLaunchKernelGGL(kernel, enc) enc.add_kernel_node(kernel)
+
 namespace mlx::core {
 
-enum class QuantizationMode { Affine, Mxfp4 };
+enum class QuantizationMode { Affine, Mxfp4, Mxfp8 };
+enum class Variant { shared, batched, noshared, plain };
 enum class Dtype { float32, bfloat16 };
 
 struct Encoder {
   void note(const char*, ...) {}
 
   template <typename T, typename ScaleT, typename... Rest>
-  void add(void (*)(const T*, const uint8_t*, const ScaleT*, Rest...)) {
+  void add_kernel_node(void (*)(const T*, const uint8_t*, const ScaleT*, Rest...)) {
     printf("%zu ", sizeof(ScaleT));
   }
 };
 
 struct QuantizedMatmul {
   QuantizationMode mode_;
+  Variant variant = Variant::shared;
   void eval_gpu(Encoder& enc, Dtype dtype);
 };
 
