@@ -18,7 +18,7 @@ from patchforge.authoring.edit_tables import Entry
 from patchforge.authoring.folding import borders_on_a_block, folded
 from patchforge.authoring.quoting import as_template
 from patchforge.patching.catalog import Values
-from patchforge.patching.edits import Rendered
+from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.expansion import describe
 from patchforge.patching.manifest import Edit
 from patchforge.patching.render import Renderer, make_all
@@ -191,8 +191,9 @@ class Refit:
             leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
             guesses = None if leeway is not None else 0 if item.edit.verbatim else _GUESSES_FOR_LITERAL_EDITS
             forms = itertools.chain([item], itertools.islice(self._guesses(item, base, text), guesses))
-            attempts = (undoing.undone(form, base, text, leeway) for form in forms)
-            undone = next(filter(None, attempts), None)
+            attempts = filter(None, (undoing.undone(form, base, text, leeway) for form in forms))
+            alike = [self._rendered[n] for n in numbers if n < number and self._rendered[n].text == item.text]
+            undone = next((it for it in attempts if it[0] is item or not _takes_from(alike, text, it[1])), None)
             if undone and not (
                 keeps_apart and leeway is None and not undoing.stands_apart(undone[0], base, text, undone[1])
             ):
@@ -209,6 +210,7 @@ class Refit:
                 rewritten.append(number)
         for numbered, fate in ((merged, f"dropped, since {path} has that already"), (rewritten, "given other text")):
             self.notes += [f"{listed(map(self._label, reversed(numbered)))}: {fate}"] if numbered else []
+        self.notes += self._possible_swaps(kept)
         if stuck:
             names = " and ".join(self._label(number) for number in reversed(stuck))
             raise TemplateMustChange(
@@ -218,6 +220,15 @@ class Refit:
         mode = self._before.mode(path) if base is not None else self._after.mode(path)
         derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
         return dict(sorted(kept.items())), derived
+
+    def _possible_swaps(self, kept: Mapping[int, Rendered]) -> Iterator[str]:
+        """The text cannot tell which of two such edits belongs where, and other parameters may show the difference."""
+        moved: dict[str, list[int]] = {}
+        for number, item in sorted(kept.items()):
+            if item is not self._rendered[number] and not self._is_literal(number):
+                moved.setdefault(item.text, []).append(number)
+        for numbers in (numbers for numbers in moved.values() if len(numbers) > 1):
+            yield f"{listed(map(self._label, numbers))}: the same text at new anchors. Check that each has its own"
 
     def _guesses(self, item: Rendered, base: str | None, text: str | None) -> Iterator[Rendered]:
         if base is not None and text is not None and item.edit.action in ("insert-before", "insert-after", "replace"):
@@ -312,6 +323,17 @@ def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree
             make_all(after, renderer.render(edits, variables))
         except DoesNotFit as misfit:
             yield f"{what} does not fit: {misfit}"
+
+
+def _takes_from(edits: list[Rendered], text: str | None, without: str | None) -> bool:
+    """Whether the lines that `without` lacks are those of one of these edits."""
+
+    def is_in(edit: Rendered, side: str | None) -> bool:
+        with suppress(NotThere, DoesNotFit):
+            return edit.make(edit.unmake(side)) == side
+        return False
+
+    return any(is_in(edit, text) and not is_in(edit, without) for edit in edits)
 
 
 def _is_same(one: Tree, other: Tree, path: str) -> bool:

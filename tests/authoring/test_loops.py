@@ -85,6 +85,30 @@ def test_one_turn_that_needs_a_new_anchor_is_split_off_in_its_place(repo, looped
     assert (repo / "kernel.c").read_text().count("check_limit(x, 15);") == 3
 
 
+@pytest.fixture
+def alike(repo, looped):
+    """All turns write the same text at the same anchor, and the last is for one value of the parameter."""
+    edit(
+        looped / MANIFEST,
+        'find = "{{ name }}_begin(x);"',
+        'find = "prepare(x);"\nwhen = "name != \'gamma\' or limit < 9"',
+    )
+    edit(looped / "check.c.j2", "{{ name }}", "any")
+    assert outcomes(repo) == {"looped": "unchanged"}
+    return looped
+
+
+def test_a_turn_does_not_take_the_place_of_another_with_the_same_text(repo, alike):
+    upstream(repo, ("int gamma(", "int third("))
+    assert "same text" not in pf("rebase", "-C", repo).stderr
+    assert loops(alike) == [(["alpha", "beta"], "{{ name }}"), (["gamma"], "third")]
+
+
+def test_turns_that_could_have_swapped_places_are_named(repo, alike):
+    upstream(repo, ("int beta(", "int second("), ("int gamma(", "int third("))
+    assert "(with name = gamma): the same text at new anchors" in pf("rebase", "-C", repo).stderr
+
+
 def test_a_turn_that_upstream_took_in_leaves_the_loop(repo, looped):
     upstream(repo, ("beta_begin(x);\n", 'beta_begin(x);\n    check_limit(x, 7);\n    count_call("beta");\n'))
     assert "check.c.j2 (with name = beta)" in pf("rebase", "-C", repo).stderr
