@@ -83,7 +83,9 @@ def _synthetic(name: str, target: Target) -> Model:
             try:
                 # On another machine, the script's libraries are those that were sent along.
                 argv = [sys.executable, str(script_of(target, files.writer)), str(partial), *shape]
-                process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}).require()
+                finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+                if not finished.ok:
+                    raise BadInput(f"cannot write {name}: {finished.tail(1)}. Check its table in the target file.")
                 partial.rename(path)
             finally:
                 partial.unlink(missing_ok=True)

@@ -11,8 +11,7 @@ from patchforge.workspace.trees import Tree
 
 
 def mutations_of(renderer: Renderer, tree: Tree, values: Values, backend: str) -> list[Mutation]:
-    variables = {"backend": backend, **renderer.variables(tree, values)}
-    return [mutation for mutation in renderer.patch.manifest.mutations if renderer.holds(mutation.when, variables)]
+    return renderer.mutations({"backend": backend, **renderer.variables(tree, values)})
 
 
 def mutated(tree: Tree, values: Mapping[Patch, Values], checkout: Checkout, name: str, backend: str) -> Tree:

@@ -74,7 +74,7 @@ class BuildVariants:
             None if self.kernels.patch.manifest.harness else "The patch has no harness, so no variant was checked."
         )
         models = {model.name: model.facts for model in reached}
-        return _unless_idle(replace(run, details=Tuning(), recipe=None, models=models)).noting(unchecked)
+        return _unless_idle(replace(run, details=Tuning(), commands=(), recipe=None, models=models)).noting(unchecked)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         if self.kernels.patch.manifest.harness:

@@ -110,5 +110,8 @@ def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
 
 
 if __name__ == "__main__":
-    sizes = dict(word.split("=") for word in sys.argv[2:])
-    write_moe(Path(sys.argv[1]), Shape(**{name: json.loads(value) for name, value in sizes.items()}))
+    try:
+        sizes = dict(word.split("=") for word in sys.argv[2:])
+        write_moe(Path(sys.argv[1]), Shape(**{name: json.loads(value) for name, value in sizes.items()}))
+    except (IndexError, TypeError, ValueError) as error:
+        sys.exit(f"{error}. Give a file, and KEY=NUMBER for each of {', '.join(Shape.__annotations__)}")

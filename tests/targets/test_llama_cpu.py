@@ -53,6 +53,10 @@ def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypat
     ]
     assert "did not run" in pf("results", "show").stdout
 
+    pf("pr", "moe-compact-grid", "-C", tree, "--out", tmp_path / "pr", code=1)
+    text = (tmp_path / "pr/PR.md").read_text()
+    assert "llama-bench -m moe-small.gguf" in text and "-o MUL_MAT_ID" in text and str(tmp_path.parent) not in text
+
     exported = tmp_path / "arms.jsonl"
     labels = pf("results", "export", bench["id"], "--format", "llama-bench", "-o", exported).stderr.split()[-4:]
     script = [sys.executable, tree / "scripts/compare-llama-bench.py", "-t", "llama-bench", "-i", exported, *labels]

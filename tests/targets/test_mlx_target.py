@@ -62,7 +62,7 @@ def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monke
     shutil.copy(HERE / "bench_decode.rs", mlxcel / "bench.rs")
     tests = pf_json("test", "-C", mlxcel)
     assert (tests["backend"], tests["machine"]["architecture"], tests["patched"]["passed"]) == ("hip", "gfx1151", 1)
-    assert tests["executed"] is None
+    assert tests["executed"] is False
     bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path)
     assert [(item["test"], item["patched"]["median"]) for item in bench["comparisons"]] == [
         ("pp512", 512),
