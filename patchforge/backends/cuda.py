@@ -31,6 +31,11 @@ class Cuda(Backend):
     needs_gpu = True
     example_architecture = "sm_90"
     visibility_variables = ("CUDA_VISIBLE_DEVICES",)
+    compiler_variables = (
+        *("CUDACXX", "CUDAHOSTCXX", "CUDAFLAGS", "CUDAARCHS", "CUDA_PATH", "CUDA_HOME"),
+        *("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
+    )
+    compiler_parts = ("$_HERE_/nvcc*", "$NVVMIR_LIBRARY_DIR/*.bc")
 
     def devices(self) -> list[Gpu]:
         return _listed_devices()

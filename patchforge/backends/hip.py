@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -35,6 +36,13 @@ class Hip(Backend):
     takes_amd_branches = True
     example_architecture = "gfx1151"
     visibility_variables = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+    compiler_variables = (
+        *("HIPCXX", "HIPFLAGS", "HIPHOSTCXX", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND"),
+        *("ROCM_PATH", "HIP_PATH", "HSA_PATH", "HIP_CLANG_PATH", "HIP_LIB_PATH", "HIP_ROCCLR_HOME"),
+        *("HIP_PLATFORM", "HIP_COMPILER", "HIP_RUNTIME", "HIP_COMPILE_CXX_AS_HIP", "HIP_CLANG_HCC_COMPAT_MODE"),
+        *("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH", "HCC_AMDGPU_TARGET", "HCC_EXTRA_LIBRARIES"),
+    )
+    compiler_parts = ("$hipcc/hipcc.*", "$hipcc/hipvars.pm")
 
     def devices(self) -> list[Gpu]:
         return _listed_devices()
@@ -80,6 +88,16 @@ class Hip(Backend):
             return dict.fromkeys(("rocm", "hip_clang", "cmake_prefixes"), "")
         prefixes = installed.environment["CMAKE_PREFIX_PATH"].replace(os.pathsep, ";")
         return {"rocm": str(installed.root), "hip_clang": installed.clang or "", "cmake_prefixes": prefixes}
+
+    def release_used(self, files: Collection[str]) -> str | None:
+        installed = rocm.find()
+        if installed is None:
+            return None
+        # CMake runs Clang without hipcc, and Clang's version does not name the release of ROCm.
+        root = re.escape(os.path.realpath(installed.root))
+        is_its_own = re.compile(rf"{root}/(include|lib[^/]*(/[^/]+)?/cmake)/hip/").match
+        used = any(is_its_own(os.path.realpath(file)) for file in files if "/hip/" in file)
+        return rocm.version_now(installed.hipcc) if used else None
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
         return ("-x", "hip", f"--offload-arch={architecture}", "-std=c++17", "-O3", "-w")

@@ -1,6 +1,6 @@
 """What every backend answers. The defaults are those of one that has no GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,11 @@ class Backend:
     example_architecture = ""
     # The first is the one to recommend.
     visibility_variables: tuple[str, ...] = ()
+    # Those that change what its compiler makes.
+    compiler_variables: tuple[str, ...] = ()
+    # Patterns for the files that its compiler reads without naming them. They may use the variables that it prints
+    # with -v, and its own name as a variable for the folder that it lies in.
+    compiler_parts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.name
@@ -90,6 +95,10 @@ class Backend:
     def build_variables(self) -> dict[str, str]:
         """What a target's commands may use on this backend alone."""
         return {}
+
+    def release_used(self, files: Collection[str]) -> str | None:
+        """Its version line, if a build that read these files used it through another program than its compiler."""
+        return None
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
         """To compile a harness."""

@@ -101,6 +101,12 @@ def version_of(hipcc: str) -> str:
     return _ask(hipcc, "--version", r".*\d+\.\d+.*") or "unknown version"
 
 
+def version_now(hipcc: str) -> str:
+    """ROCm may have been upgraded since this command first asked."""
+    _ask.cache_clear()
+    return version_of(hipcc)
+
+
 def headers_root() -> Path | None:
     installed = find()
     roots = (installed and installed.root, os.environ.get("ROCM_PATH"), "/opt/rocm", SYSTEM)

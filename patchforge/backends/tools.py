@@ -26,8 +26,11 @@ def first_of(names: Iterable[str | None], folders: Iterable[str] = ()) -> str | 
 
 @cache
 def version_of(program: str) -> str:
-    lines = process.output_of([program, "--version"]).splitlines()
-    return next((line.strip() for line in lines if re.search(r"\d+\.\d+", line)), "unknown version")
+    return version_in(process.output_of([program, "--version"]))
+
+
+def version_in(answer: str) -> str:
+    return next((line.strip() for line in answer.splitlines() if re.search(r"\d+\.\d+", line)), "unknown version")
 
 
 @dataclass(frozen=True)
