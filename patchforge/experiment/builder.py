@@ -1,7 +1,7 @@
 """Build an arm outside the user's tree.
 
-Arms with the same flags take turns in one work folder, so the second compiles only what differs.
-Each finished build is copied into a cache, under a key of everything that shaped it.
+Arms with the same flags take turns in one work folder. Each finished build is copied into a cache, under a key of its
+sources and settings, and with a record of all else that it read. It is used again only while that record holds.
 """
 
 import os
@@ -17,11 +17,12 @@ from typing import TypeVar, cast
 
 import msgspec
 
-from patchforge.backends import host
+from patchforge.backends import drivers, host, inputs
 from patchforge.backends.machine_faults import fault_of, first_error
 from patchforge.backends.registry import search_path, tool_named
 from patchforge.backends.toolchains import Toolchain
-from patchforge.backends.tools import HOST_COMPILER
+from patchforge.experiment import build_records
+from patchforge.experiment.work_folder import InputsChanged, Origin, WorkFolder
 from patchforge.support import paths, process
 from patchforge.support.errors import BadInput, Failed, MachineFault
 from patchforge.support.files import digest, file_sha256, locked, read_value
@@ -33,25 +34,29 @@ from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import BackendName, BackendSettings, Build
 
 KEPT_BUILDS = 24
-COMPILER_VARIABLES = (
-    *("CC", "CXX", "CUDAHOSTCXX", "HIPCXX", "CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "NVCC_APPEND_FLAGS"),
-    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS", "RUSTFLAGS"),
-)
-_STEP = re.compile(r"\[\d+/\d+\]|\s*Compiling ")
+COMPILER_VARIABLES = (*build_records.VARIABLES, *drivers.VARIABLES)
+_ATTEMPTS = 2
+_STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Built:
+    """One arm's kept binaries. The folder's name changes with anything that they were made from."""
+
     arm: str
     folder: Path
     cached: bool
     seconds: float
     compiled: int
     log: Path
-    # The name and version of the compiler that built it.
-    compiler: str
+    origin: Origin
+
+    @property
+    def compiler(self) -> str:
+        """The version lines of the compilers that built it."""
+        return self.origin.compiler
 
     @property
     def binaries(self) -> Path:
@@ -65,6 +70,8 @@ class Built:
 
 @dataclass(frozen=True)
 class Builder:
+    """Builds any sources of one checkout, with one toolchain and one set of flags."""
+
     checkout: Checkout
     toolchain: Toolchain
     extra_flags: tuple[str, ...] = ()
@@ -119,54 +126,110 @@ class Builder:
     @cached_property
     def configuration(self) -> str:
         """The CPU is part of it because upstreams compile for the one they are built on."""
-        ambient = [os.environ.get(name) for name in COMPILER_VARIABLES]
-        host_compiler = HOST_COMPILER.version
+        ambient = {
+            name: value
+            for name, value in os.environ.items()
+            if name in COMPILER_VARIABLES or build_records.VARIABLE_FAMILIES.match(name)
+        }
         recipe = msgspec.to_builtins((self.recipe, self.backend_settings))
         variables = {name: value for name, value in self.variables.items() if name not in ("cpus", "target_folder")}
-        return digest(
-            recipe, variables, self.toolchain.backend.compiler.version, host_compiler, ambient, host.cpu_name()
-        )
+        overridden = {name: os.environ.get(name) for name in self._wanted_environment}
+        return digest(recipe, variables, ambient, overridden, host.cpu_name())
 
     def build(self, label: str, files: Sources, extra_targets: Sequence[str] = ()) -> Built:
+        """For an arm that is compared with no other."""
+        return self.build_all({label: files}, extra_targets)[label]
+
+    def build_all(self, arms: Mapping[str, Sources], extra_targets: Sequence[str] = ()) -> dict[str, Built]:
+        """Builds that differ in their sources alone: all saw the same compilers, headers and libraries."""
         targets = [*self.recipe.targets, *extra_targets]
-        folder = paths.cache_dir() / "builds" / digest(self.configuration, files.digest, targets)
-        log = paths.cache_dir() / "logs" / f"build-{folder.name}.log"
-        work = paths.cache_dir() / "work" / self.configuration
-        started, version = time.monotonic(), self.toolchain.backend.compiler.version
-        if not folder.exists():
-            for tool in self.recipe.tools:
-                tool_named(tool).require()
-            with locked(work.with_suffix(".lock"), "the build folder"):
-                if not folder.exists():
-                    say(f"building the {label} arm for {self.toolchain.backend}")
-                    if not self.jobs and host.cpu_count() == 1:
-                        warn_once("this build has one CPU, and may take hours. Under Slurm, ask for more.")
-                    log.unlink(missing_ok=True)
-                    compiled = self._compile(label, files, work, targets, log)
-                    self._keep(work, folder)
-                    return Built(label, folder, False, time.monotonic() - started, compiled, log, version)
-        os.utime(folder)
-        return Built(label, folder, True, time.monotonic() - started, 0, log, version)
+        kept = {label: built for label, files in arms.items() if (built := self._kept(label, files, targets))}
+        if len(kept) == len(arms) and len({built.origin.generation for built in kept.values()}) <= 1:
+            return kept
+        for tool in self.recipe.tools:
+            tool_named(tool).require()
+        with locked(self._work.lock, "the build folder"):
+            for _ in range(_ATTEMPTS):
+                try:
+                    generation = self._work.refresh()
+                    return {
+                        label: self._kept(label, files, targets, generation) or self._build(label, files, targets)
+                        for label, files in arms.items()
+                    }
+                except InputsChanged as changed:
+                    say(f"discarding the builds, because of a change to {changed} while they ran")
+                    cause = str(changed)
+        raise MachineFault(
+            f"{cause} changed while the arms were being built, and so did an input in the attempt before. "
+            "Run the command again when no upgrade is under way, and let the build write only into its own folder."
+        )
+
+    @property
+    def _wanted_environment(self) -> dict[str, str]:
+        return {**self.recipe.environment, **self.backend_settings.environment}
+
+    @cached_property
+    def _work(self) -> WorkFolder:
+        root = paths.cache_dir() / "work" / self.configuration
+        wanted = self.environment(self._wanted_environment, self._work_variables(root) | {"targets": ()})
+        # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
+        fixed = {"PATH": search_path(), "GIT_CEILING_DIRECTORIES": str(root)}
+        return WorkFolder(
+            root, self.toolchain, process.environment(self.toolchain.backend.environment() | wanted | fixed)
+        )
 
     def _work_variables(self, work: Path) -> dict[str, object]:
         jobs = self.jobs or host.cpu_count()
         return self.variables | {"source": work / "source", "build": work / "build", "jobs": jobs}
 
-    def _compile(self, label: str, files: Sources, work: Path, targets: Sequence[str], log: Path) -> int:
-        recipe, variables = self.recipe, self._work_variables(work) | {"targets": targets}
+    def _key(self, files: Sources, targets: Sequence[str]) -> str:
+        return digest(self.configuration, files.digest, targets)
+
+    def _earlier(self, key: str) -> list[tuple[Path, Origin]]:
+        """The builds of these sources with whatever toolchain, the last used first."""
+        folders = _by_last_use(paths.cache_dir() / "builds", f"{key}-*")
+        return [(folder, origin) for folder in folders if (origin := inputs.load(folder / "origin.json", Origin))]
+
+    def _kept(self, label: str, files: Sources, targets: Sequence[str], generation: str | None = None) -> Built | None:
+        started, key = time.monotonic(), self._key(files, targets)
+        for folder, origin in self._earlier(key):
+            if generation in (None, origin.generation) and not origin.inputs.changes(self._work.environment):
+                os.utime(folder)
+                return Built(label, folder, True, time.monotonic() - started, 0, _log(key), origin)
+        return None
+
+    def _build(self, label: str, files: Sources, targets: Sequence[str]) -> Built:
+        started, key = time.monotonic(), self._key(files, targets)
+        say(f"building the {label} arm for {self.toolchain.backend}")
+        if not self.jobs and host.cpu_count() == 1:
+            warn_once("this build has one CPU, and may take hours. Under Slurm, ask for more.")
+        _log(key).unlink(missing_ok=True)
+        variables = self._work_variables(self._work.root) | {"targets": targets}
+        self._work.begin()
+        try:
+            compiled = self._compile(label, files, variables, _log(key))
+        except Failed as failure:
+            if lost := [file for _, origin in self._earlier(key)[:1] for file in origin.inputs.lost_files()]:
+                raise MachineFault(
+                    f"{min(lost)}: cannot open it, though these sources were last built with it. "
+                    f"Install it again, or a newer release. Without it, {failure}"
+                ) from failure
+            raise
+        commands = filter(None, (self.recipe.configure, self.recipe.compile))
+        origin = self._work.finish([self.templates.argv(words, variables) for words in commands])
+        folder = self._keep(key, origin)
+        return Built(label, folder, False, time.monotonic() - started, compiled, _log(key), origin)
+
+    def _compile(self, label: str, files: Sources, variables: Mapping[str, object], log: Path) -> int:
+        recipe, work = self.recipe, self._work.root
         for endings, pattern in recipe.touch_after.items():
-            inputs = digest([item for item in sorted(files.files.items()) if item[0].endswith(endings)])
-            if read_value(stamp := work / f"touched{endings}") != inputs:
+            wanted = digest([item for item in sorted(files.files.items()) if item[0].endswith(endings)])
+            if read_value(stamp := work / f"touched{endings}") != wanted:
                 for file in (work / "source").glob(pattern):
                     file.touch()
-                work.mkdir(parents=True, exist_ok=True)
-                stamp.write_text(inputs)
+                stamp.write_text(wanted)
         sources.mirror(files, work / "source")
-        environment = self.toolchain.backend.environment() | self.environment(
-            {**recipe.environment, **self.backend_settings.environment}, variables
-        )
-        # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
-        environment |= {"PATH": search_path(), "GIT_CEILING_DIRECTORIES": str(work)}
+        environment = self._work.recording_environment | self.environment(self._wanted_environment, variables)
         ticker, steps = Ticker(), []
 
         def show(line: str) -> None:
@@ -185,36 +248,51 @@ class Builder:
                 raise Failed(f"the {label} arm failed to build:\n{error}\nThe whole log is {log}")
 
         listed = sorted(files.files.items())
-        inputs = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in listed])
+        wanted = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in listed])
         stamp = work / "build" / "configured-for"
-        if recipe.configure and read_value(stamp) != inputs:
+        if recipe.configure and read_value(stamp) != wanted:
             stamp.unlink(missing_ok=True)
             (work / "build" / recipe.configure_cache).unlink(missing_ok=True)
             run(recipe.configure)
             stamp.parent.mkdir(exist_ok=True)
-            stamp.write_text(inputs)
+            stamp.write_text(wanted)
         run(recipe.compile)
         return sum("Building" in step or "Compiling" in step for step in steps)
 
-    def _keep(self, work: Path, folder: Path) -> None:
-        origin = Path(self.templates.text(self.recipe.outputs_from, self._work_variables(work)))
-        partial = folder.with_suffix(".partial")
+    def _keep(self, key: str, origin: Origin) -> Path:
+        made = Path(self.templates.text(self.recipe.outputs_from, self._work_variables(self._work.root)))
+        partial = paths.cache_dir() / "builds" / f"{key}.partial"
         shutil.rmtree(partial, ignore_errors=True)
-        found = (file for pattern in self.recipe.outputs for file in origin.glob(pattern))
-        outputs = {file.relative_to(origin): file for file in sorted(found) if not file.is_dir()}
+        found = (file for pattern in self.recipe.outputs for file in made.glob(pattern))
+        outputs = {file.relative_to(made): file for file in sorted(found) if not file.is_dir()}
         for name, pattern in self.recipe.newest_outputs.items():
-            if not (files := [file for file in origin.glob(pattern) if file.is_file()]):
-                raise Failed(f"the build left no {pattern} in {origin}. Correct `newest_outputs` in the target file.")
+            if not (files := [file for file in made.glob(pattern) if file.is_file()]):
+                raise Failed(f"the build left no {pattern} in {made}. Correct `newest_outputs` in the target file.")
             outputs[Path(name)] = max(files, key=lambda path: path.stat().st_mtime)
         if not outputs:
-            raise Failed(f"the build left nothing in {origin}. Correct `outputs` in the target file.")
+            raise Failed(f"the build left nothing in {made}. Correct `outputs` in the target file.")
         for relative, file in outputs.items():
             copy = partial / "bin" / relative
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy, follow_symlinks=False)
         hashes = [file_sha256(file) for file in outputs.values() if not file.is_symlink()]
         (partial / "content").write_text(digest(hashes))
-        partial.rename(folder)
-        finished = (path for path in folder.parent.iterdir() if not path.suffix)
-        for stale in sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)[KEPT_BUILDS:]:
+        # A kept build is never replaced, since another command may be running it.
+        folder = partial.with_name(f"{key}-{digest(origin.inputs.digest, hashes)}")
+        if folder.exists():
+            shutil.rmtree(partial)
+        else:
+            partial.rename(folder)
+        inputs.save(folder / "origin.json", origin)
+        for stale in _by_last_use(folder.parent, "*")[KEPT_BUILDS:]:
             shutil.rmtree(stale.rename(stale.with_suffix(".stale")), ignore_errors=True)
+        return folder
+
+
+def _by_last_use(builds: Path, pattern: str) -> list[Path]:
+    finished = (path for path in builds.glob(pattern) if not path.suffix)
+    return sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)
+
+
+def _log(key: str) -> Path:
+    return paths.cache_dir() / "logs" / f"build-{key}.log"

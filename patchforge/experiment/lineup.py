@@ -29,7 +29,7 @@ class Lineup:
 
     @staticmethod
     def of(experiment: Experiment, builder: Builder, extra_targets: Sequence[str] = ()) -> "Lineup":
-        builds = {arm.label: builder.build(arm.label, arm.sources, extra_targets) for arm in experiment.arms}
+        builds = builder.build_all({arm.label: arm.sources for arm in experiment.arms}, extra_targets)
         arms = tuple(BuiltArm(arm, builder, builds[arm.label]) for arm in experiment.arms)
         return Lineup(experiment, arms, tuple(extra_targets))
 

@@ -1,0 +1,137 @@
+"""The folder in which arms take turns, so that each compiles only what differs from the one before.
+
+Build tools go by times, and miss most changes outside the sources. So all that the folder's objects were made from is
+recorded, and any change to that empties the folder.
+"""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from patchforge.backends import drivers, inputs
+from patchforge.backends.drivers import Driver
+from patchforge.backends.inputs import Inputs, Reads
+from patchforge.backends.toolchains import Toolchain
+from patchforge.experiment.build_records import Findings, cargo_home
+from patchforge.support.errors import listed
+from patchforge.support.files import encode
+from patchforge.support.progress import say, warn_once
+
+# Watched from the start, since a build that is interrupted leaves no record of which it chose.
+_USUAL_PROGRAMS = frozenset(("cc", "c++", "gcc", "g++", "as", "ld"))
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a build came from, other than its sources."""
+
+    # Builds of one generation come from one work folder, while nothing that it had read changed.
+    generation: str
+    inputs: Inputs
+    compiler: str = ""
+
+
+class InputsChanged(Exception):
+    """Something changed under a running build. Its argument names what."""
+
+
+class _State(msgspec.Struct, frozen=True):
+    origin: Origin
+    probed: dict[str, Driver] = {}
+    # When the first build began that has not finished, and whose inputs are therefore not recorded.
+    unrecorded_since_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    """Use it only while holding `lock`."""
+
+    root: Path
+    toolchain: Toolchain
+    # All the variables that a build in it gets.
+    environment: Mapping[str, str]
+
+    @property
+    def lock(self) -> Path:
+        return self.root.with_suffix(".lock")
+
+    @property
+    def source(self) -> Path:
+        return self.root / "source"
+
+    @property
+    def recording_environment(self) -> dict[str, str]:
+        # ccache knows a compiler by its first program alone, and misses a header that shadows another.
+        hashed = filter(None, (self.environment.get("CCACHE_EXTRAFILES"), str(self.root / "generation")))
+        return {
+            **self.environment,
+            **drivers.header_log(self.root / "headers"),
+            "CCACHE_EXTRAFILES": os.pathsep.join(hashed),
+        }
+
+    def refresh(self) -> str:
+        """Empties the folder unless all that it was made from is unchanged. Returns its generation."""
+        state = inputs.load(self._record, _State)
+        if state and not (changes := state.origin.inputs.changes(self.environment)):
+            return state.origin.generation
+        if state and not state.origin.inputs.only_for:
+            say(f"building from the start, because of a change to {listed(changes, 3)}")
+        return self._empty(Inputs())
+
+    def begin(self) -> None:
+        state = self._state
+        inputs.save(self._record, replace(state, unrecorded_since_ns=state.unrecorded_since_ns or time.time_ns()))
+
+    def finish(self, commands: Iterable[Sequence[str]]) -> Origin:
+        """Records what the build read. Raises InputsChanged, with the folder emptied, if that did not hold still."""
+        state, log = self._state, self.root / "headers"
+        found = Findings(self.environment, dict(state.probed))
+        found.search(self.root, self.source, commands, self.toolchain.compiler)
+        headers = drivers.logged_headers(log)
+        log.write_bytes(encode("".join(f"{header}\n" for header in headers)))
+        found.reads.files |= headers
+        # Cargo unpacks its dependencies there during the build, and the lock file pins them.
+        own = (self.root, *(cargo_home(self.environment) / name for name in ("registry", "git")))
+        before, read = state.origin.inputs, Inputs.of(found.reads, self.environment, own, complete=found.is_complete)
+        assert state.unrecorded_since_ns
+        if changes := before.changes(self.environment) or read.written_since(state.unrecorded_since_ns, before):
+            self._empty(read)
+            raise InputsChanged(listed(changes, 3))
+        if not found.is_complete:
+            warn_once(
+                "this build does not tell all that it reads, so each command builds it from the start. "
+                "Builds are kept if they use Ninja, CMake or cargo, with a compiler that answers -v."
+            )
+        release = self.toolchain.backend.release_used(found.reads.files)
+        versions = dict.fromkeys(filter(None, (release, *sorted(found.versions))))
+        origin = Origin(state.origin.generation, before | read, "; ".join(versions) or "no compiler was seen to run")
+        inputs.save(self._record, _State(origin, found.probed))
+        return origin
+
+    def _empty(self, expected: Inputs) -> str:
+        self._record.unlink(missing_ok=True)
+        if self.root.exists():
+            shutil.rmtree(self.root)
+        self.root.mkdir(parents=True)
+        generation = uuid.uuid4().hex
+        (self.root / "generation").write_text(generation)
+        usual = Inputs.of(Reads(programs=set(_USUAL_PROGRAMS)), self.environment, ())
+        inputs.save(self._record, _State(Origin(generation, expected | usual)))
+        return generation
+
+    @property
+    def _record(self) -> Path:
+        return self.root / "inputs.json"
+
+    @property
+    def _state(self) -> _State:
+        state = inputs.load(self._record, _State)
+        if state is None:
+            raise InputsChanged(self._record)
+        return state
