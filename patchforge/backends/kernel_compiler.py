@@ -1,21 +1,23 @@
-"""Compile a harness for the emulator, HIP or CUDA. Programs are cached by all that shapes them."""
+"""Compile a harness for the emulator, HIP or CUDA. A program is kept while all that its compiler read is unchanged."""
 
 import os
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from patchforge.backends import rocm, tools
+from patchforge.backends import drivers, inputs, rocm, tools
 from patchforge.backends.emulator import EMULATOR, SANITIZERS
 from patchforge.backends.hip import HIP
+from patchforge.backends.inputs import Inputs
 from patchforge.backends.machine_faults import fault_of, first_error
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.toolchains import Toolchain
 from patchforge.backends.unused_gpus import warn_of_unused_gpus
 from patchforge.support import paths, process
-from patchforge.support.errors import BadInput, Failed, MachineFault
+from patchforge.support.errors import BadInput, Failed, MachineFault, listed
 from patchforge.support.files import digest, encode
 from patchforge.support.process import Finished
 from patchforge.support.progress import warn_once
@@ -47,6 +49,8 @@ class KernelCompiler:
     flags: tuple[str, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
     gpu: Gpu | None = None
+    # What its programs so far were made from. They are compared with each other, so none of it may change.
+    _seen: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @staticmethod
     def of(backend: Backend, architecture: str = "", gpu: Gpu | None = None) -> "KernelCompiler":
@@ -99,7 +103,7 @@ class KernelCompiler:
         if fault := fault_of(built):
             raise fault
         self.require_working(start=False)
-        kept = self._cached(source).with_suffix(".cpp")
+        kept = self._record(source).with_suffix(".cpp")
         raise Failed(
             f"{what} does not compile:\n{first_error(built.stderr + built.stdout)}\nThe source is {kept}. "
             "If it lacks a declaration that the checkout has, the harness must provide that."
@@ -141,26 +145,56 @@ class KernelCompiler:
     def _start(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
         return process.run(argv, env=self.environment, timeout=timeout)
 
-    def _cached(self, source: str) -> Path:
-        key = digest(source, self.backend.name, self.version, self.program, self.flags, _runtime_digest())
-        return paths.cache_dir() / "kernels" / key
+    def _record(self, source: str) -> Path:
+        """The file that says what the source's last program was made from."""
+        environment = process.environment(self.environment)
+        ambient = [environment.get(name) for name in drivers.VARIABLES]
+        key = digest(source, self.backend.name, self.version, self.program, self.flags, ambient, _runtime_digest())
+        return paths.cache_dir() / "kernels" / f"{key}.json"
 
     def _build(self, source: str, *, afresh: bool = False) -> Path | Finished:
         """The output, or the compiler's failure."""
-        output = self._cached(source)
-        if output.exists() and not afresh:
-            return output
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
-            file, built = Path(scratch, "harness.cpp"), Path(scratch, "program")
-            file.write_bytes(encode(self.backend.respelled(source)))
+        record, environment = self._record(source), process.environment(self.environment)
+        read = None if afresh else inputs.load(record, Inputs)
+        if read and _output(record, read).exists() and not read.changes(environment):
+            self._require_steady(read)
+            return _output(record, read)
+        record.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=record.parent) as scratch:
+            file, built, depfile, log = (Path(scratch, name) for name in ("harness.cpp", "program", "d", "headers"))
             argv: list[str | Path] = [self.program, *self.flags, f"-I{RUNTIME}", file, "-o", built]
-            finished = process.run(argv, env=self.environment)
-            if not finished.ok or not built.exists():
-                os.replace(file, output.with_suffix(".cpp"))
+            started = time.time_ns()
+            # The second run is for the messages, which -v would bury.
+            for telling in (["-v", "-MD", "-MF", str(depfile)], []):
+                file.write_bytes(encode(self.backend.respelled(source)))
+                finished = process.run([*argv, *telling], env=environment | drivers.header_log(log))
+                if finished.ok and built.exists():
+                    break
+            else:
+                os.replace(file, record.with_suffix(".cpp"))
                 return finished
-            os.replace(built, output)
-        return output
+            driver = drivers.traced(self.program, finished.stderr + finished.stdout, environment)
+            driver.reads.files |= drivers.dependencies(drivers.text_of(depfile)) | drivers.logged_headers(log)
+            complete = driver.is_understood and depfile.exists()
+            if not complete:
+                warn_once(f"{self.program} does not tell what it reads, so each command compiles its kernels again")
+            read = Inputs.of(driver.reads, environment, (Path(scratch), RUNTIME), complete=complete)
+            self._require_steady(read, read.written_since(started, Inputs()))
+            os.replace(built, _output(record, read))
+        inputs.save(record, read)
+        return _output(record, read)
+
+    def _require_steady(self, read: Inputs, written: Sequence[str] = ()) -> None:
+        if changes := written or read.disagreements(Inputs(self._seen)):
+            raise MachineFault(
+                f"{listed(changes, 3)} changed while this command was compiling kernels, so they cannot be compared. "
+                "Run it again when no upgrade is under way."
+            )
+        self._seen.update(read.states)
+
+
+def _output(record: Path, read: Inputs) -> Path:
+    return record.with_name(digest(record.stem, read.digest, read.only_for))
 
 
 @cache
