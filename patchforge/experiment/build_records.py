@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 from patchforge.backends import drivers
 from patchforge.backends.drivers import Driver, text_of
 from patchforge.backends.inputs import Reads
-from patchforge.backends.tools import version_in
+from patchforge.backends.toolchains import Toolchain
 from patchforge.support import process
 from patchforge.support.files import digest
 
@@ -37,23 +37,34 @@ _PACKAGE_FOLDERS = ("lib/cmake", "lib64/cmake", "share/cmake", "share")
 class Findings:
     """What one build read, and the compilers that ran in it."""
 
+    toolchain: Toolchain
     environment: Mapping[str, str]
     # By a digest of program and flags. Those that are given are not probed again.
     probed: dict[str, Driver]
     reads: Reads = field(default_factory=Reads)
-    versions: list[str] = field(default_factory=list)
-    has_records: bool = False
-    has_silent_tool: bool = False
+    _has_records: bool = False
+    _has_silent_tool: bool = False
+    _versions: set[str] = field(default_factory=set)
+    _guessed_versions: set[str] = field(default_factory=set)
     _compilers: set[str] = field(default_factory=set)
 
     @property
     def is_complete(self) -> bool:
-        return self.has_records and not self.has_silent_tool
+        return self._has_records and not self._has_silent_tool
 
-    def search(self, work: Path, source: Path, commands: Iterable[Sequence[str]], compiler: str) -> None:
-        """`commands` are the target's own, and `compiler` is the backend's."""
+    @property
+    def compiler(self) -> str:
+        """The version lines of all that ran."""
+        release = self.toolchain.backend.release_used(self.reads.files)
+        guesses = [f"presumably {version}" for version in sorted(self._guessed_versions - self._versions)]
+        lines = dict.fromkeys(filter(None, (release, *sorted(self._versions), *guesses)))
+        return "; ".join(lines) or "no compiler was seen to run"
+
+    def search(self, work: Path, source: Path, copied: Container[str], commands: Iterable[Sequence[str]]) -> None:
+        """`copied` are the sources, among which may be another build's records. `commands` are the target's own."""
         # Cargo's build scripts may run CMake, so each kind of record is looked for everywhere.
-        for folder, _, names in os.walk(work):
+        for folder, _, listed in os.walk(work):
+            names = [name for name in listed if f"{folder}/{name}".removeprefix(f"{source}/") not in copied]
             for name in names:
                 if name.endswith(".d"):
                     self._depfile(Path(folder, name))
@@ -62,11 +73,11 @@ class Findings:
             if ".ninja_log" in names:
                 self._ninja(Path(folder))
             if ".rustc_info.json" in names:
-                self._cargo(Path(folder), source, compiler)
+                self._cargo(Path(folder), source)
         for words in commands:
-            self._command(words, source, may_compile=not self.has_records)
-        if not self.has_records:
-            self._unrecorded_compilers(compiler)
+            self._command(words, source, may_compile=not self._has_records)
+        if not self._has_records:
+            self._unrecorded_compilers()
 
     def _depfile(self, file: Path) -> None:
         text = text_of(file)
@@ -101,7 +112,7 @@ class Findings:
             self.reads.files |= {f"{folder}/{spelling}" for folder in folders for spelling in (name, name.lower())}
 
     def _makefiles(self, build: Path) -> None:
-        self.has_records = True
+        self._has_records = True
         for file in build.glob("**/CMakeFiles/*.dir/build.make"):
             rules = text_of(file)
             for name, value in re.findall(r"^(\w+) = (.*)", text_of(file.with_name("flags.make")), re.MULTILINE):
@@ -113,7 +124,7 @@ class Findings:
         logged = {line.split("\t")[3] for line in text_of(build / ".ninja_log").splitlines() if line.count("\t") > 3}
         targets = {line.rpartition(": ")[0] for line in self._ask_ninja(build, "targets", "all")}
         if built := sorted(logged & targets):
-            self.has_records = True
+            self._has_records = True
             headers = {line.strip() for line in self._ask_ninja(build, "deps") if line.startswith(" ")}
             self.reads.files |= {os.path.join(build, path) for path in headers} | self._ninja_inputs(build, built)
             self._shell(self._ask_ninja(build, "commands", *built), build)
@@ -125,16 +136,19 @@ class Findings:
     def _ask_ninja(self, build: Path, *question: str) -> list[str]:
         # Another release of Ninja than the one that built may discard its records.
         chosen = re.search(r"^CMAKE_MAKE_PROGRAM:\w+=(.+)", text_of(build / "CMakeCache.txt"), re.MULTILINE)
-        finished = process.run([chosen[1] if chosen else "ninja", "-t", *question], cwd=build, env=self.environment)
-        self.has_silent_tool |= not finished.ok
-        return os.fsdecode(finished.stdout_bytes).splitlines()
+        ninja = shutil.which(chosen[1] if chosen else "ninja", path=self.environment.get("PATH"))
+        finished = process.run([ninja, "-t", *question], cwd=build, env=self.environment) if ninja else None
+        if finished and finished.ok:
+            return os.fsdecode(finished.stdout_bytes).splitlines()
+        self._has_silent_tool = True
+        return []
 
-    def _cargo(self, build: Path, source: Path, compiler: str) -> None:
-        self.has_records = True
+    def _cargo(self, build: Path, source: Path) -> None:
+        self._has_records = True
         answers = text_of(build / ".rustc_info.json")
-        self.versions += [version_in(line) for line in re.findall(r'"stdout":"(rustc [^\\]*)', answers)]
+        self._versions.update(re.findall(r'"stdout":"(rustc [^\\]*)', answers))
         roots = [Path(root) for root in re.findall(r"\\n(/[^\\]+)\\n", answers)]
-        self.has_silent_tool |= not roots
+        self._has_silent_tool |= not roots
         for pattern in ("bin/rustc", "lib/librustc_driver*", "lib/libLLVM*", "lib/rustlib/*/lib/libstd-*"):
             self.reads.files |= {str(file) for root in roots for file in root.glob(pattern)}
         self.reads.programs.add("rustc")
@@ -152,18 +166,25 @@ class Findings:
         libraries = re.findall(r"^cargo::?rustc-link-lib=(?:.*=)?([^:\n]+)", said, re.MULTILINE)
         self.reads.libraries.update(libraries)
         if libraries:
-            self._unrecorded_compilers(compiler)
+            self._unrecorded_compilers()
         elif linker := self._program("cc", source):
             self._driver(linker, (), ".c")
 
-    def _unrecorded_compilers(self, compiler: str) -> None:
+    def _unrecorded_compilers(self) -> None:
         """Nothing says which ran, so these are the usual ones, and every header that they can reach."""
-        for name, ending in ((self.environment.get("CC", "cc"), ".c"), (self.environment.get("CXX", "c++"), ".cpp")):
-            for path in filter(None, (self._program(word, Path()) for word in name.split())):
-                driver = self._driver(path, (), ending)
+        usual = [
+            self._driver(path, (), ending)
+            for variable, default, ending in (("CC", "cc", ".c"), ("CXX", "c++", ".cpp"))
+            for word in self.environment.get(variable, default).split()
+            if (path := self._program(word, Path()))
+        ]
+        if (backend := self.toolchain.backend).needs_gpu:
+            flags = backend.kernel_flags(self.toolchain.architecture)
+            usual.append(self._driver(self.toolchain.compiler, flags, ".cpp"))
+        for driver in (driver for driver in usual if driver.is_understood):
+            self._guessed_versions.add(driver.version)
+            if not driver.logs_headers:
                 self.reads.header_trees |= driver.reads.include_folders
-                self.versions.append(f"presumably {driver.version}")
-        self._driver(compiler, (), ".cpp")
 
     def _shell(self, lines: Iterable[str], folder: Path) -> None:
         for line in set(lines):
@@ -173,13 +194,16 @@ class Findings:
 
     def _command(self, words: Sequence[str], folder: Path, *, may_compile: bool = True) -> None:
         self._program(words[0], folder)
-        self.reads.files |= {word for word in words if _SCRIPT_OR_CODE.fullmatch(word) and os.path.isfile(word)}
+        on_path = os.get_exec_path(self.environment)
+        named = (word for word in words if _SCRIPT_OR_CODE.fullmatch(word) or os.path.dirname(word) in on_path)
+        self.reads.files |= {word for word in named if word.startswith("/") and os.path.isfile(word)}
         found = [self._compile(path, rest, folder) for path, rest in self._compilers_in(words, folder) if may_compile]
-        self.has_silent_tool |= bool(found) and not any(driver.is_understood for driver in found)
+        self._has_silent_tool |= bool(found) and not any(driver.is_understood for driver in found)
 
     def _compilers_in(self, words: Sequence[str], folder: Path) -> Iterator[tuple[str, Sequence[str]]]:
         """A compiler may follow a launcher, or be a script's argument."""
-        has_odd_name = {"-c", "-o"} <= set(words) and self._compilers.isdisjoint(words)
+        compiles = {"-c", "-o"} <= set(words) and any(map(_SOURCE.fullmatch, words))
+        has_odd_name = compiles and self._compilers.isdisjoint(words)
         for index, (before, word) in enumerate(pairwise(["", *words])):
             is_compiler = word in self._compilers or drivers.NAME.fullmatch(word) or (has_odd_name and index == 0)
             if not is_compiler or before.startswith("-") or "ccache" in os.path.basename(word):
@@ -205,7 +229,7 @@ class Findings:
         if not (only_links or "-MD" in arguments or driver.logs_headers):
             self.reads.header_trees |= named.include_folders | driver.reads.include_folders
         if driver.is_understood:
-            self.versions.append(driver.version)
+            self._versions.add(driver.version)
         return driver
 
     def _driver(self, program: str, flags: Sequence[str], ending: str) -> Driver:

@@ -64,8 +64,8 @@ class Built:
 
     @property
     def content(self) -> str:
-        """Equal for two builds exactly when their binaries are."""
-        return (self.folder / "content").read_text()
+        """Equal for two builds exactly when their binaries are, and they saw the same libraries and compilers."""
+        return digest((self.folder / "content").read_text(), self.origin.generation)
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Builder:
                 ) from failure
             raise
         commands = filter(None, (self.recipe.configure, self.recipe.compile))
-        origin = self._work.finish([self.templates.argv(words, variables) for words in commands])
+        origin = self._work.finish(files, [self.templates.argv(words, variables) for words in commands])
         folder = self._keep(key, origin)
         return Built(label, folder, False, time.monotonic() - started, compiled, _log(key), origin)
 

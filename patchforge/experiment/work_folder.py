@@ -23,6 +23,7 @@ from patchforge.experiment.build_records import Findings, cargo_home
 from patchforge.support.errors import listed
 from patchforge.support.files import encode
 from patchforge.support.progress import say, warn_once
+from patchforge.workspace.sources import Sources
 
 # Watched from the start, since a build that is interrupted leaves no record of which it chose.
 _USUAL_PROGRAMS = frozenset(("cc", "c++", "gcc", "g++", "as", "ld"))
@@ -88,11 +89,11 @@ class WorkFolder:
         state = self._state
         inputs.save(self._record, replace(state, unrecorded_since_ns=state.unrecorded_since_ns or time.time_ns()))
 
-    def finish(self, commands: Iterable[Sequence[str]]) -> Origin:
+    def finish(self, files: Sources, commands: Iterable[Sequence[str]]) -> Origin:
         """Records what the build read. Raises InputsChanged, with the folder emptied, if that did not hold still."""
         state, log = self._state, self.root / "headers"
-        found = Findings(self.environment, dict(state.probed))
-        found.search(self.root, self.source, commands, self.toolchain.compiler)
+        found = Findings(self.toolchain, self.environment, dict(state.probed))
+        found.search(self.root, self.source, files.files, commands)
         headers = drivers.logged_headers(log)
         log.write_bytes(encode("".join(f"{header}\n" for header in headers)))
         found.reads.files |= headers
@@ -108,9 +109,7 @@ class WorkFolder:
                 "this build does not tell all that it reads, so each command builds it from the start. "
                 "Builds are kept if they use Ninja, CMake or cargo, with a compiler that answers -v."
             )
-        release = self.toolchain.backend.release_used(found.reads.files)
-        versions = dict.fromkeys(filter(None, (release, *sorted(found.versions))))
-        origin = Origin(state.origin.generation, before | read, "; ".join(versions) or "no compiler was seen to run")
+        origin = Origin(state.origin.generation, before | read, found.compiler)
         inputs.save(self._record, _State(origin, found.probed))
         return origin
 

@@ -282,6 +282,21 @@ def test_a_header_that_only_device_code_reads(toy, system):
     assert cached(toy, *hip) == [True, True]
 
 
+def test_the_users_own_build_folder_is_no_record(toy):
+    cmake = tool_named("cmake").require()
+    subprocess.run(f"{cmake} -B own && {cmake} --build own", shell=True, cwd=toy, check=True)
+    build(toy)
+    edit(toy / "kernel.c", "a + b", "b + a")
+    assert [arm["compiled"] for arm in build(toy)] == [1, 1]
+
+
+def test_arms_from_two_work_folders_are_not_compared(toy, isolated):
+    build(toy)
+    shutil.rmtree(isolated / "home/cache/work")
+    assert cached(toy) == [True, True]
+    assert cached(toy, "--set", "speed=150") == [False, False]
+
+
 def test_builds_of_the_first_release_are_not_used(toy, released):
     released("build", "-C", toy)
     assert [(arm["cached"], arm["compiled"]) for arm in build(toy)] == [(False, 2), (False, 1)]
