@@ -34,7 +34,6 @@ from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import BackendName, BackendSettings, Build
 
 KEPT_BUILDS = 24
-COMPILER_VARIABLES = (*build_records.VARIABLES, *drivers.VARIABLES)
 _ATTEMPTS = 2
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 
@@ -126,15 +125,10 @@ class Builder:
     @cached_property
     def configuration(self) -> str:
         """The CPU is part of it because upstreams compile for the one they are built on."""
-        ambient = {
-            name: value
-            for name, value in os.environ.items()
-            if name in COMPILER_VARIABLES or build_records.VARIABLE_FAMILIES.match(name)
-        }
         recipe = msgspec.to_builtins((self.recipe, self.backend_settings))
         variables = {name: value for name, value in self.variables.items() if name not in ("cpus", "target_folder")}
         overridden = {name: os.environ.get(name) for name in self._wanted_environment}
-        return digest(recipe, variables, ambient, overridden, host.cpu_name())
+        return digest(recipe, variables, ambient_variables(), overridden, host.cpu_name())
 
     def build(self, label: str, files: Sources, extra_targets: Sequence[str] = ()) -> Built:
         """For an arm that is compared with no other."""
@@ -292,6 +286,16 @@ class Builder:
 def _by_last_use(builds: Path, pattern: str) -> list[Path]:
     finished = (path for path in builds.glob(pattern) if not path.suffix)
     return sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)
+
+
+def ambient_variables() -> dict[str, str]:
+    """Those of the user's that steer a build."""
+    known = (*build_records.VARIABLES, *drivers.VARIABLES)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in known or build_records.VARIABLE_FAMILIES.match(name)
+    }
 
 
 def _log(key: str) -> Path:

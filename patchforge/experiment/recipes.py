@@ -1,15 +1,14 @@
 """Write down how a run was made, as commands that need neither patchforge nor this machine's files."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from patchforge.experiment.builder import COMPILER_VARIABLES
+from patchforge.experiment.builder import ambient_variables
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import Model
 from patchforge.experiment.programs import BuiltArm, Call
 from patchforge.results.model import CHECKOUT, PYTHON, ArmRecipe, Recipe, Step
-from patchforge.results.provenance import relevant_environment
+from patchforge.results.provenance import relevant_environment, shareable
 
 
 def recipe_of(
@@ -48,7 +47,7 @@ def _places(arm: BuiltArm) -> dict[str, object]:
 def _build_steps(arm: BuiltArm, places: Mapping[str, object], extra_targets: Sequence[str]) -> list[Step]:
     builder, recipe = arm.builder, arm.builder.recipe
     variables = {**builder.variables, **places, "targets": (*recipe.targets, *extra_targets)}
-    environment = {name: os.environ[name] for name in COMPILER_VARIABLES if os.environ.get(name)}
+    environment = shareable(ambient_variables())
     environment |= builder.environment({**recipe.environment, **builder.backend_settings.environment}, variables)
     steps = [
         Step(tuple(builder.templates.argv(words, variables)), environment)

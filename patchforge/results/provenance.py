@@ -30,8 +30,8 @@ def this_machine(gpu: Gpu | None) -> Machine:
 
 
 def relevant_environment(extra: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in sorted({**os.environ, **extra}.items())
-        if (name in extra or name.startswith(_RELEVANT)) and not set(name.split("_")) & set(_PRIVATE)
-    }
+    return shareable({name: value for name, value in os.environ.items() if name.startswith(_RELEVANT)} | dict(extra))
+
+
+def shareable(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(variables.items()) if not set(name.split("_")) & set(_PRIVATE)}
