@@ -57,7 +57,7 @@ class Benchmarker:
     """Runs the upstream's benchmark on a lineup. Its logs are named after `run`."""
 
     def __init__(self, lineup: Lineup, workload: Workload) -> None:
-        self._lineup, self._workload = lineup, workload
+        self.lineup, self._workload = lineup, workload
         self._program = lineup.featured.builder.part(lineup.experiment.checkout.layout.bench, "a benchmark")
         self._read = reader_named(self._program.reader, BENCH_READERS)
         run = lineup.new_run(Benchmark(), [self._call(model.path) for model in workload.models])
@@ -74,7 +74,7 @@ class Benchmarker:
 
     def probed(self, run: Run) -> Run:
         """After one untimed pass with the witness on, so that the timed rounds run without it."""
-        lineup, program, counts = self._lineup, self._program, {}
+        lineup, program, counts = self.lineup, self._program, {}
         if witness.can_be_seen(lineup):
             say("probing whether the patched code runs")
             for model in self._workload.models:
@@ -93,7 +93,7 @@ class Benchmarker:
         return replace(run, execution=best.execution, details=details, notes=()).noting(best.note, *missed, *run.notes)
 
     def measure(self, model: Model, label: str) -> list[Sample]:
-        arm, call, log = self._lineup.labelled(label), self._call(model.path), log_path(self.run, label)
+        arm, call, log = self.lineup.labelled(label), self._call(model.path), log_path(self.run, label)
         try:
             rows = self._read(self._finished(arm, call).stdout).rows
         except Unreadable as error:
@@ -115,16 +115,16 @@ class Benchmarker:
         finished = arm.run(call, log)
         if finished.ok:
             return finished
-        self._lineup.blame_the_machine(arm, call, finished, log)
+        self.lineup.blame_the_machine(arm, call, finished, log)
         trouble = last_trouble(finished.stderr.splitlines())
         message = (
             f"the benchmark of the {arm.label} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
             f"The whole log is {log}"
         )
-        raise BrokeDown(Breakdown(arm.label, message, self._lineup.spares_the_reference(arm, call, log)))
+        raise BrokeDown(Breakdown(arm.label, message, self.lineup.spares_the_reference(arm, call, log)))
 
     def _is_readable_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:
-        reference = self._lineup.reference
+        reference = self.lineup.reference
         try:
             return not arm.behaves_as(reference) and bool(
                 self._read(reference.run(call, log_path(self.run, reference.label)).stdout)

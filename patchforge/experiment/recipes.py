@@ -47,7 +47,7 @@ def _places(arm: BuiltArm) -> dict[str, object]:
 def _build_steps(arm: BuiltArm, places: Mapping[str, object], extra_targets: Sequence[str]) -> list[Step]:
     builder, recipe = arm.builder, arm.builder.recipe
     variables = {**builder.variables, **places, "targets": (*recipe.targets, *extra_targets)}
-    environment = shareable(ambient_variables())
+    environment = shareable(ambient_variables()) | builder.toolchain.backend.environment()
     environment |= builder.environment({**recipe.environment, **builder.backend_settings.environment}, variables)
     steps = [
         Step(tuple(builder.templates.argv(words, variables)), environment)

@@ -13,6 +13,7 @@ from patchforge.experiment.builder import Builder
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.preparing import prepare
+from patchforge.experiment.programs import BuiltArm
 from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.timing import compile_benchmark, time_kernels
@@ -21,7 +22,7 @@ from patchforge.patching.catalog import Patch
 from patchforge.project import Project
 from patchforge.results.model import PATCHED, Run
 from patchforge.results.payloads import Benchmark, Execution, Tuning
-from patchforge.support.errors import Failed
+from patchforge.support.errors import Failed, MachineFault
 
 
 @dataclass
@@ -35,7 +36,11 @@ class KernelVariants:
     parallel: bool = True
 
     def new_run(self, start: Arm) -> Run:
-        return _unless_idle(self.rig(start).new_run(Tuning(), self.compiler))
+        rig = self.rig(start)
+        run = _unless_idle(rig.new_run(Tuning(), self.compiler))
+        if self.compiler.backend.is_emulated:
+            return run
+        return replace(run, fingerprint=compile_benchmark(rig, self.compiler).name)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         program = compile_benchmark(self.checked(arm, thorough), self.compiler)
@@ -65,6 +70,7 @@ class BuildVariants:
     builder: Builder
     guard: Guard
     parallel: bool = False  # They share one build folder.
+    _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
 
     def new_run(self, start: Arm) -> Run:
         run, workload = self._probed(start)[1], self.kernels.workload
@@ -82,7 +88,16 @@ class BuildVariants:
         (benchmarker, run), models = self._probed(arm), self.kernels.workload.models
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
+        if thorough:
+            self._admit(benchmarker.lineup.featured)
         return lambda: [sample for model in models for sample in benchmarker.measure(model, arm.label)]
+
+    def _admit(self, finalist: BuiltArm) -> None:
+        """They are built one by one, and must all have seen the same compilers and headers."""
+        for other in self._finalists:
+            if self.builder.build(other.label, other.prepared.sources).folder != other.built.folder:
+                raise MachineFault("the toolchain changed during the search. Run it again.")
+        self._finalists.append(finalist)
 
     def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
         backend = self.builder.toolchain.backend.name

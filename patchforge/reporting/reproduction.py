@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -51,15 +51,18 @@ class Reproduction:
     def _script(self, recipes: Sequence[Recipe]) -> Iterator[str]:
         for name in dict.fromkeys(name for recipe in recipes for name in recipe.scripts):
             self.files[Path(name).name] = decode(script_of(self._experiment.checkout.target, name).read_bytes())
-        yield from _lines(step for recipe in recipes for step in recipe.setup)
+        builds = [step.environment for recipe in recipes for arm in recipe.arms for step in arm.build] or [{}]
+        shared = {name: value for name, value in builds[0].items() if all(it.get(name) == value for it in builds)}
+        yield from (f"export {assignment}" for assignment in _assignments(shared))
+        yield from _lines((step for recipe in recipes for step in recipe.setup), shared)
         for versions in zip(*(recipe.arms for recipe in recipes), strict=True):
             arm, patches = versions[0], self._diff_names(versions[0])
             commit = arm.commit or self._experiment.subject.commit
             yield f"\n# {' '.join(arm.label.split())}"
             yield from [shlex.join(["git", "checkout", "--detach", commit])] if commit else ()
             yield from (f"git apply {name}" for name in patches)
-            yield from _lines(step for version in versions for step in version.build)
-            yield from _lines(step for version in versions for step in version.work)
+            yield from _lines((step for version in versions for step in version.build), shared)
+            yield from _lines((step for version in versions for step in version.work), shared)
             yield from (f"git apply --reverse {name}" for name in reversed(patches))
 
     def _diff_names(self, arm: ArmRecipe) -> list[str]:
@@ -89,10 +92,16 @@ class Reproduction:
         return diffs.unified(committed, with_changes(committed, changes))
 
 
-def _lines(steps: Iterable[Step]) -> list[str]:
+def _assignments(variables: Mapping[str, str]) -> list[str]:
+    return [f"{name}={_quoted(value)}" for name, value in variables.items() if name.isidentifier()]
+
+
+def _lines(steps: Iterable[Step], exported: Mapping[str, str]) -> list[str]:
     lines = []
     for step in steps:
-        assignments = [f"{name}={_quoted(value)}" for name, value in step.environment.items() if name.isidentifier()]
+        assignments = _assignments(
+            {name: value for name, value in step.environment.items() if exported.get(name) != value}
+        )
         program, *arguments = step.argv or ("true",)
         lines.append(
             " ".join([*assignments, "python3" if program == PYTHON else _quoted(program), *map(_quoted, arguments)])

@@ -55,7 +55,7 @@ def test_rocm_from_wheels_configures_and_loads(wheels, toy, variable):
         named = {variable: str(wheels[1])}
         shutil.copytree(venv / "bin", wheels[1] / "bin")
     result = pf_json("test", "-C", toy, "--backend", "hip", env=named)
-    assert (result["passed"], result["compiler"]) == (True, "HIP version: 7.1.0")
+    assert (result["passed"], result["compiler"].partition("; ")[0]) == (True, "HIP version: 7.1.0")
 
 
 def test_what_rocm_lacks_is_named_and_no_failure_is_stored(wheels, toy):
