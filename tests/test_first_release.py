@@ -90,7 +90,10 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
     assert_all_open()
 
     monkeypatch.setenv("PATCHFORGE_HOME", str(isolated / "new"))
-    assert_holds([pf_json(*arguments, code=code) for arguments, code in commands], answers, OF_ONE_RUN | CHANGED)
+    ours = [pf_json(*arguments, code=code) for arguments, code in commands]
+    for answer in (*ours, *answers):  # More than two arms now rotate, where they were reversed.
+        answer.get("samples", []).sort(key=lambda sample: (sample["round"], sample["arm"]))
+    assert_holds(ours, answers, OF_ONE_RUN | CHANGED)
     pf("results", "export", "-o", "ours.json")
     monkeypatch.setenv("PATCHFORGE_HOME", str(isolated / "behind"))
     released("import", "ours.json")

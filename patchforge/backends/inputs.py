@@ -27,7 +27,6 @@ _ALL_HEADERS = "/**"
 _HEADER = re.compile(r"[^.]+|.*\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tcc|def)")
 # A file changed this recently could change again without its times showing it.
 _SETTLED_NS = 50_000_000
-_THIS_COMMAND = uuid.uuid4().hex
 
 T = TypeVar("T")
 
@@ -77,7 +76,7 @@ class Inputs(msgspec.Struct, frozen=True):
             *(f"${name}" for name in reads.variables),
             *reads.programs,
         }
-        return Inputs(_states(names, environment), "" if complete else _THIS_COMMAND)
+        return Inputs(_states(names, environment), "" if complete else _this_command())
 
     @property
     def digest(self) -> str:
@@ -89,7 +88,7 @@ class Inputs(msgspec.Struct, frozen=True):
 
     def changes(self, environment: Mapping[str, str]) -> list[str]:
         """The names of those that are not as they were."""
-        if self.only_for not in ("", _THIS_COMMAND):
+        if self.only_for not in ("", _this_command()):
             return ["what the build does not record"]
         return self.disagreements(Inputs(_states(self.states, environment)))
 
@@ -129,6 +128,11 @@ def load(file: Path, kind: type[T]) -> T | None:
 def save(file: Path, record: object) -> None:
     # Unlike msgspec, json takes file names that are not UTF-8.
     write_atomically(file, json.dumps(msgspec.to_builtins(record)).encode())
+
+
+@cache
+def _this_command() -> str:
+    return uuid.uuid4().hex
 
 
 def _is_path(name: str) -> bool:

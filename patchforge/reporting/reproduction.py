@@ -59,7 +59,7 @@ class Reproduction:
             arm, patches = versions[0], self._diff_names(versions[0])
             commit = arm.commit or self._experiment.subject.commit
             yield f"\n# {' '.join(arm.label.split())}"
-            yield from [shlex.join(["git", "checkout", "--detach", commit])] if commit else ()
+            yield from [f"git checkout --detach {shlex.quote(commit)}"] if commit else ()
             yield from (f"git apply {name}" for name in patches)
             yield from _lines((step for version in versions for step in version.build), shared)
             yield from _lines((step for version in versions for step in version.work), shared)

@@ -1,5 +1,6 @@
 """`bench --kernel` and kernel tuning: their programs compile for every backend, and the passing path runs."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from patchforge.experiment.preparing import prepare
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.timing import compile_benchmark
 from patchforge.project import Project
-from tests.helpers import ROOT, edit, needs_hipcc, pf, pf_json, status, write_script
+from tests.helpers import ROOT, edit, needs_hipcc, pf, pf_json, start, status, write_script
 from tests.standins import QMM
 from tests.templates.test_mlx_patches import WORD_PATH
 
@@ -71,7 +72,9 @@ def test_tuning_on_the_emulator_checks_each_variant_and_picks_none(fork, tmp_pat
 
 
 def test_timings_become_rounds_and_comparisons(fork, gpu_on_the_cpu):
-    result = pf_json("bench", "--kernel", "-C", fork, "--", "noshared")
+    bench = start("--json", "bench", "--kernel", "-C", fork, "--", "noshared")
+    result = json.loads(bench.communicate()[0])
+    assert bench.returncode == (result["conclusion"] == "slower")  # These times are a busy CPU's.
     assert [(item["test"], item["rounds"]) for item in result["comparisons"]] == [
         ("4096x64", 3),
         ("4096x128", 3),
