@@ -3,6 +3,7 @@
 The checkout is cloned, not changed. The trace takes 2 GB of temporary space.
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -67,6 +68,21 @@ def time_stack(clone: Path, patches: Path, count: int) -> None:
         print(f"{command}, a stack of {count}: {seconds:.1f} s, records {records // 1000} kB")
 
 
+def time_export(scratch: Path, count: int) -> None:
+    """Each result has 10 rows with 40 fields, as llama-bench's do."""
+    fields = {f"field_{number}": "some setting" for number in range(40)}
+    samples = [{"model": "m", "test": f"pp{size}", "value": 1.0, "fields": fields} for size in range(10)]
+    results = [
+        {"run": {"id": f"r{n}", "kind": "import", "level": "imported"}, "samples": samples} for n in range(count)
+    ]
+    file = scratch / "results.json"
+    file.write_text(json.dumps({"patchforge_results": 1, "results": results}))
+    os.environ["PATCHFORGE_HOME"] = str(scratch / f"store-{count}")
+    for command in (("import", file), ("results", "export", "-o", file)):
+        seconds, memory = timed(*command)
+        print(f"{command[0]}, {count} results ({file.stat().st_size >> 20} MiB): {seconds:.1f} s, {memory} MB")
+
+
 def main(checkout: str, scratch: Path) -> None:
     os.environ["PATCHFORGE_HOME"] = str(scratch)
     clone = scratch / "llama.cpp"
@@ -89,6 +105,8 @@ def main(checkout: str, scratch: Path) -> None:
     write_history(clone, 1000, 10)
     seconds, _ = timed("drift", "moe-compact-grid", "-C", clone, "HEAD..history")
     print(f"drift over 1,000 commits, 100 of which touch mmq.cuh: {seconds:.1f} s")
+    for count in (2_000, 20_000):
+        time_export(scratch, count)
 
 
 if __name__ == "__main__":
