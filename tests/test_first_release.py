@@ -15,8 +15,8 @@ QUALITY = {
 }
 # These say when, where and with what a command ran, so two runs differ in them.
 OF_ONE_RUN = {"id", "ids", "started", "fingerprint", "log", "seconds", "binaries", "compiler", "sensors", "notes"}
-# The reference now has the witness too if it has the patch, and the command spells every parameter.
-CHANGED = {"arm_sources", "apply"}
+# The command now spells every parameter.
+CHANGED = {"apply"}
 
 
 def assert_holds(new, old, ignored=(), where=""):
@@ -81,7 +81,8 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
         assert_holds(pf_json("results"), listed)
         assert_holds([pf_json("results", "show", result["id"]) for result in shown], shown)
         assert_holds(pf_json("results", "export"), json.loads((isolated / "exported.json").read_text()))
-        assert pf("results", "export", "--format", "csv").stdout == table
+        rows = zip(pf("results", "export", "--format", "csv").stdout.splitlines(), table.splitlines(), strict=True)
+        assert all(ours.startswith(f"{old},") for ours, old in rows)
         pf("report")
 
     assert_all_open()
@@ -93,6 +94,8 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
     ours = [pf_json(*arguments, code=code) for arguments, code in commands]
     for answer in (*ours, *answers):  # More than two arms now rotate, where they were reversed.
         answer.get("samples", []).sort(key=lambda sample: (sample["round"], sample["arm"]))
+        if answer.get("subject", {}).get("baseline", "") == "the patch with speed=101":
+            answer["subject"]["arm_sources"]["baseline"] = "now has the witness too"
     assert_holds(ours, answers, OF_ONE_RUN | CHANGED)
     pf("results", "export", "-o", "ours.json")
     monkeypatch.setenv("PATCHFORGE_HOME", str(isolated / "behind"))

@@ -117,6 +117,8 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
     results = store.get_all(ids or [run.id for run in _either(wanted).select(store.runs())])
     if not results:
         raise BadInput("there is no such result to export. `patchforge results` lists them.")
+    if out:
+        store.keep_off(out)
     text = EXPORTS[form](results)
     if form == "llama-bench":
         old, new = (arm_label(results[-1].run, arm) for arm in (BASELINE, PATCHED))

@@ -76,8 +76,8 @@ def design_of(plan: Plan, choice: Choice) -> Design:
 
 
 def against_the_checkout(arm: Arm) -> Design:
-    """One arm against the checkout without its patches."""
-    return Design((Arm(BASELINE, measuring=arm.measuring), arm), arm.patches, arm.settings)
+    """One arm as the patched one, against the checkout without its patches."""
+    return Design((Arm(BASELINE, measuring=arm.measuring), replace(arm, label=PATCHED)), arm.patches, arm.settings)
 
 
 def _switched(arm: Arm, patches: Sequence[Patch]) -> tuple[Arm, Arm]:

@@ -14,6 +14,7 @@ from patchforge.experiment.models import Model
 from patchforge.experiment.programs import BuiltArm, Call, log_path
 from patchforge.experiment.recipes import recipe_of
 from patchforge.experiment.rounds import BrokeDown
+from patchforge.formats.records import BenchRow
 from patchforge.formats.registry import BENCH_READERS, reader_named
 from patchforge.formats.text import Unreadable, last_trouble
 from patchforge.results.model import Result, Run, Sample
@@ -67,6 +68,9 @@ class Benchmarker:
         self.run = replace(
             run,
             recipe=recipe_of(lineup, dict.fromkeys(run.arms, by_hand), workload.models),
+            repeat=lineup.repeating(
+                "bench", *(f"--model={it.spelled}" for it in workload.models), arguments=workload.arguments
+            ),
             models=models,
             margin_percent=workload.margin_percent,
             fingerprint=digest(builds, run.commands, models, run.environment, run.machine.host, run.machine.device),
@@ -97,10 +101,14 @@ class Benchmarker:
         try:
             rows = self._read(self._finished(arm, call).stdout).rows
         except Unreadable as error:
-            if self._is_readable_in_the_reference(arm, call):
+            if self._works_in_the_reference(arm, call):
                 raise BrokeDown(Breakdown(label, f"the {label} arm gave no speed: {log}: {error}", True)) from error
             raise BadInput(f"{log}: {error}") from error
-        if arm.builder.toolchain.gpu and any(row.fields.get(self._program.gpu_field or "") == "" for row in rows):
+        if self._fell_back(rows):
+            if self._works_in_the_reference(arm, call):
+                raise BrokeDown(
+                    Breakdown(label, f"only the {label} arm found no GPU, and ran on the CPU: see {log}", True)
+                )
             raise MachineFault(
                 f"the {label} arm found no {self.run.backend} device and ran on the CPU, so its speed is not recorded. "
                 f"Check that you may open the GPU. The reason should be in {log}"
@@ -123,11 +131,15 @@ class Benchmarker:
         )
         raise BrokeDown(Breakdown(arm.label, message, self.lineup.spares_the_reference(arm, call, log)))
 
-    def _is_readable_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:
+    def _fell_back(self, rows: Sequence[BenchRow]) -> bool:
+        field = self._program.gpu_field or ""
+        return bool(self.lineup.toolchain.gpu) and any(row.fields.get(field) == "" for row in rows)
+
+    def _works_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:
         reference = self.lineup.reference
+        if arm.behaves_as(reference):
+            return False
         try:
-            return not arm.behaves_as(reference) and bool(
-                self._read(reference.run(call, log_path(self.run, reference.label)).stdout)
-            )
+            return not self._fell_back(self._read(reference.run(call, log_path(self.run, reference.label)).stdout).rows)
         except Unreadable:
             return False

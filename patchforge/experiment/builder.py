@@ -40,6 +40,14 @@ _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 T = TypeVar("T")
 
 
+class BuildFailed(Failed):
+    """One arm's sources do not compile."""
+
+    def __init__(self, arm: str, error: str, log: Path) -> None:
+        super().__init__(f"the {arm} arm failed to build:\n{error}\nThe whole log is {log}")
+        self.arm = arm
+
+
 @dataclass(frozen=True)
 class Built:
     """One arm's kept binaries. The folder's name changes with anything that they were made from."""
@@ -75,6 +83,8 @@ class Builder:
     toolchain: Toolchain
     extra_flags: tuple[str, ...] = ()
     jobs: int | None = None
+    # The command-line flags that ask for this builder.
+    options: tuple[str, ...] = ()
 
     def part(self, value: T | None, what: str) -> T:
         if value is None:
@@ -239,7 +249,7 @@ class Builder:
                 if fault := fault_of(finished):
                     raise MachineFault(f"{fault}\nThe whole log is {log}")
                 error = first_error(finished.stdout + finished.stderr).replace(f"{work}/source/", "")
-                raise Failed(f"the {label} arm failed to build:\n{error}\nThe whole log is {log}")
+                raise BuildFailed(label, error, log)
 
         listed = sorted(files.files.items())
         wanted = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in listed])

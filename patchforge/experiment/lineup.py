@@ -28,12 +28,6 @@ class Lineup:
     extra_targets: tuple[str, ...] = ()
 
     @staticmethod
-    def of(experiment: Experiment, builder: Builder, extra_targets: Sequence[str] = ()) -> "Lineup":
-        builds = builder.build_all({arm.label: arm.sources for arm in experiment.arms}, extra_targets)
-        arms = tuple(BuiltArm(arm, builder, builds[arm.label]) for arm in experiment.arms)
-        return Lineup(experiment, arms, tuple(extra_targets))
-
-    @staticmethod
     def of_one(experiment: Experiment, builder: Builder, arm: PreparedArm) -> "Lineup":
         """For work that runs a single arm. The others are never built."""
         return Lineup(experiment, (BuiltArm(arm, builder, builder.build(arm.label, arm.sources)),))
@@ -76,6 +70,11 @@ class Lineup:
             commands=tuple(tuple(featured.argv(call, bin="build/bin")) for call in calls),
             notes=(*self.experiment.notes, *unused_gpus(toolchain.backend, first_only=isinstance(details, Tests))),
         )
+
+    def repeating(self, command: str, *flags: str, arguments: Sequence[str] = ()) -> tuple[str, ...]:
+        """A run's `repeat`."""
+        passed = ("--", *arguments) if arguments else ()
+        return (command, *self.featured.builder.options, *self.experiment.options, *flags, *passed)
 
     def spares_the_reference(self, arm: BuiltArm, call: Call, log: Path) -> bool:
         """Whether the reference gets through what this arm did not. It is run to find out."""

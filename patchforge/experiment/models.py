@@ -30,6 +30,11 @@ class Model:
     # For a synthetic one, the target's script and its arguments that write it under that name.
     writer: tuple[str, ...] = ()
 
+    @property
+    def spelled(self) -> str:
+        """As after --model."""
+        return self.name if self.writer else str(self.path)
+
 
 def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[Model]:
     names = list(dict.fromkeys(names)) or [

@@ -46,6 +46,7 @@ class PreparedArm:
     arm: Arm
     tree: Tree
     sources: Sources
+    plain_sources: Sources  # Without the witness.
     # The patches whose witness is in it.
     witnesses: tuple[str, ...]
     # The descriptions of the measuring modes that are in it.
@@ -77,6 +78,12 @@ class Experiment:
     @property
     def patches(self) -> list[Patch]:
         return list(self.change.values)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The command-line flags that ask for its measuring mode."""
+        reference, last = self.arms[0].arm.measuring, self.arms[-1].arm.measuring
+        return () if last is None else ("--measuring", "off" if not last else "both" if reference else "patched")
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -153,6 +160,7 @@ class _Preparation:
             prerequisites=self._prerequisites,
             measuring="; ".join(mode + stock for mode in modes) or None,
             mutation=next(filter(None, (arm.mutation for arm in design.arms)), None),
+            harnesses=digest([patch.harness_digest for patch in self._patches]),
             stand_in=(checkout.root / STAND_IN_MARKER).exists(),
         )
         return Experiment(checkout, arms, subject, self._base, self._change)
@@ -179,8 +187,11 @@ class _Preparation:
             )
             witnesses += [form.name] * (built is not before and bool(differences(before, built)))
         built, modes = self._in_measuring_mode(built, arm, own)
-        diff = diffs.unified(start, self._in_measuring_mode(plain, arm, own)[0] if witnesses else built)
-        return PreparedArm(arm, built, _sources_of(built, files), tuple(witnesses), modes, commit, diff)
+        plain = self._in_measuring_mode(plain, arm, own)[0] if witnesses else built
+        built_files, plain_files = _sources_of(built, files), _sources_of(plain, files)
+        return PreparedArm(
+            arm, built, built_files, plain_files, tuple(witnesses), modes, commit, diffs.unified(start, plain)
+        )
 
     def _in_measuring_mode(self, tree: Tree, arm: Arm, own: Rendering) -> tuple[Tree, tuple[str, ...]]:
         """The tree, and the descriptions of the modes that went into it."""

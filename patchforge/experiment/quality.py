@@ -43,7 +43,10 @@ def compare_outputs(lineup: Lineup, store: Store, model: Model, text: Path, time
     run = lineup.new_run(Outputs(text=str(text)), calls(**files, reference=_REFERENCE_FILE))
     first, second = calls(model=model.file_name, text=text.name, reference=_REFERENCE_FILE)
     by_hand = {arm.label: [first if arm is reference else second] for arm in lineup.arms}
-    run = replace(run, models={model.name: model.facts}, recipe=recipe_of(lineup, by_hand, [model], [text.name]))
+    repeat = lineup.repeating("test", "--model", model.spelled, "--text", str(text))
+    run = replace(
+        run, repeat=repeat, models={model.name: model.facts}, recipe=recipe_of(lineup, by_hand, [model], [text.name])
+    )
     outputs = []
     with tempfile.TemporaryDirectory(dir=paths.cache_dir()) as scratch:  # The base logits take gigabytes.
         for arm, plain in zip(arms, calls(**files, reference=Path(scratch, _REFERENCE_FILE)), strict=True):

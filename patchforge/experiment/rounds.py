@@ -28,11 +28,11 @@ class BrokeDown(Failed):
 
 def resumed(store: Store, run: Run) -> Result:
     """The latest run that measured the same thing, to add rounds to."""
-    for earlier in reversed(store.runs()):
-        if earlier.kind == run.kind and earlier.fingerprint == run.fingerprint:
-            return store.get(earlier.id)
+    if earlier := store.latest(run.fingerprint):
+        return store.get(earlier.id)
     raise BadInput(
-        "there is no earlier run with the same code, flags, models and machine to resume. Leave out --resume."
+        "there is no earlier run with the same code, toolchain, flags, models and machine to resume. "
+        "Leave out --resume."
     )
 
 

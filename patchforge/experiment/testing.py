@@ -37,9 +37,11 @@ class _Attempt:
 def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Result:
     """With no `only`, the operations that the patches name."""
     program = lineup.featured.builder.part(lineup.experiment.checkout.layout.test, "tests")
-    call = Call(program, arguments, {"only": only or _operations(lineup)}, timeout=timeout)
+    repeat = lineup.repeating("test", *(("-o", only) if only else ()), arguments=arguments)
+    only = only or _operations(lineup)
+    call = Call(program, arguments, {"only": only}, timeout=timeout)
     run = lineup.new_run(Tests(), [call])
-    run = replace(run, recipe=recipe_of(lineup, dict.fromkeys(run.arms, (call,))))
+    run = replace(run, repeat=repeat, recipe=recipe_of(lineup, dict.fromkeys(run.arms, (call,))))
     call = dataclasses.replace(call, environment={witness.VARIABLE: "launch"})
     attempts: dict[str, _Attempt] = {}
     # The reference comes last, so that a patch's failure is seen soonest.
@@ -61,6 +63,8 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
         newly_unsupported=tuple(sorted({name for item in changes for name in item.newly_unsupported})),
         missing_cases=tuple(sorted({name for item in changes for name in item.missing})),
         witness=counts,
+        only=only,
+        arguments=tuple(arguments),
     )
     return store.finish(replace(run, execution=seen.execution, details=details, notes=()).noting(seen.note, *run.notes))
 

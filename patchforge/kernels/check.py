@@ -60,6 +60,7 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
     rig = Rig.of(experiment, patch)
     found = examine(rig, compiler)
     run = rig.new_run(Check(patch.name, tuple(found.fates), found.inspection.figures), compiler)
+    run = replace(run, repeat=("check", "--backend", compiler.backend.name))
     if compiler.backend.is_emulated and not compiler.is_sanitized:
         run = run.noting("The emulator ran without sanitizers, which do not work here.")
     run = run.noting(found.inspection.note)

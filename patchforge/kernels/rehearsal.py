@@ -12,7 +12,7 @@ from patchforge.experiment.benchmark import Workload
 from patchforge.kernels.assembly import inspect_assembly
 from patchforge.kernels.check import crash_of, failures_among, run_cases, wave_sizes
 from patchforge.kernels.harness import Rig, in_parallel, records
-from patchforge.kernels.timing import NoShape, Shape, compile_benchmark
+from patchforge.kernels.timing import NoShape, Shape, compile_benchmark, repeating
 from patchforge.kernels.tuning import dropped
 from patchforge.kernels.variants import KernelVariants
 from patchforge.results.model import PATCHED, Case, Result
@@ -28,7 +28,7 @@ _NO_VALUES = "The shapes only ran without a fault. `check` compares their values
 def rehearse_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, workload: Workload) -> Result:
     say(f"running the benchmark of {rig.patch.name} on the emulator")
     run = rig.new_run(KernelBenchmark(), compiler).noting(_NO_SPEED, _NO_VALUES)
-    return store.finish(run, _shapes(rig, compiler, workload, run.arms))
+    return store.finish(replace(run, repeat=repeating(compiler, workload)), _shapes(rig, compiler, workload, run.arms))
 
 
 def rehearse_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, budget_seconds: float) -> Result:

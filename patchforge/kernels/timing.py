@@ -66,11 +66,18 @@ def time_kernels(
     return samples
 
 
+def repeating(compiler: KernelCompiler, workload: Workload) -> tuple[str, ...]:
+    passed = ("--", *workload.arguments) if workload.arguments else ()
+    return ("bench", "--kernel", "--backend", compiler.backend.name, *passed)
+
+
 def run_kernel_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, guard: Guard, workload: Workload) -> Result:
     say(f"compiling the kernels of {rig.patch.name}")
     program, run = compile_benchmark(rig, compiler), rig.new_run(KernelBenchmark(), compiler)
     fingerprint = digest(program.name, workload.arguments, run.machine.host, run.machine.device)
-    run = replace(run, fingerprint=fingerprint, margin_percent=workload.margin_percent)
+    run = replace(
+        run, repeat=repeating(compiler, workload), fingerprint=fingerprint, margin_percent=workload.margin_percent
+    )
 
     def measure(arm: str) -> list[Sample]:
         try:

@@ -58,10 +58,9 @@ class Search:
 
     def run(self, run: Run, *, restart: bool) -> Result:
         """An unfinished search of the same thing is taken up where it stopped."""
-        earlier = [item for item in self.store.runs() if item.kind == "tune" and item.fingerprint == run.fingerprint]
-        has_samples = False
-        if earlier and not earlier[-1].finished and not restart:
-            run = replace(run, id=earlier[-1].id, started=earlier[-1].started, guarded=earlier[-1].guarded)
+        earlier, has_samples = self.store.latest(run.fingerprint), False
+        if earlier and not earlier.finished and not restart:
+            run = replace(run, id=earlier.id, started=earlier.started, guarded=earlier.guarded)
             has_samples = bool(self.store.get(run.id).samples)
             say(f"resuming the search {run.id}")
         run = rounds.under(self.guard, replace(run, arms=tuple(arm.label for arm in self.arms)))
@@ -110,6 +109,9 @@ class Search:
     def _look_at(self, run: Run, label: str, timer: Timer) -> None:
         try:
             samples = self.guard.clean(timer)
+            expected = {(it.model, it.test) for it in self.store.get(run.id).samples if it.arm == run.reference}
+            if expected and (odd := expected ^ {(sample.model, sample.test) for sample in samples}):
+                raise Failed(f"it does not time the same tests as the starting point: {' '.join(min(odd))}")
         except Failed as error:
             if label == run.reference:
                 raise

@@ -80,7 +80,9 @@ class BuildVariants:
             None if self.kernels.patch.manifest.harness else "The patch has no harness, so no variant was checked."
         )
         models = {model.name: model.facts for model in reached}
-        return _unless_idle(replace(run, details=Tuning(), commands=(), recipe=None, models=models)).noting(unchecked)
+        return _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models)).noting(
+            unchecked
+        )
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         if self.kernels.patch.manifest.harness:
@@ -90,7 +92,7 @@ class BuildVariants:
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
             self._admit(benchmarker.lineup.featured)
-        return lambda: [sample for model in models for sample in benchmarker.measure(model, arm.label)]
+        return lambda: [sample for model in models for sample in benchmarker.measure(model, PATCHED)]
 
     def _admit(self, finalist: BuiltArm) -> None:
         """They are built one by one, and must all have seen the same compilers and headers."""

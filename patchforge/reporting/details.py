@@ -14,6 +14,7 @@ from patchforge.results.payloads import (
     Benchmark,
     Breakdown,
     Check,
+    Compilation,
     Divergence,
     KernelBenchmark,
     Outputs,
@@ -57,6 +58,8 @@ def add_details(result: Result, view: View) -> None:
             _profile(shares, view)
         case Outputs(figures=figures):
             _quality(figures, view)
+        case Compilation(problem=problem):
+            view.notes.extend((problem or "").splitlines()[:2])
         case _:
             _import(result, view)
 
@@ -73,6 +76,12 @@ def remarks_on_outputs(figures: Agreement | Divergence) -> list[str]:
     return is_undecided * [
         "No position was decided, so this could not have shown a decided mismatch. Use a longer text."
     ]
+
+
+def share_of(shares: Shares) -> str:
+    """A share under the threshold is never rounded up to it."""
+    is_misleading = shares.share_percent < shares.threshold_percent <= round(shares.share_percent, 2)
+    return f"just under {shares.threshold_percent:g}%" if is_misleading else f"{shares.share_percent:.2f}%"
 
 
 def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
@@ -145,7 +154,8 @@ def _kernel_bench(result: Result, view: View) -> None:
 
 def _test(tests: Tests, view: View) -> None:
     rows = [(arm, str(suite.passed), str(suite.failed), str(suite.unsupported)) for arm, suite in tests.suites.items()]
-    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows))
+    limits = " ".join(filter(None, (tests.only, *tests.arguments)))
+    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, limits and f"Only {limits}."))
     view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
     for label, names in (
         ("Fails only with the patch", tests.new_failures),
@@ -220,7 +230,7 @@ def _profile(shares: Shares, view: View) -> None:
         for item in shares.kernels
     ]
     caption = (
-        f"The patch's kernels take {shares.share_percent:.2f}% of GPU time ({shares.window}); "
+        f"The patch's kernels take {share_of(shares)} of GPU time ({shares.window}); "
         f"the threshold is {shares.threshold_percent:g}%. Verdict: {shares.verdict}."
     )
     view.tables.append(Table(("kernel", "calls", "total ms", "share", "in the patch"), rows, caption))

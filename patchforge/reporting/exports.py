@@ -37,17 +37,20 @@ def _csv(results: Sequence[Result]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     of_run = ("id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded")
-    writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome"))
+    of_conditions = ("settings", "baseline", "measuring", "mutation", "conclusion")
+    writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome", *of_conditions))
     for result in results:
         run, subject = result.run, result.run.subject
         names = " ".join(use.name for use in subject.patches)
         shared = (run.id, run.kind, run.started, subject.commit, names, subject.diff_hash, run.machine.device)
         shared_too = (run.level, run_to_json(run)["executed"], run.guarded)
+        settings = " ".join(setting for use in subject.patches for setting in use.settings)
+        conditions = (settings, subject.baseline, subject.measuring, subject.mutation, run.conclusion.value)
         rows: list[tuple[object, ...]] = [
             *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, "") for s in result.samples),
             *((case.arm, "", "", case.name, "", "", "", case.outcome) for case in result.cases),
         ]
-        writer.writerows([map(_cell, (*shared, *shared_too, *row)) for row in rows or [("",) * 8]])
+        writer.writerows([map(_cell, (*shared, *shared_too, *row, *conditions)) for row in rows or [("",) * 8]])
     return stream.getvalue()
 
 

@@ -56,6 +56,8 @@ def findings(before: Tree, after: Tree) -> Iterator[Finding]:
                 ("ascii", "text that is not ASCII", not line.isascii()),
                 ("whitespace", "trailing whitespace", line != line.rstrip()),
                 ("whitespace", "a space before a tab", " \t" in indentation),
+                ("whitespace", "a blank line at the end", not line.strip() and index == len(new) - 1),
+                ("whitespace", "a conflict marker", bool(re.match(r"([<>])\1{6}( |$)", line))),
                 ("whitespace", "no line end", not new[index].endswith("\n")),
                 (
                     "format",

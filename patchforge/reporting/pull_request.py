@@ -1,6 +1,7 @@
 """The text of a pull request: the checkout's own template, with tables and commands but no prose."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from patchforge.kernels.harness import omission_notes
@@ -12,7 +13,8 @@ from patchforge.reporting.phrases import evidence as level_of
 from patchforge.reporting.readiness import Item
 from patchforge.reporting.reproduction import Reproduction
 from patchforge.reporting.views import view_of
-from patchforge.results.model import Result, Run
+from patchforge.results.conclusions import conclusion_of
+from patchforge.results.model import Conclusion, Result, Run
 from patchforge.results.statistics import comparisons_of
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.trees import Folder
@@ -20,6 +22,7 @@ from patchforge.workspace.trees import Folder
 _PROSE = "**TODO (author): say what this changes and why, in your own words.**"
 _DISCLOSURE = "**TODO (author): say whether and how AI was used.**"
 _TITLES = {
+    "build": "Build",
     "check": "Lifted kernels and mutations",
     "test": "Tests",
     "quality": "Outputs",
@@ -63,8 +66,8 @@ def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> st
         + "".join(f" Needs {name} first." for name in subject.prerequisites)
     ]
     for profile in evidence.of("profile"):
-        parts += ["### Profile", *_tables(profile)]
-    ran = (result for result in evidence.current if result.run.kind != "profile" and result.run.level != "rendered")
+        parts += ["### Profile", _conditions(profile.run), *_tables(profile)]
+    ran = (result for result in evidence.concluded if _is_worth_showing(result.run))
     for device, results in by_device(ran).items():
         run = results[-1].run
         hardware = ", ".join(filter(None, (run.machine.cpu, run.machine.kernel, run.machine.driver)))
@@ -72,10 +75,24 @@ def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> st
         for result in results:
             omissions = omission_notes(patch) if result.run.kind in ("check", "kernel-bench") else ()
             title = _TITLES.get(result.run.kind, "Throughput")
-            parts += [f"#### {title}", _conditions(result.run), *_tables(result, omissions)]
+            parts += [
+                f"#### {title}",
+                _conditions(result.run),
+                *_tables(result, (*omissions, *_earlier_trouble(result, evidence))),
+            ]
         if built := [result.run for result in results if result.run.commands]:
             parts += ["#### To reproduce", *reproduction.sections(built)]
     return "\n\n".join(parts)
+
+
+def _is_worth_showing(run: Run) -> bool:
+    return run.conclusion.is_trouble if run.kind == "build" else run.kind != "profile" and run.level != "rendered"
+
+
+def _earlier_trouble(result: Result, evidence: Evidence) -> list[str]:
+    conclusions = Counter(map(conclusion_of, evidence.replaced.get(result.run.id, ())))
+    counts = [f"{conclusions[it]} {it}" for it in (Conclusion.FAILED, Conclusion.SLOWER) if conclusions[it]]
+    return [f"Earlier runs of the same work on this diff: {', '.join(counts)}."] if counts else []
 
 
 def _conditions(run: Run) -> str:

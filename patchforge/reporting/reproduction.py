@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from patchforge.cxx.source import CXX_ENDINGS
 from patchforge.experiment.preparing import Experiment
 from patchforge.patching import diffs
 from patchforge.patching.render import Renderer
@@ -13,12 +14,14 @@ from patchforge.project import Project
 from patchforge.reporting import markdown
 from patchforge.results.model import CHECKOUT, PYTHON, ArmRecipe, Recipe, Run, Step
 from patchforge.support.files import decode, digest
-from patchforge.workspace.revisions import committed_tree, uncommitted_paths
+from patchforge.workspace.revisions import committed_tree, uncommitted_paths, untracked_paths
 from patchforge.workspace.targets import script_of
 from patchforge.workspace.trees import Edited, file_changes, with_changes
 
 DIFF_NAME = "change.diff"
 _BASE_DIFF_NAME = "base.diff"
+# Other untracked files are more likely private notes than a part of the build.
+_CODE_ENDINGS = (*CXX_ENDINGS, ".cmake", "CMakeLists.txt", ".rs")
 _PLACEHOLDERS = {CHECKOUT: '"$PWD"', PYTHON: '"$(command -v python3)"'}
 
 
@@ -46,7 +49,9 @@ class Reproduction:
                 f"In a fresh clone, with the attached diffs and scripts copied into its root{brought}. "
                 "A table of speeds comes from running the arms' benchmarks in turn, once for each round."
             )
-            yield markdown.fenced("\n".join(self._script(recipes)), "sh")
+            yield markdown.fenced(
+                "\n".join(("(", *self._script(recipes), ")")), "sh"
+            )  # A subshell keeps its exports in.
 
     def _script(self, recipes: Sequence[Recipe]) -> Iterator[str]:
         for name in dict.fromkeys(name for recipe in recipes for name in recipe.scripts):
@@ -88,7 +93,8 @@ class Reproduction:
             return diffs.unified(base.base, base) if isinstance(base, Edited) else ""
         patches = self._project.catalog.select((), checkout.target.name)
         created = {path for patch in patches for path in Renderer(patch, checkout.layout).paths}
-        changes = file_changes(committed, base, {*edited, *created, *uncommitted_paths(checkout)})
+        code = {path for path in untracked_paths(checkout) if path.endswith(_CODE_ENDINGS)}
+        changes = file_changes(committed, base, {*edited, *created, *code, *uncommitted_paths(checkout)})
         return diffs.unified(committed, with_changes(committed, changes))
 
 

@@ -11,6 +11,7 @@ from patchforge.results.payloads import (
     Benchmark,
     Breakdown,
     Check,
+    Compilation,
     Divergence,
     Imported,
     KernelBenchmark,
@@ -66,6 +67,8 @@ def _by_kind(result: Result) -> Conclusion:
             return _passed_if(cases_pass)
         case Benchmark(breakdown=breakdown) | KernelBenchmark(breakdown=breakdown):
             return _of_benchmark(result, breakdown)
+        case Compilation(problem=problem):
+            return _passed_if(not problem)
         case Shares(strayed=strayed) if strayed:
             return Conclusion.FAILED
         case Outputs(figures=figures):
@@ -80,14 +83,14 @@ def _passes_tests(result: Result, tests: Tests, arm: str) -> bool:
     if suite is None or suite.problem or not suite.passed:
         return False
     # Other sources have other cases, and that is no doing of the patch.
-    dropped_cases = changes.has_fewer and not result.run.subject.baseline
+    dropped_cases = changes.has_fewer and result.run.has_plain_baseline
     return not (changes.new_failures or changes.newly_unsupported or dropped_cases)
 
 
 def _of_benchmark(result: Result, breakdown: Breakdown | None) -> Conclusion:
     if breakdown:
         return Conclusion.FAILED if breakdown.spares_reference else Conclusion.UNFINISHED
-    if unmeasured_tests(result) and not result.run.subject.baseline and result.run.level != "imported":
+    if unmeasured_tests(result) and result.run.has_plain_baseline and result.run.level != "imported":
         return Conclusion.FAILED
     if not (comparisons := comparisons_of(result)):
         return Conclusion.UNDECIDED

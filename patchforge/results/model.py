@@ -64,6 +64,8 @@ class Subject(msgspec.Struct, frozen=True):
     measuring: str | None = None
     mutation: str | None = None
     stand_in: bool = False
+    # A digest of the patches' harnesses and mutations.
+    harnesses: str = ""
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -134,6 +136,8 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
     commands: tuple[tuple[str, ...], ...] = ()
     recipe: Recipe | None = None
+    # The patchforge command and flags that do the same work again, without the patch and the checkout.
+    repeat: tuple[str, ...] = ()
     models: dict[str, dict[str, Any]] = {}
     margin_percent: float = 1.0
     # Runs with the same value measure the same thing, so one can resume another.
@@ -157,6 +161,13 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def candidates(self) -> tuple[str, ...]:
         return self.arms[1:]
+
+    @property
+    def has_plain_baseline(self) -> bool:
+        """Whether the reference is the checkout without the patches, under whatever name."""
+        sources = self.subject.arm_sources
+        is_base = sources.get(self.reference) == self.subject.base_sources
+        return not self.subject.baseline or (is_base and len(set(sources.values())) > 1)
 
     @property
     def before_anything_ran(self) -> "Run":

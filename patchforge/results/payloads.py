@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
-Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import"]
+Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import", "build"]
 
 
 class Execution(StrEnum):
@@ -91,6 +91,9 @@ class Tests(Payload, frozen=True):
     newly_unsupported: tuple[str, ...] = ()
     missing_cases: tuple[str, ...] = ()
     witness: dict[str, int] = {}
+    # The operations that were asked for, or None for all, and what else the program was given.
+    only: str | None = None
+    arguments: tuple[str, ...] = ()
 
 
 class Breakdown(msgspec.Struct, frozen=True):
@@ -201,6 +204,14 @@ class Imported(Payload, frozen=True):
     problem: str | None = None
 
 
+class Compilation(Payload, frozen=True):
+    """Stored only when an arm with a patch does not build, and when it builds again after that."""
+
+    kind = "build"
+    problem: str | None = None
+
+
 PAYLOADS: dict[str, type[Payload]] = {
-    payload.kind: payload for payload in (Check, Tests, Benchmark, KernelBenchmark, Tuning, Shares, Outputs, Imported)
+    payload.kind: payload
+    for payload in (Check, Tests, Benchmark, KernelBenchmark, Tuning, Shares, Outputs, Imported, Compilation)
 }

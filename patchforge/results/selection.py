@@ -39,10 +39,14 @@ class Filter:
 
 
 def staleness(run: Run, current: Subject) -> str | None:
+    if run.kind == "profile" and not run.subject.diff_hash:
+        return None  # A trace of someone's own command is of the workload, which no diff changes.
     if run.subject.diff_hash != current.diff_hash:
         return "another diff"
     if run.subject.base_sources != current.base_sources:
         return "other upstream sources"
+    if run.kind in ("check", "kernel-bench") and run.subject.harnesses not in ("", current.harnesses):
+        return "another harness"
     return None
 
 

@@ -84,6 +84,17 @@ class Store:
             rows = database.execute("SELECT document FROM runs ORDER BY started, rowid")
             return [run_from_json(json.loads(document)) for (document,) in rows]
 
+    def latest(self, fingerprint: str) -> Run | None:
+        query = "SELECT document FROM runs WHERE instr(document, ?) ORDER BY started DESC, rowid DESC"
+        with self._transaction(write=False) as database:
+            runs = (run_from_json(json.loads(document)) for (document,) in database.execute(query, (fingerprint,)))
+            return next((run for run in runs if run.fingerprint == fingerprint), None)
+
+    def keep_off(self, output: Path) -> None:
+        """For a file that is about to be written."""
+        if output.resolve() == self.path.resolve():
+            raise BadInput(f"{output} is the result store itself. Name another file.")
+
     def progress(self) -> dict[str, tuple[int, bool]]:
         """Each result's `progress`, without loading it."""
         counts = " + ".join(f"(SELECT COUNT(*) FROM {table} WHERE run_id = id)" for table in ("samples", "cases"))

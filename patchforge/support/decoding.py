@@ -26,6 +26,8 @@ def decoded(data: bytes, source: str) -> Decoded:
 
     The encodings are named, because libraries that guess freely take some valid UTF-8 for a code page.
     """
+    if not data:  # The library takes an empty text for a failure.
+        return Decoded("", "utf-8")
     from bs4.dammit import UnicodeDammit  # Importing it would be a quarter of `status`.
 
     found = UnicodeDammit(data, user_encodings=(json.detect_encoding(data), *_CODE_PAGES))

@@ -23,7 +23,7 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     builder = builder_for(project, request.build)
     builder.toolchain.require_gpu()
     workload = _workload(project, request, builder.toolchain.backend)
-    lineup = lineup_for(project, request.choice, builder)
+    lineup = lineup_for(project, request.choice, builder, also_plain=project.checkout.layout.test is None)
     guard = guard_for(project, request.guarding, builder.toolchain.gpu)
     return Answer.of([run_benchmark(lineup, store, guard, workload)])
 

@@ -11,11 +11,13 @@ from patchforge.backends.unused_gpus import warn_of_unused_gpus
 from patchforge.experiment.arms import Choice
 from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import build_lineup
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import resolve_models
 from patchforge.experiment.preparing import prepare
 from patchforge.project import Project
+from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.workflows.requests import BuildOptions, GuardOptions, TimedRequest
 
@@ -30,8 +32,9 @@ def builder_for(project: Project, options: BuildOptions) -> Builder:
         raise BadInput("the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend.")
     toolchain = Toolchain.of(backend, options.architecture)
     warn_of_unused_gpus(backend)
-    flags = (*configured.flags, *(f"-D{define}" for define in options.defines))
-    return Builder(project.checkout, toolchain, flags, options.jobs or configured.jobs)
+    defines = [f"-D{define}" for define in options.defines]
+    spelled = ("--backend", backend.name, *(("--arch", options.architecture) if options.architecture else ()), *defines)
+    return Builder(project.checkout, toolchain, (*configured.flags, *defines), options.jobs or configured.jobs, spelled)
 
 
 def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard:
@@ -51,6 +54,8 @@ def workload_for(project: Project, request: TimedRequest, backend: Backend | Non
     return Workload(models, request.arguments or configured.arguments, rounds, configured.margin_percent)
 
 
-def lineup_for(project: Project, choice: Choice, builder: Builder, extra_targets: Sequence[str] = ()) -> Lineup:
+def lineup_for(
+    project: Project, choice: Choice, builder: Builder, extra_targets: Sequence[str] = (), *, also_plain: bool = True
+) -> Lineup:
     with prepare(project, choice, builder.toolchain.backend.name) as experiment:
-        return Lineup.of(experiment, builder, extra_targets)
+        return build_lineup(experiment, builder, Store(), extra_targets, also_plain=also_plain)

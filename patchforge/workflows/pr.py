@@ -10,13 +10,15 @@ from patchforge.experiment.preparing import prepare
 from patchforge.project import Project
 from patchforge.reporting import pull_request
 from patchforge.reporting.evidence import Evidence
+from patchforge.reporting.generated_folder import GeneratedFolder
 from patchforge.reporting.html import write_report
 from patchforge.reporting.prerequisites import prerequisite_diffs
 from patchforge.reporting.readiness import Readiness
 from patchforge.reporting.reproduction import DIFF_NAME, Reproduction
 from patchforge.results.store import Store
-from patchforge.support.files import encode, write_atomically
+from patchforge.support.progress import warn_once
 from patchforge.workflows.answers import Answer
+from patchforge.workspace.checkouts import Checkout
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ class PullRequestRequest:
 
 
 def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answer:
-    out, branch, message = Path(request.folder), request.branch, request.message
+    out, branch, message = GeneratedFolder(Path(request.folder)), request.branch, request.message
     with prepare(project, Choice((request.name,), request.settings), None) as experiment:
         patch, subject = experiment.required_patches()[0], experiment.subject
         evidence = Evidence.gather(Store(), subject)
         items = Readiness(project, experiment, patch, request.settings, evidence).items()
     if profile := evidence.skip_verdict:
-        path = _write_keeping_edits(out / "COMMENT.md", pull_request.comment(profile))
+        out.write_keeping_edits("COMMENT.md", pull_request.comment(profile))
+        (path,) = _finished(out, experiment.checkout)
         text = f"The profile's verdict is skip, so there is no change to propose. Post {path}"
         return Answer({"verdict": "skip", "files": [path]}, text=text)
     below = subject.prerequisites
@@ -45,7 +48,7 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     reproduction = Reproduction(project, experiment)
     body = pull_request.body(experiment.checkout, patch, evidence, reproduction)
     commit = make_branch(experiment.checkout.root, branch, subject.diff, message, below) if branch and message else None
-    files = [_write_keeping_edits(out / "PR.md", body)]
+    out.write_keeping_edits("PR.md", body)
     texts = {
         DIFF_NAME: subject.diff,
         **{f"needs-{name}.diff": diff for name, diff in needed.items()},
@@ -53,10 +56,10 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
         **reproduction.files,
     }
     for name, text in texts.items():
-        write_atomically(out / name, encode(text))
-        files.append(out / name)
-    if evidence.current:
-        files += write_report(evidence.current, {}, out / "report.html", out / "plots", "png")
+        out.write(name, text)
+    if evidence.concluded:
+        out.add(write_report(evidence.concluded, {}, out.path / "report.html", out.path / "plots", "png"))
+    files = _finished(out, experiment.checkout)
     ready = all(item.ok for item in items)
     lines = [f"wrote {path}" for path in files] + ([f"branch {branch} is at {commit[:9]}"] if commit else [])
     lines += [
@@ -66,12 +69,8 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     return Answer(document, text="\n".join(lines), succeeded=ready)
 
 
-def _write_keeping_edits(path: Path, text: str) -> Path:
-    """The author writes in this file, so a copy of what was generated tells whether it may be replaced."""
-    generated, data = path.with_name(f".{path.name}.generated"), encode(text)
-    if path.exists() and not (generated.exists() and generated.read_bytes() == path.read_bytes()):
-        path = path.with_suffix(".new.md")
-    else:
-        write_atomically(generated, data)
-    write_atomically(path, data)
-    return path
+def _finished(out: GeneratedFolder, checkout: Checkout) -> list[Path]:
+    out.finish()
+    if out.path.resolve().is_relative_to(checkout.root) and not (checkout.git_dir and out.hide_from_git()):
+        warn_once(f"{out.path} is inside the checkout. Unless git ignores it, its files make every result stale.")
+    return out.files

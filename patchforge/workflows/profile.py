@@ -18,6 +18,7 @@ from patchforge.profiling.phases import Phases, read_phases
 from patchforge.profiling.shares import THRESHOLD_PERCENT, profile_of, shares_of
 from patchforge.project import Project
 from patchforge.reporting import markdown
+from patchforge.reporting.details import share_of
 from patchforge.reporting.exports import document
 from patchforge.reporting.views import view_of
 from patchforge.results.model import PatchUse, Result, Run, Subject
@@ -64,7 +65,7 @@ def gate(project: Project, names: Sequence[str], trace: Path, threshold: float |
     phases, settings = read_phases(trace, target.phase_marks), {}
     for patch in patches:
         result, shares = _judged(Store(), _run_of_file(patch), patch, phases, threshold, trace)
-        share = f"{patch.name}: its kernels take {shares.share_percent:.2f}% of GPU time ({shares.window})"
+        share = f"{patch.name}: its kernels take {share_of(shares)} of GPU time ({shares.window})"
         if shares.verdict == "skip":
             return Gating(
                 {}, _as_markdown(result), f"{share}, under the threshold of {threshold:g}%. Nothing was written."

@@ -45,3 +45,8 @@ def other_sources(checkout: Checkout, ref: str, stack: ExitStack) -> tuple[Tree,
     commit = git.commit(ref)
     files = {path: Blob(*entry) for path, entry in git.files(commit).items()}
     return Revision(git, commit), Sources(files, lambda path: git.content(files[path].sha)), commit
+
+
+def untracked_paths(checkout: Checkout) -> list[str]:
+    """Those that git does not ignore."""
+    return sorted(set(Git(checkout.root).output("ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {""})

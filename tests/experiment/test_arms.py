@@ -2,8 +2,8 @@
 
 from patchforge.experiment.arms import Arm, Design
 from patchforge.experiment.benchmark import Workload, run_benchmark
+from patchforge.experiment.building import build_lineup
 from patchforge.experiment.guard import Guard
-from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import resolve_models
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.testing import run_tests
@@ -24,7 +24,7 @@ ARMS = (
 def test_any_number_of_arms_runs_in_rotating_order_against_the_first(toy):
     project = Project(toy)
     with prepare(project, Design(ARMS, ("faster",)), "cpu") as experiment:
-        lineup = Lineup.of(experiment, builder_for(project, BuildOptions()))
+        lineup = build_lineup(experiment, builder_for(project, BuildOptions()), Store())
     models = resolve_models(["m.gguf"], project.checkout.target, "cpu")
     result = run_benchmark(lineup, Store(), Guard(None, None), Workload(models, (), 3))
     assert "".join(sample.arm[0] for sample in result.samples) == "sbq" + "bqs" + "qsb"

@@ -71,3 +71,19 @@ def test_a_case_that_starts_and_never_ends_has_failed(toy, patch):
 def test_a_pattern_that_is_none_is_refused(toy, patch):
     edit(patch / "patch.toml", 'assembly.hip.j2"', 'assembly.hip.j2", changed = "("')
     assert "not a regular expression" in check(toy, 2)["error"]
+
+
+@pytest.mark.parametrize(("file", "old", "new"), [("check.cpp.j2", "== 6", "== 7"), ("patch.toml", "0.6f", "0.50f")])
+def test_a_check_is_stale_once_its_harness_or_mutations_change(toy, patch, file, old, new):
+    result = check(toy)
+    assert pf_json("results", "-C", toy)["stale"] == {}
+    edit(patch / file, old, new)
+    assert pf_json("results", "-C", toy)["stale"] == {result["id"]: "another harness"}
+
+
+def test_a_kernel_benchmark_that_fails_keeps_the_patch_from_being_ready(toy, patch):
+    (patch / "bench.cpp.j2").write_text("int main(int, char ** argv) { return argv[1][0] == 'p'; }")
+    edit(patch / "patch.toml", "[harness]", '[harness]\nbench = "bench.cpp.j2"')
+    pf("bench", "halved", "--kernel", "--backend", "emulator", "-C", toy, code=1)
+    items = pf_json("pr", "halved", "-C", toy, "--out", "pr", code=1)["readiness"]
+    assert [item["detail"][:19] for item in items if item["name"] == "no other failure"] == ["kernel-bench failed"]

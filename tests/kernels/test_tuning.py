@@ -114,3 +114,11 @@ def test_a_toolchain_that_changes_among_the_leaders_ends_the_search(toy, pretend
     hook = f"echo >> {tmp_path}/calls; [ $(wc -l < {tmp_path}/calls) != 6 ] || echo '#define K 2' > {tmp_path}/k.h"
     found = pf_json("tune", "faster", "-C", toy, "--backend", "hip", env={"TOY_HOOK": hook}, code=2)
     assert "toolchain changed" in found["error"]
+
+
+def test_a_variant_that_leaves_out_a_test_is_dropped(toy, pretend_gfx1151, isolated):
+    edit(isolated / "patches/faster/patch.toml", "[50, 101, 120, 150]", "[120, 150]")
+    row = r"""if (speed() != 150) puts("{\"n_prompt\": 0, \"n_gen\": 8, \"avg_ts\": 5}");"""
+    edit(toy / "main.c", "        return 0;", f"{row}\n        return 0;")
+    result = pf_json("tune", "faster", "-C", toy, "--backend", "hip")
+    assert (result["best"]["speed"], [case["name"] for case in result["cases"]]) == (120, ["speed=150"])

@@ -1,11 +1,15 @@
 """Each item of the readiness list, open for each of its reasons. Only the GPU's listing is made up."""
 
+import os
 import re
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import (
+from tests.helpers import commit_all, (
     edit,
     pf,
     pf_json,
@@ -105,6 +109,9 @@ def test_a_loss_that_is_not_ruled_out_is_open(toy, tmp_path, speeds, margin):
     pf("test", "-C", toy)
     pf("bench", "-C", toy, "--margin", margin)
     assert list(open_items(toy, tmp_path)) == ["no regression"]
+    if speeds.startswith("90"):
+        settle(toy, tmp_path, "no regression")
+        assert pf_json("results", "show")["comparisons"][0]["rounds"] == 6
 
 
 def test_stopping_a_benchmark_does_not_hide_its_slow_rounds(toy, tmp_path):
@@ -117,3 +124,90 @@ def test_stopping_a_benchmark_does_not_hide_its_slow_rounds(toy, tmp_path):
     bench.communicate()
     pf("run", "-C", toy)
     assert "pp8 -50.0%" in open_items(toy, tmp_path)["no regression"]
+
+
+def settle(toy, tmp_path, name, code=0):
+    """Run the command that the list gives for an open item."""
+    items = pf_json("pr", "faster", "-C", toy, "--out", tmp_path / "pr", code=1)["readiness"]
+    (command,) = (item["command"] for item in items if item["name"] == name and not item["ok"])
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    finished = subprocess.run(["sh", "-c", command], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert finished.returncode == code, command + finished.stderr
+
+
+def crash_while(toy, flag, condition):
+    crash = f'if (fopen("{flag}", "r") && speed() != 100 && {condition}) abort();'
+    edit(toy / "main.c", "    if (strcmp(argv[1]", f"{crash}\n    if (strcmp(argv[1]")
+    flag.touch()
+
+
+@pytest.mark.parametrize(
+    ("work", "environment", "condition"),
+    [
+        (["test", "-o", "MUL", "-D", "X=1"], {}, 'strcmp(argv[argc - 1], "MUL") == 0'),
+        (["test"], {"GGML_ODD": "a b"}, 'getenv("GGML_ODD")'),
+        (["test", "--baseline", "HEAD", "-o", "MUL"], {}, 'strcmp(argv[argc - 1], "MUL") == 0'),
+        (["bench", "-p", "8"], {}, "atoi(argv[argc - 1]) == 8"),
+    ],
+)
+def test_only_the_same_work_closes_a_failure_and_the_list_gives_its_command(
+    toy, tmp_path, work, environment, condition
+):
+    crash_while(toy, tmp_path / "broken", condition)
+    commit_all(toy)
+    pf(work[0], "faster", "-C", toy, *work[1:], env=environment, code=1)
+    pf("run", "-C", toy)
+    (tmp_path / "broken").unlink()
+    settle(toy, tmp_path, f"{work[0]} evidence")
+    assert is_ready(toy, tmp_path) and "the same work on this diff: 1 failed" in (tmp_path / "pr/PR.md").read_text()
+
+
+def test_a_change_to_other_files_does_not_close_a_failure(toy, tmp_path):
+    crash_while(toy, tmp_path / "broken", 'strcmp(argv[argc - 1], "MUL") == 0')
+    pf("test", "-C", toy, "-o", "MUL", code=1)
+    (toy / "notes.txt").touch()
+    pf("run", "-C", toy)
+    assert "on other sources" in open_items(toy, tmp_path)["no other failure"]
+    (tmp_path / "broken").unlink()
+    settle(toy, tmp_path, "no other failure")
+    assert is_ready(toy, tmp_path)
+
+
+def test_a_diff_that_builds_only_with_its_witness_fails_until_it_builds(toy, tmp_path, isolated):
+    manifest = isolated / "patches/faster/patch.toml"
+    edit(manifest, "{{ speed }}", "{{ speed }} + ZERO")
+    edit(manifest, "#include <stdlib.h>", f'#include <stdlib.h>\\n#include \\"{tmp_path}/zero.h\\"')
+    edit(
+        manifest,
+        "[[mutations]]",
+        '[[witness]]\nfile = "kernel.c"\naction = "insert-before"\ntext = "#define ZERO 0"\n[[mutations]]',
+    )
+    (tmp_path / "zero.h").touch()
+    assert "the witness-free patched arm failed to build" in pf("test", "-C", toy, code=1).stderr
+    assert open_items(toy, tmp_path)["no other failure"].startswith("build failed")
+    (tmp_path / "zero.h").write_text("#define ZERO 0\n")
+    settle(toy, tmp_path, "no other failure")
+    assert "no other failure" not in open_items(toy, tmp_path)
+
+
+def test_a_short_run_does_not_outweigh_a_longer_one_that_was_slower(toy, tmp_path):
+    edit(toy / "main.c", ", speed());", ', speed() != 100 && getenv("UNLUCKY") ? 80 : speed());')
+    pf("bench", "-C", toy, "--rounds", "5", env={"UNLUCKY": "1"}, code=1)
+    pf("run", "-C", toy)
+    assert "-20.0%" in open_items(toy, tmp_path)["no regression"]
+    pf("bench", "-C", toy, "--rounds", "5")
+    assert is_ready(toy, tmp_path) and "1 slower" in (tmp_path / "pr/PR.md").read_text()
+
+
+def test_the_patchs_own_operations_must_all_have_run(toy, tmp_path, isolated):
+    edit(isolated / "patches/faster/patch.toml", "tune_with", 'operations = ["ADD", "MUL"]\ntune_with')
+    pf("test", "-C", toy, "-o", "ADD")
+    pf("test", "-C", toy, "-o", "MUL", "--", "-p", "a filter")
+    assert open_items(toy, tmp_path)["test evidence"].startswith("MUL of")
+    pf("test", "-C", toy, "-o", "MUL")
+    assert "test evidence" not in open_items(toy, tmp_path)
+
+
+def test_a_folder_inside_the_checkout_does_not_make_its_own_evidence_stale(toy):
+    pf("run", "-C", toy)
+    assert is_ready(toy, toy) and is_ready(toy, toy)

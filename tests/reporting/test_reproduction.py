@@ -66,7 +66,9 @@ def test_prerequisites_other_edits_and_a_committed_patch_are_accounted_for(toy, 
     if is_committed:
         pf("apply", "-C", toy)
         commit_all(toy)
-    edit(toy / "main.c", "argv[argc - 1], speed()", "argv[argc - 1], 1000 + speed()")
+    (toy / "untracked.h").write_text("#define THOUSAND 1000\n")
+    edit(toy / "main.c", "int speed", '#include "untracked.h"\nint speed')
+    edit(toy / "main.c", "argv[argc - 1], speed()", "argv[argc - 1], THOUSAND + speed()")
     pf("test", "faster", "-C", toy)
     assert medians(pf_json("bench", "faster", "-C", toy)) == [1107, 1127]
     pf("pr", "faster", "-C", toy, "--out", tmp_path / "pr", code=1)

@@ -63,3 +63,10 @@ def test_a_damaged_export_is_refused(toy, tmp_path, old, new):
     pf("results", "export", "-o", tmp_path / "all.json")
     edit(tmp_path / "all.json", old, new)
     assert "damaged" in pf("import", tmp_path / "all.json", code=2).stderr
+
+
+@pytest.mark.parametrize("command", [["results", "export"], ["report"]])
+def test_no_output_replaces_the_store(command):
+    Store().save(Run(details=Imported(), level="imported"))
+    assert "the result store itself" in pf(*command, "-o", Store().path, code=2).stderr
+    assert len(Store().runs()) == 1

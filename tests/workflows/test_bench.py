@@ -134,3 +134,9 @@ def test_nan_is_no_value_for_a_flag(toy, command):
 def test_a_configured_margin_must_be_an_amount(toy, isolated, margin):
     edit(isolated / "patchforge.toml", "[bench]", f"[bench]\nmargin_percent = {margin}")
     assert "margin_percent" in pf("bench", "-C", toy, code=2).stderr
+
+
+def test_a_fallback_to_the_cpu_that_spares_the_baseline_is_the_patchs(toy, toy_on_a_gpu):
+    edit(toy / "main.c", 'getenv("TOY_NO_GPU")', "speed() != 100")
+    pf("bench", "-C", toy, code=1)
+    assert pf_json("results", "show")["conclusion"] == "failed"

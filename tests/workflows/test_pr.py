@@ -60,3 +60,13 @@ def test_the_shipped_diffs_meet_their_upstreams_line_rules(snapshot, fork, tmp_p
         for item in items
         if not item["ok"] and item["name"] not in ("benchmarks guarded", "no regression")
     } == {"missing"}
+
+
+def test_files_that_are_no_longer_generated_go_unless_they_were_edited(mlxcel, tmp_path):
+    out = tmp_path / "pr"
+    pf("pr", "mxfp4-word-path", "-C", mlxcel, "--out", out, code=1)
+    (out / "PR.md").write_text("My prose")
+    (tmp_path / "stats.csv").write_text("Name,Calls,TotalDurationNs\nother_kernel(),1,100\n")
+    pf("profile", "mxfp4-word-path", "--from", tmp_path / "stats.csv")
+    pf("pr", "mxfp4-word-path", "-C", mlxcel, "--out", out)
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["COMMENT.md", "PR.md"]
