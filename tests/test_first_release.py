@@ -83,6 +83,7 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
         assert_holds(pf_json("results", "export"), json.loads((isolated / "exported.json").read_text()))
         rows = zip(pf("results", "export", "--format", "csv").stdout.splitlines(), table.splitlines(), strict=True)
         assert all(ours.startswith(f"{old},") for ours, old in rows)
+        assert [run["conclusion"] for run in pf_json("results")["results"]].count("slower") == 1
         pf("report")
 
     assert_all_open()

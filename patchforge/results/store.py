@@ -11,7 +11,7 @@ import msgspec
 
 from patchforge.results.conclusions import concluded
 from patchforge.results.model import Case, Result, Run, Sample
-from patchforge.results.stored import run_from_json, run_to_json
+from patchforge.results.stored import needs_its_samples, result_of, run_from_json, run_to_json
 from patchforge.support import paths
 from patchforge.support.errors import BadInput
 
@@ -81,8 +81,14 @@ class Store:
     def runs(self) -> list[Run]:
         """Oldest first."""
         with self._transaction(write=False) as database:
-            rows = database.execute("SELECT document FROM runs ORDER BY started, rowid")
-            return [run_from_json(json.loads(document)) for (document,) in rows]
+            rows = database.execute("SELECT id, document FROM runs ORDER BY started, rowid").fetchall()
+            documents = ((name, json.loads(text)) for name, text in rows)
+            return [
+                whole.run
+                if needs_its_samples(document) and (whole := _read(database, name))
+                else run_from_json(document)
+                for name, document in documents
+            ]
 
     def latest(self, fingerprint: str) -> Run | None:
         query = "SELECT document FROM runs WHERE instr(document, ?) ORDER BY started DESC, rowid DESC"
@@ -158,8 +164,8 @@ def _read(database: sqlite3.Connection, run_id: str) -> Result | None:
         return None
     samples = database.execute("SELECT document FROM samples WHERE run_id = ? ORDER BY rowid", (run_id,))
     cases = database.execute("SELECT document FROM cases WHERE run_id = ? ORDER BY rowid", (run_id,))
-    return Result(
-        run_from_json(json.loads(row[0])),
+    return result_of(
+        json.loads(row[0]),
         tuple(_load(document, Sample) for (document,) in samples),
         tuple(_load(document, Case) for (document,) in cases),
     )

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from patchforge.results.conclusions import concluded, conclusion_of
 from patchforge.results.model import BASELINE, PATCHED, Case, Conclusion, Result, Run, Sample
 from patchforge.results.payloads import PAYLOADS, Agreement, Divergence, Execution, Kind, Outputs, Payload, Tests
 
@@ -51,7 +52,19 @@ def result_to_json(result: Result) -> dict[str, Any]:
 
 def result_from_json(document: object) -> Result:
     whole = msgspec.convert(document, _Whole)
-    return Result(run_from_json(whole.run), whole.samples, whole.cases)
+    return result_of(whole.run, whole.samples, whole.cases)
+
+
+def result_of(run: dict[str, Any], samples: tuple[Sample, ...], cases: tuple[Case, ...]) -> Result:
+    result = Result(run_from_json(run), samples, cases)
+    if needs_its_samples(run) and conclusion_of(result) is Conclusion.SLOWER:
+        return concluded(result)
+    return result
+
+
+def needs_its_samples(run: dict[str, Any]) -> bool:
+    """The first release did not store that a benchmark was slower."""
+    return "conclusion" not in run and run.get("kind") in ("bench", "kernel-bench")
 
 
 def _conclusion(old: _Released) -> Conclusion:

@@ -9,6 +9,7 @@ from patchforge.authoring.scratch import scratch_repository
 from patchforge.formats import kernel_trace, llama_bench
 from patchforge.formats.text import Unreadable, clean_lines, open_text, read_text
 from patchforge.support import tomlfile
+from patchforge.support.decoding import decoded
 from patchforge.support.errors import BadInput
 
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
@@ -130,3 +131,7 @@ def test_json_with_a_stray_comma_is_damaged_and_not_cut_short():
 def test_a_patch_that_a_terminal_padded_is_refused_for_that():
     with scratch_repository() as scratch, pytest.raises(Unreadable, match="spaces were added"):
         read_mails(DIFF.replace("\n", "  \n"), scratch)
+
+
+def test_an_empty_text_brings_no_warning(caplog):
+    assert (decoded(b"", "a file").text, caplog.text) == ("", "")

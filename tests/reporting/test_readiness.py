@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import commit_all, (
+from tests.helpers import (
+    commit_all,
     edit,
     pf,
     pf_json,
