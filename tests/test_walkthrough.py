@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import ROOT, git, pf
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_walkthrough_runs_as_written(llama, isolated):

@@ -12,6 +12,8 @@ from patchforge.workspace.targets import load_targets
 from tests.helpers import edit, needs_hipcc, pf, pf_json, write_script
 from tests.standins import QMM
 
+pytestmark = pytest.mark.slow
+
 needs_clang = pytest.mark.skipif(not tool_named("clang-hip").path, reason="needs Clang and the HIP headers")
 
 
@@ -126,7 +128,6 @@ def real_hipcc(pretend_gfx1151, monkeypatch):
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
 
 
-@pytest.mark.slow
 @needs_hipcc
 def test_doctor_says_at_which_step_a_hip_program_stops(real_hipcc, tmp_path):
     def trial(**environment):
@@ -142,7 +143,6 @@ def test_doctor_says_at_which_step_a_hip_program_stops(real_hipcc, tmp_path):
     assert "does not know this GPU" in trial(HSA_OVERRIDE_GFX_VERSION="99.0.0")["fault"]
 
 
-@pytest.mark.slow
 @needs_hipcc
 def test_a_crash_of_both_arms_is_the_machines_if_the_test_program_fails_too(real_hipcc, toy):
     crash = {"TOY_HOOK": "false"}
@@ -150,7 +150,6 @@ def test_a_crash_of_both_arms_is_the_machines_if_the_test_program_fails_too(real
     assert pf_json("results")["results"] == []
 
 
-@pytest.mark.slow
 @needs_hipcc
 def test_check_blames_no_kernel_for_the_machine(real_hipcc, fork, tmp_path):
     def error(**environment):
@@ -174,7 +173,6 @@ def test_rocms_own_clang_is_preferred_and_a_broken_one_passed_over(wheels):
     assert [proof["possible"] for proof in found["evidence"] if proof["level"] == "compiled"] == [True]
 
 
-@pytest.mark.slow
 @needs_clang
 def test_amd_assembly_that_fails_is_the_patchs_fault_only_if_the_baseline_compiles(fork):
     def check(code):

@@ -81,6 +81,7 @@ def test_tuning_by_whole_builds_prints_a_command_that_applies_the_best(toy, pret
 
 
 @pytest.mark.parametrize(("configured", "held"), [("speed = 50", []), ("switch = true", ["--set", "switch=false"])])
+@pytest.mark.slow
 def test_the_command_applies_the_winner_whatever_the_configuration_says(
     toy, pretend_gfx1151, isolated, configured, held
 ):
@@ -94,6 +95,7 @@ def test_the_command_applies_the_winner_whatever_the_configuration_says(
     assert "return 120;" in (toy / "kernel.c").read_text()
 
 
+@pytest.mark.slow
 def test_a_search_claims_only_the_execution_that_it_saw(toy, pretend_gfx1151, isolated):
     manifest, search = isolated / "patches/faster/patch.toml", ("tune", "faster", "-C", toy, "--backend", "hip")
     edit(manifest, "[50, 101, 120, 150]", "[120, 150]")
@@ -106,6 +108,7 @@ def test_a_search_claims_only_the_execution_that_it_saw(toy, pretend_gfx1151, is
     assert "seen to execute" not in pf("results").stdout.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_toolchain_that_changes_among_the_leaders_ends_the_search(toy, pretend_gfx1151, isolated, tmp_path):
     edit(isolated / "patches/faster/patch.toml", "[50, 101, 120, 150]", "[120, 150]")
     (tmp_path / "k.h").write_text("#define K 1\n")
@@ -116,6 +119,7 @@ def test_a_toolchain_that_changes_among_the_leaders_ends_the_search(toy, pretend
     assert "toolchain changed" in found["error"]
 
 
+@pytest.mark.slow
 def test_a_variant_that_leaves_out_a_test_is_dropped(toy, pretend_gfx1151, isolated):
     edit(isolated / "patches/faster/patch.toml", "[50, 101, 120, 150]", "[120, 150]")
     row = r"""if (speed() != 150) puts("{\"n_prompt\": 0, \"n_gen\": 8, \"avg_ts\": 5}");"""

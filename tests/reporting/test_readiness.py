@@ -18,7 +18,7 @@ from tests.helpers import (
     wait_until,
 )
 
-pytestmark = pytest.mark.usefixtures("toy_on_a_gpu")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_on_a_gpu")]
 
 OF_BENCHMARKS = ["bench evidence", "benchmarks guarded", "no regression"]
 

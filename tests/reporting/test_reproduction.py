@@ -9,6 +9,8 @@ import pytest
 from tests.helpers import commit_all, edit, pf, pf_json
 from tests.reporting.reproducing import reproduce
 
+pytestmark = pytest.mark.slow
+
 MEASURING = """
 [measuring]
 description = "both arms report twice their speed, and the patched one 2 more"

@@ -37,6 +37,7 @@ def test_results_are_listed_filtered_marked_stale_and_exported(toy, isolated, tm
     assert len(pf_json("results", env=elsewhere)["results"]) == 1
 
 
+@pytest.mark.slow
 def test_an_export_past_the_limit_for_logs_is_imported_whole(tmp_path, monkeypatch):
     run = Run(details=Imported(), level="imported", notes=("long " * (text.MAX_BYTES // 10),))
     Store().merge(Result(replace(run, id=f"r{number}"), (Sample("m", "t", 1.0),)) for number in range(3))
@@ -58,6 +59,7 @@ def test_what_import_would_refuse_is_not_exported(monkeypatch):
     ("old", "new"),
     [('"kind": "test"', '"kind": "other"'), ('"passed": 3', '"passed": "3"'), ('"arms": [', '"arms": [], "was": [')],
 )
+@pytest.mark.slow
 def test_a_damaged_export_is_refused(toy, tmp_path, old, new):
     pf("test", "-C", toy)
     pf("results", "export", "-o", tmp_path / "all.json")

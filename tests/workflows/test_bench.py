@@ -43,6 +43,7 @@ def test_bench_alternates_passes_arguments_and_records_provenance(toy):
         (["--set", "speed=150", "--baseline-set", "speed=120"], 25, "faster", 0),
     ],
 )
+@pytest.mark.slow
 def test_kinds_of_comparison(toy, arguments, change, verdict, code):
     result = pf_json("bench", "-C", toy, *arguments, code=code)
     assert (round(result["comparisons"][0]["change_percent"]), result["comparisons"][0]["verdict"]) == (change, verdict)
@@ -64,6 +65,7 @@ def test_another_commit_as_baseline_with_and_without_a_patch(toy):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_bench_keeps_its_rounds_and_resumes(toy, tmp_path, number):
     calls = tmp_path / "calls"
     hook = f"echo >> {calls}; while [ $(wc -l < {calls}) = 6 ]; do sleep 0.1; done"  # The probe, then two rounds.
@@ -99,6 +101,7 @@ def test_a_model_that_never_reaches_the_patch_gets_no_verdict(toy, isolated):
         ("abort();", "unfinished"),
     ],
 )
+@pytest.mark.slow
 def test_a_benchmark_that_breaks_down_is_stored_and_blamed_on_the_patch_only_if_the_baseline_works(
     toy, fault, conclusion
 ):

@@ -12,6 +12,7 @@ def builds(toy, *more):
     return [(arm["cached"], arm["compiled"]) for arm in pf_json("build", "-C", toy, *more)["arms"]]
 
 
+@pytest.mark.slow
 def test_builds_are_cached_by_sources_and_flags_and_leave_the_checkout_alone(toy):
     before = contents(toy)
     assert builds(toy) == [(False, 2), (False, 1)]

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.helpers import pf, pf_json
+
+pytestmark = pytest.mark.slow
 
 
 def test_run_says_that_nothing_ran_for_a_patch_with_no_harness(toy):

@@ -36,6 +36,7 @@ def only_when_patched(toy, old, new):
     ("ending", "cause"),
     [("abort();", "crashed"), ("return 134;", "status 134"), ("return 23;", "status 23"), ("for (;;);", "timed out")],
 )
+@pytest.mark.slow
 def test_a_shared_failure_does_not_excuse_how_the_patched_arm_ends(toy, ending, cause):
     edit(toy / "kernel.c", "return a + b;", "return a + b + (a == 0);")
     only_when_patched(toy, "return passed != cases;", f"fflush(stdout); {ending}")
@@ -79,6 +80,7 @@ def test_a_patch_says_which_operations_test_it(toy, isolated):
 
 
 @pytest.mark.parametrize(("patched", "conclusion"), [("9.0,1.0", "passed"), ("nan,nan", "failed"), (None, "failed")])
+@pytest.mark.slow
 def test_outputs_are_compared_and_a_crash_there_is_stored(toy, isolated, patched, conclusion):
     def printing(logits):
         return json.dumps(["printf", f"0;0;5;1.0;5,6;{logits}"] if logits else ["false"])
