@@ -24,7 +24,7 @@ from patchforge.support.files import digest, file_sha256, write_atomically
 
 _ABSENT = ""
 _ALL_HEADERS = "/**"
-_HEADER = re.compile(r"[^.]+|.*\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tcc|def)")
+HEADER = re.compile(r"[^.]+|.*\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tcc|def)")
 # A file changed this recently could change again without its times showing it.
 _SETTLED_NS = 50_000_000
 
@@ -49,6 +49,14 @@ class Reads(msgspec.Struct):
         for name in self.__struct_fields__:
             getattr(self, name).update(getattr(other, name))
 
+    def library_names(self) -> list[str]:
+        """The files that a linker looks for."""
+        usual = [f"lib{name}{ending}" for name in self.libraries for ending in (".so", ".a")]
+        return usual + [name[1:] for name in self.libraries if name.startswith(":")]
+
+    def reachable_headers(self) -> set[str]:
+        return {header for tree in _outermost(self.header_trees) for header in _headers(tree)}
+
 
 class Inputs(msgspec.Struct, frozen=True):
     """The state of each `/file`, `/folder/**`, `$VARIABLE` and `program` on PATH that shaped a build."""
@@ -66,12 +74,10 @@ class Inputs(msgspec.Struct, frozen=True):
             return {place for place in places if not f"{os.path.realpath(place)}/".startswith(inside)}
 
         include_folders = outside(reads.include_folders)
-        libraries = [f"lib{name}{ending}" for name in reads.libraries for ending in (".so", ".a")]
-        libraries += [name[1:] for name in reads.libraries if name.startswith(":")]
         names = {
             *outside(reads.files),
             *_places(include_folders, _included_names(reads)),
-            *_places(outside(reads.library_folders), libraries),
+            *_places(outside(reads.library_folders), reads.library_names()),
             *(folder + _ALL_HEADERS for folder in _outermost(outside(reads.header_trees))),
             *(f"${name}" for name in reads.variables),
             *reads.programs,
@@ -174,7 +180,7 @@ def _headers(tree: str) -> Iterator[str]:
             subfolders.clear()
             continue
         seen.add(real)
-        yield from (f"{folder}/{name}" for name in sorted(names) if _HEADER.fullmatch(name))
+        yield from (f"{folder}/{name}" for name in sorted(names) if HEADER.fullmatch(name))
 
 
 def _states(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:

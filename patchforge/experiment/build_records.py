@@ -10,7 +10,7 @@ from pathlib import Path
 
 from patchforge.backends import drivers
 from patchforge.backends.drivers import Driver, text_of
-from patchforge.backends.inputs import Reads
+from patchforge.backends.inputs import HEADER, Reads
 from patchforge.backends.toolchains import Toolchain
 from patchforge.support import process
 from patchforge.support.files import digest
@@ -47,6 +47,7 @@ class Findings:
     _versions: set[str] = field(default_factory=set)
     _guessed_versions: set[str] = field(default_factory=set)
     _compilers: set[str] = field(default_factory=set)
+    _compiled: set[str] = field(default_factory=set)
 
     @property
     def is_complete(self) -> bool:
@@ -59,6 +60,14 @@ class Findings:
         guesses = [f"presumably {version}" for version in sorted(self._guessed_versions - self._versions)]
         lines = dict.fromkeys(filter(None, (release, *sorted(self._versions), *guesses)))
         return "; ".join(lines) or "no compiler was seen to run"
+
+    def searched_for(self, source: Path, copied: Iterable[str]) -> set[str]:
+        """The files that were found by name, so that another of that name may take their place."""
+        files = {file for file in self.reads.files - self._compiled if not file.endswith(".rs")}
+        if self.reads.header_trees or not self.is_complete:
+            files |= self.reads.reachable_headers()
+            files |= {f"{source}/{path}" for path in copied if HEADER.fullmatch(os.path.basename(path))}
+        return {*map(os.path.normpath, files), *self.reads.library_names()}
 
     def search(self, work: Path, source: Path, copied: Container[str], commands: Iterable[Sequence[str]]) -> None:
         """`copied` are the sources, among which may be another build's records. `commands` are the target's own."""
@@ -221,6 +230,7 @@ class Findings:
             if not any(kind.fullmatch(word) for kind in (_IDLE_FLAG, _SOURCE, _OBJECT)) and word[:1] not in "<>"
         ]
         ending = next((found[1] for found in map(_SOURCE.fullmatch, arguments) if found), None)
+        self._compiled.update(filter(_SOURCE.fullmatch, arguments))
         only_links = ending is None and any(map(_OBJECT.fullmatch, arguments))
         driver = self._driver(program, flags, ending or (".c" if only_links else ".cpp"))
         for file in (Path(folder, word[1:]) for word in arguments if word.startswith("@")):

@@ -209,7 +209,7 @@ class Builder:
             warn_once("this build has one CPU, and may take hours. Under Slurm, ask for more.")
         _log(key).unlink(missing_ok=True)
         variables = self._work_variables(self._work.root) | {"targets": targets}
-        self._work.begin()
+        self._work.begin(files)
         try:
             compiled = self._compile(label, files, variables, _log(key))
         except Failed as failure:

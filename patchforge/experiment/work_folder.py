@@ -20,9 +20,11 @@ from patchforge.backends.drivers import Driver
 from patchforge.backends.inputs import Inputs, Reads
 from patchforge.backends.toolchains import Toolchain
 from patchforge.experiment.build_records import Findings, cargo_home
+from patchforge.experiment.source_changes import SourceChanges
 from patchforge.support.errors import listed
 from patchforge.support.files import encode
 from patchforge.support.progress import say, warn_once
+from patchforge.workspace import sources
 from patchforge.workspace.sources import Sources
 
 # Watched from the start, since a build that is interrupted leaves no record of which it chose.
@@ -47,6 +49,8 @@ class _State(msgspec.Struct, frozen=True):
     probed: dict[str, Driver] = {}
     # When the first build began that has not finished, and whose inputs are therefore not recorded.
     unrecorded_since_ns: int | None = None
+    # The headers and libraries that the folder's objects were made from, those among the sources too.
+    searched_for: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,14 @@ class WorkFolder:
 
     @property
     def recording_environment(self) -> dict[str, str]:
-        # ccache knows a compiler by its first program alone, and misses a header that shadows another.
+        # ccache knows a compiler by its first program alone.
         hashed = filter(None, (self.environment.get("CCACHE_EXTRAFILES"), str(self.root / "generation")))
         return {
-            **self.environment,
+            **{name: value for name, value in self.environment.items() if name != "CCACHE_DIRECT"},
             **drivers.header_log(self.root / "headers"),
             "CCACHE_EXTRAFILES": os.pathsep.join(hashed),
+            # Unless it runs the preprocessor, it misses a header that shadows another.
+            "CCACHE_NODIRECT": "1",
         }
 
     def refresh(self) -> str:
@@ -85,8 +91,16 @@ class WorkFolder:
             say(f"building from the start, because of a change to {listed(changes, 3)}")
         return self._empty(Inputs())
 
-    def begin(self) -> None:
-        state = self._state
+    def begin(self, files: Sources) -> None:
+        """Removes all that earlier builds made, if the build tool could wrongly keep a part of it for these sources."""
+        state, changes = self._state, SourceChanges(self.source, files.files)
+        if (
+            changes.is_first_copy
+            or changes.include_a_link
+            or changes.may_shadow(state.searched_for)
+            or (state.unrecorded_since_ns and changes.add_or_remove_a_header)
+        ):
+            self._clean()
         inputs.save(self._record, replace(state, unrecorded_since_ns=state.unrecorded_since_ns or time.time_ns()))
 
     def finish(self, files: Sources, commands: Iterable[Sequence[str]]) -> Origin:
@@ -110,8 +124,21 @@ class WorkFolder:
                 "Builds are kept if they use Ninja, CMake or cargo, with a compiler that answers -v."
             )
         origin = Origin(state.origin.generation, before | read, found.compiler)
-        inputs.save(self._record, _State(origin, found.probed))
+        searched_for = found.searched_for(self.source, files.files)
+        inputs.save(
+            self._record,
+            replace(state, origin=origin, probed=found.probed, unrecorded_since_ns=None, searched_for=searched_for),
+        )
         return origin
+
+    def _clean(self) -> None:
+        """The generation goes on, so kept builds and ccache's objects stay good."""
+        sources.forget(self.source)
+        for entry in set(self.root.iterdir()) - {self._record, self.root / "generation"}:
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
     def _empty(self, expected: Inputs) -> str:
         self._record.unlink(missing_ok=True)

@@ -31,6 +31,10 @@ class Blob(NamedTuple):
     sha: str
     mode: int
 
+    @property
+    def is_link(self) -> bool:
+        return self.mode == _LINK
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -115,14 +119,23 @@ def _walk(root: Path) -> Iterator[str]:
         yield from (prefix + name for name in (*names, *links) if name != ".git")
 
 
+def mirrored(folder: Path) -> dict[str, Blob | None]:
+    """What `mirror` last put there. None stands for a file whose copy was interrupted."""
+    if folder.is_dir():
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            listed = json.loads(_index(folder).read_bytes())
+            return {path: Blob(*blob) if blob else None for path, blob in listed.items()}
+    return {}
+
+
+def forget(folder: Path) -> None:
+    """For a mirror that is about to be deleted, so that half of one is never taken for the whole."""
+    _index(folder).unlink(missing_ok=True)
+
+
 def mirror(sources: Sources, folder: Path) -> set[str]:
     """Make the folder hold these sources, writing only what differs. Returns the paths that did."""
-    index = folder.with_suffix(".json")
-    present: dict[str, list[object] | None] = {}
-    if folder.is_dir():
-        with suppress(OSError, ValueError):
-            present = json.loads(index.read_bytes())
-    wanted = {path: list(blob) for path, blob in sources.files.items()}
+    index, present, wanted = _index(folder), mirrored(folder), dict(sources.files)
     changed = {path for path in present.keys() | wanted.keys() if present.get(path, ()) != wanted.get(path)}
     if changed:
         # Marked as unknown first, so that an interrupted copy is never taken for a finished one.
@@ -134,6 +147,10 @@ def mirror(sources: Sources, folder: Path) -> set[str]:
             _write(folder / path, sources.read(path), sources.files[path].mode)
         write_atomically(index, json.dumps(wanted).encode())
     return changed
+
+
+def _index(folder: Path) -> Path:
+    return folder.with_suffix(".json")
 
 
 def _write(file: Path, data: bytes, mode: int) -> None:

@@ -319,3 +319,21 @@ def test_rounds_are_not_resumed_across_an_upgrade(toy, system):
     pf(*bench, "--resume", "--rounds", "4")
     install_header(system, 2)
     pf(*bench, "--resume", "--rounds", "5", code=2)
+
+
+def add_to_patch(isolated, file, text, action="create", when="true"):
+    with (isolated / "patches/faster/patch.toml").open("a") as manifest:
+        manifest.write(f"[[edits]]\nfile = '{file}'\naction = '{action}'\ntext = '''{text}'''\nwhen = '{when}'\n")
+
+
+def test_a_header_that_the_patch_adds_shadows_another(toy, isolated, system):
+    scale(toy)
+    install_header(toy / "generic", 1)
+    add_to_cmake(toy, "target_include_directories(toy PRIVATE arch generic)")
+    add_to_patch(isolated, "arch/factor.h", "#define FACTOR 2", when="speed == 120")
+    add_to_patch(isolated, "tests/main.c", "int unused;", when="speed == 150")
+    flag = f"-DCMAKE_C_COMPILER_LAUNCHER={shutil.which('ccache') or ''}"
+    environment = {"CCACHE_DIR": str(system / "ccache")}
+    assert [arm["compiled"] for arm in build(toy, flag, "--set", "speed=150", env=environment)] == [2, 1]
+    assert speeds(toy, flag, env=environment) == [100, 240]
+    assert speeds(toy, flag, "--set", "speed=101", env=environment) == [100, 101]

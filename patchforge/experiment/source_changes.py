@@ -1,0 +1,39 @@
+"""Tell which changes of sources a build tool would miss, as it knows only the times of the files that it read."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from patchforge.backends.inputs import HEADER
+from patchforge.workspace import sources
+from patchforge.workspace.sources import Blob
+
+
+class SourceChanges:
+    """From the sources that a folder holds to those that are wanted there."""
+
+    def __init__(self, folder: Path, wanted: Mapping[str, Blob]) -> None:
+        present = sources.mirrored(folder)
+        self._folder = folder
+        self.is_first_copy = not present
+        self._added_or_removed = {
+            path for path in present.keys() | wanted.keys() if not present.get(path) or path not in wanted
+        }
+        self._changed = self._added_or_removed | {path for path in wanted if present.get(path) != wanted[path]}
+        # What a link leads to may be older than the objects.
+        self.include_a_link = any(
+            blob and blob.is_link for path in self._changed for blob in (present.get(path), wanted.get(path))
+        )
+
+    def may_shadow(self, searched_for: Iterable[str]) -> bool:
+        """By name alone, since `#include "name"` looks beside whichever file it stands in."""
+        paths = {f"{self._folder}/{path}" for path in self._added_or_removed}
+        names = set(map(os.path.basename, paths))
+        namesakes = [file for file in searched_for if os.path.basename(file) in names]
+        return any(
+            file != path and os.path.basename(file) == os.path.basename(path) for file in namesakes for path in paths
+        )
+
+    @property
+    def add_or_remove_a_header(self) -> bool:
+        return any(HEADER.fullmatch(os.path.basename(path)) for path in self._added_or_removed)
