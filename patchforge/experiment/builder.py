@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -197,7 +197,8 @@ class Builder:
     def _kept(self, label: str, files: Sources, targets: Sequence[str], generation: str | None = None) -> Built | None:
         started, key = time.monotonic(), self._key(files, targets)
         for folder, origin in self._earlier(key):
-            if generation in (None, origin.generation) and not origin.inputs.changes(self._work.environment):
+            is_wanted = generation in (None, origin.generation) and _is_whole(folder)
+            if is_wanted and not origin.inputs.changes(self._work.environment):
                 os.utime(folder)
                 return Built(label, folder, True, time.monotonic() - started, 0, _log(key), origin)
         return None
@@ -281,16 +282,27 @@ class Builder:
             shutil.copy2(file, copy, follow_symlinks=False)
         hashes = [file_sha256(file) for file in outputs.values() if not file.is_symlink()]
         (partial / "content").write_text(digest(hashes))
-        # A kept build is never replaced, since another command may be running it.
+        inputs.save(partial / "sizes.json", _sizes(partial, map(str, outputs)))
+        # A whole build is never replaced, since another command may be running it.
         folder = partial.with_name(f"{key}-{digest(origin.inputs.digest, hashes)}")
-        if folder.exists():
+        if _is_whole(folder):
             shutil.rmtree(partial)
         else:
+            shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
         inputs.save(folder / "origin.json", origin)
         for stale in _by_last_use(folder.parent, "*")[KEPT_BUILDS:]:
             shutil.rmtree(stale.rename(stale.with_suffix(".stale")), ignore_errors=True)
         return folder
+
+
+def _sizes(folder: Path, outputs: Iterable[str]) -> dict[str, int]:
+    return {name: file.lstat().st_size for name in outputs if os.path.lexists(file := folder / "bin" / name)}
+
+
+def _is_whole(folder: Path) -> bool:
+    kept = inputs.load(folder / "sizes.json", dict[str, int])
+    return kept is not None and kept == _sizes(folder, kept) and (folder / "content").exists()
 
 
 def _by_last_use(builds: Path, pattern: str) -> list[Path]:

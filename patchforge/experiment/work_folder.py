@@ -46,6 +46,8 @@ class InputsChanged(Exception):
 
 class _State(msgspec.Struct, frozen=True):
     origin: Origin
+    # The build's own files name the folder, so a copy of it would go on building the original's sources.
+    place: tuple[str, str]
     probed: dict[str, Driver] = {}
     # When the first build began that has not finished, and whose inputs are therefore not recorded.
     unrecorded_since_ns: int | None = None
@@ -85,6 +87,9 @@ class WorkFolder:
     def refresh(self) -> str:
         """Empties the folder unless all that it was made from is unchanged. Returns its generation."""
         state = inputs.load(self._record, _State)
+        if state and state.place != self._place:
+            say("building from the start, because the cache was moved or copied")
+            state = None
         if state and not (changes := state.origin.inputs.changes(self.environment)):
             return state.origin.generation
         if state and not state.origin.inputs.only_for:
@@ -148,8 +153,12 @@ class WorkFolder:
         generation = uuid.uuid4().hex
         (self.root / "generation").write_text(generation)
         usual = Inputs.of(Reads(programs=set(_USUAL_PROGRAMS)), self.environment, ())
-        inputs.save(self._record, _State(Origin(generation, expected | usual)))
+        inputs.save(self._record, _State(Origin(generation, expected | usual), self._place))
         return generation
+
+    @property
+    def _place(self) -> tuple[str, str]:
+        return str(self.root), os.path.realpath(self.root)
 
     @property
     def _record(self) -> Path:

@@ -337,3 +337,10 @@ def test_a_header_that_the_patch_adds_shadows_another(toy, isolated, system):
     assert [arm["compiled"] for arm in build(toy, flag, "--set", "speed=150", env=environment)] == [2, 1]
     assert speeds(toy, flag, env=environment) == [100, 240]
     assert speeds(toy, flag, "--set", "speed=101", env=environment) == [100, 101]
+
+
+def test_a_copied_cache_that_lacks_a_binary(toy, isolated):
+    Path(build(toy)[0]["binaries"], "toy").unlink()
+    assert speeds(toy) == OLD
+    copy = shutil.copytree(isolated / "home", isolated / "copy", symlinks=True)
+    assert speeds(toy, "--set", "speed=150", env={"PATCHFORGE_HOME": str(copy)}) == [100, 150]
