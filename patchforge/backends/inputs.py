@@ -70,8 +70,22 @@ class Inputs(msgspec.Struct, frozen=True):
         """`own` are the folders whose content the cache's key already stands for."""
         inside = tuple(f"{os.path.realpath(folder)}/" for folder in own)
 
+        def is_own(place: str) -> bool:
+            return f"{os.path.realpath(place)}/".startswith(inside)
+
+        @cache
+        def past_own_links(place: str) -> str:
+            """Those come and go with the sources. Links further on stay in the name, since they may be turned."""
+            parent, name = os.path.split(place)
+            if parent == place:
+                return place
+            place = os.path.join(parent := past_own_links(parent), name)
+            if os.path.islink(place) and is_own(parent) and os.path.exists(place):
+                return past_own_links(os.path.join(parent, os.readlink(place)))
+            return place
+
         def outside(places: Iterable[str]) -> set[str]:
-            return {place for place in places if not f"{os.path.realpath(place)}/".startswith(inside)}
+            return {past_own_links(place) for place in places if not is_own(place)}
 
         include_folders = outside(reads.include_folders)
         names = {

@@ -116,6 +116,10 @@ class WorkFolder:
         headers = drivers.logged_headers(log)
         log.write_bytes(encode("".join(f"{header}\n" for header in headers)))
         found.reads.files |= headers
+        if found.reads.header_trees:
+            for link in (f"{self.source}/{path}" for path, blob in files.files.items() if blob.is_link):
+                if os.path.exists(link):
+                    (found.reads.header_trees if os.path.isdir(link) else found.reads.files).add(link)
         # Cargo unpacks its dependencies there during the build, and the lock file pins them.
         own = (self.root, *(cargo_home(self.environment) / name for name in ("registry", "git")))
         before, read = state.origin.inputs, Inputs.of(found.reads, self.environment, own, complete=found.is_complete)

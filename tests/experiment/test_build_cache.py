@@ -344,3 +344,11 @@ def test_a_copied_cache_that_lacks_a_binary(toy, isolated):
     assert speeds(toy) == OLD
     copy = shutil.copytree(isolated / "home", isolated / "copy", symlinks=True)
     assert speeds(toy, "--set", "speed=150", env={"PATCHFORGE_HOME": str(copy)}) == [100, 150]
+
+
+def test_a_link_in_the_checkout_leads_outside(toy, system):
+    scale(toy, '#include "outside/factor.h"')
+    (toy / "outside").symlink_to(system)
+    for factor, expected in ((1, OLD), (2, NEW)):
+        install_header(system, factor)
+        assert speeds(toy) == expected
