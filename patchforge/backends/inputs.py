@@ -4,6 +4,7 @@ Files are compared by content, since a package manager installs them with old ti
 size, times or inode differ.
 """
 
+import glob
 import json
 import os
 import re
@@ -22,6 +23,8 @@ import msgspec
 from patchforge.support import paths
 from patchforge.support.files import digest, file_sha256, write_atomically
 
+PACKAGE_FOLDERS = ("lib/*-linux-*/cmake", "lib/cmake", "lib64/cmake", "share/cmake", "share")
+_PACKAGE = "the package "
 _ABSENT = ""
 _ALL_HEADERS = "/**"
 HEADER = re.compile(r"[^.]+|.*\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tcc|def)")
@@ -42,6 +45,8 @@ class Reads(msgspec.Struct):
     libraries: set[str] = set()
     programs: set[str] = set()
     variables: set[str] = set()
+    # CMake's packages, which it also looks for beside each folder on PATH.
+    packages: set[str] = set()
     # For a compiler that lists no headers: any header below these may have been read.
     header_trees: set[str] = set()
 
@@ -59,7 +64,7 @@ class Reads(msgspec.Struct):
 
 
 class Inputs(msgspec.Struct, frozen=True):
-    """The state of each `/file`, `/folder/**`, `$VARIABLE` and `program` on PATH that shaped a build."""
+    """The state of each `/file`, `/folder/**`, `$VARIABLE`, and `program` or package on PATH that shaped a build."""
 
     states: dict[str, str] = {}
     # Where a part of what was read is unknown, the one command that may use the build.
@@ -95,6 +100,7 @@ class Inputs(msgspec.Struct, frozen=True):
             *(folder + _ALL_HEADERS for folder in _outermost(outside(reads.header_trees))),
             *(f"${name}" for name in reads.variables),
             *reads.programs,
+            *(_PACKAGE + name for name in reads.packages),
         }
         return Inputs(_states(names, environment), "" if complete else _this_command())
 
@@ -197,6 +203,16 @@ def _headers(tree: str) -> Iterator[str]:
         yield from (f"{folder}/{name}" for name in sorted(names) if HEADER.fullmatch(name))
 
 
+def _package_on_path(name: str, environment: Mapping[str, str]) -> str:
+    for entry in filter(os.path.isabs, os.get_exec_path(environment)):
+        prefix = glob.escape(re.sub(r"/s?bin/?$", "", entry))
+        for folder in PACKAGE_FOLDERS:
+            for spelling in (name, name.lower()):
+                if found := glob.glob(f"{prefix}/{folder}/{spelling}*/{spelling}*onfig.cmake"):
+                    return digest(sorted(map(os.path.realpath, found)))
+    return _ABSENT
+
+
 def _states(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
     memo = paths.cache_dir() / "hashes" / "outside.json"
     known, learned = _known_contents(memo), {}
@@ -221,6 +237,8 @@ def _states(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, s
     def of(name: str) -> str:
         if name.startswith("$"):
             return digest(environment.get(name[1:]))
+        if name.startswith(_PACKAGE):
+            return _package_on_path(name.removeprefix(_PACKAGE), environment)
         if name.endswith(_ALL_HEADERS):
             return digest([(header, of_file(header)) for header in _headers(name)])
         return of_file(name if _is_path(name) else shutil.which(name, path=environment.get("PATH")) or "")

@@ -12,6 +12,7 @@ from patchforge.backends import drivers
 from patchforge.backends.drivers import Driver, text_of
 from patchforge.backends.inputs import HEADER, Reads
 from patchforge.backends.toolchains import Toolchain
+from patchforge.experiment import configuring
 from patchforge.support import process
 from patchforge.support.files import digest
 
@@ -30,7 +31,6 @@ _SCRIPT_OR_CODE = re.compile(r"/.*\.(sh|py|pl|cmake|toml|in|h|hpp|c|cc|cpp|cu|hi
 # These have no say in which programs a compiler runs.
 _IDLE_FLAG = re.compile(r"-[DUILlWM].*|-(c|o|iquote|include|mllvm|X\w+|-options-file)|-isystem.*|@.*")
 _TAKES_A_VALUE = re.compile(r"-([DUILo]|M[FTQ]|isystem|iquote|include|mllvm|X\w+|-options-file)")
-_PACKAGE_FOLDERS = ("lib/cmake", "lib64/cmake", "share/cmake", "share")
 
 
 @dataclass
@@ -99,7 +99,6 @@ class Findings:
         self.reads.variables |= set(re.findall(pattern, text, re.MULTILINE)) - {"PATH", "PWD"}
 
     def _cmake(self, build: Path) -> None:
-        cache = dict(re.findall(r"^([\w-]+):\w+=(.*)", text_of(build / "CMakeCache.txt"), re.MULTILINE))
         for file in build.glob("CMakeFiles/*/CMake*Compiler.cmake"):
             self._compilers |= set(re.findall(r'^set\(CMAKE_[A-Z]+_COMPILER "(.+)"', text_of(file), re.MULTILINE))
         scripts = set(re.findall(r'^  "(/.*)"', text_of(build / "CMakeFiles/Makefile.cmake"), re.MULTILINE))
@@ -108,17 +107,7 @@ class Findings:
         elif (build / "build.ninja").exists():
             scripts = self._ninja_inputs(build, ["build.ninja"])
         self.reads.files |= scripts
-        for script in scripts:
-            if not script.startswith(cache.get("CMAKE_ROOT", "/")):
-                self._variables(r"ENV\{(\w+)\}", text_of(Path(script)))
-        # A package that is installed later may be found first, or at last.
-        listed = f"{cache.get('CMAKE_PREFIX_PATH', '')};{self.environment.get('CMAKE_PREFIX_PATH', '')};/usr/local;/usr"
-        prefixes = [Path(prefix) for prefix in re.split("[;:]", listed) if prefix.startswith("/")]
-        folders = [prefix / folder for prefix in prefixes for folder in _PACKAGE_FOLDERS]
-        folders += [folder for prefix in prefixes for folder in prefix.glob("lib/*-linux-*/cmake")]
-        for name in re.findall(r"CMake configuration file for ([\w-]+)\.", text_of(build / "CMakeCache.txt")):
-            self.reads.variables |= {f"{name}_DIR", f"{name}_ROOT", f"{name.upper()}_ROOT"}
-            self.reads.files |= {f"{folder}/{spelling}" for folder in folders for spelling in (name, name.lower())}
+        self.reads.add(configuring.searches(build, scripts, self.environment))
 
     def _makefiles(self, build: Path) -> None:
         self._has_records = True

@@ -161,7 +161,7 @@ class Builder:
                         for label, files in arms.items()
                     }
                 except InputsChanged as changed:
-                    say(f"discarding the builds, because of a change to {changed} while they ran")
+                    say(f"discarding the builds, because of a change to {changed}")
                     cause = str(changed)
         raise MachineFault(
             f"{cause} changed while the arms were being built, and so did an input in the attempt before. "
@@ -252,16 +252,19 @@ class Builder:
                 error = first_error(finished.stdout + finished.stderr).replace(f"{work}/source/", "")
                 raise BuildFailed(label, error, log)
 
-        listed = sorted(files.files.items())
-        wanted = digest([(path, blob if path.endswith(recipe.configure_after) else None) for path, blob in listed])
+        build_files = digest([item for item in sorted(files.files.items()) if item[0].endswith(recipe.configure_after)])
+        wanted = digest(build_files, sorted(files.files))
         stamp = work / "build" / "configured-for"
         if recipe.configure and read_value(stamp) != wanted:
             stamp.unlink(missing_ok=True)
             (work / "build" / recipe.configure_cache).unlink(missing_ok=True)
             run(recipe.configure)
+            self._work.confirm_configuration(build_files)
             stamp.parent.mkdir(exist_ok=True)
             stamp.write_text(wanted)
         run(recipe.compile)
+        # The build tool may have configured again by itself.
+        self._work.confirm_configuration(build_files)
         return sum("Building" in step or "Compiling" in step for step in steps)
 
     def _keep(self, key: str, origin: Origin) -> Path:

@@ -20,6 +20,7 @@ from patchforge.backends.drivers import Driver
 from patchforge.backends.inputs import Inputs, Reads
 from patchforge.backends.toolchains import Toolchain
 from patchforge.experiment.build_records import Findings, cargo_home
+from patchforge.experiment.configuring import Configured
 from patchforge.experiment.source_changes import SourceChanges
 from patchforge.support.errors import listed
 from patchforge.support.files import encode
@@ -53,6 +54,10 @@ class _State(msgspec.Struct, frozen=True):
     unrecorded_since_ns: int | None = None
     # The headers and libraries that the folder's objects were made from, those among the sources too.
     searched_for: set[str] = set()
+    # What each set of build files led to, by their digest, the latest last.
+    configured: dict[str, Configured] = {}
+    # Whether some of that dates from before the last `refresh`, so that the machine may have changed since.
+    has_aged: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ class WorkFolder:
             say("building from the start, because the cache was moved or copied")
             state = None
         if state and not (changes := state.origin.inputs.changes(self.environment)):
+            inputs.save(self._record, replace(state, has_aged=bool(state.configured)))
             return state.origin.generation
         if state and not state.origin.inputs.only_for:
             say(f"building from the start, because of a change to {listed(changes, 3)}")
@@ -107,6 +113,18 @@ class WorkFolder:
         ):
             self._clean()
         inputs.save(self._record, replace(state, unrecorded_since_ns=state.unrecorded_since_ns or time.time_ns()))
+
+    def confirm_configuration(self, build_files: str) -> None:
+        """Raises InputsChanged, with the folder emptied, if CMake may have found other things than for earlier arms."""
+        state, now = self._state, Configured.read(self.root / "build", self.root)
+        others = dict(state.configured)
+        same = others.pop(build_files, None)
+        if state.has_aged:
+            earlier = same or [*others.values()][-1]
+            if changes := now.differences(earlier, same_build_files=same is not None):
+                self._empty(Inputs())
+                raise InputsChanged(f"what CMake finds ({listed(changes, 3)})")
+        inputs.save(self._record, replace(state, configured=others | {build_files: now}))
 
     def finish(self, files: Sources, commands: Iterable[Sequence[str]]) -> Origin:
         """Records what the build read. Raises InputsChanged, with the folder emptied, if that did not hold still."""

@@ -352,3 +352,35 @@ def test_a_link_in_the_checkout_leads_outside(toy, system):
     for factor, expected in ((1, OLD), (2, NEW)):
         install_header(system, factor)
         assert speeds(toy) == expected
+
+
+def test_cmake_would_find_something_else(toy, system):
+    scale(toy, "")
+    searches = f"find_package(Factor CONFIG)\nfind_library(LIBRARY factor)\nfile(REAL_PATH {system}/link REAL)"
+    add_to_cmake(toy, f"{searches}\nadd_compile_definitions(FACTOR=1)")
+    for release in "12":
+        install(system / release / "lib/cmake/Factor/FactorConfig.cmake", "")
+    install_library(system / "late/lib", 1)
+    (system / "link").symlink_to("1")
+
+    def kept(release):
+        path = f"{system}/{release}/bin:{os.environ['PATH']}"
+        return any(cached(toy, f"-DCMAKE_PREFIX_PATH={system}/early;{system}/late", env={"PATH": path}))
+
+    assert [kept(1), kept(1), kept(2)] == [False, True, False]
+    install_library(system / "early/lib", 2)
+    assert not kept(2)
+    (system / "link").unlink()
+    (system / "link").symlink_to("2")
+    assert not kept(2)
+
+
+@pytest.mark.parametrize("file", ["notes.txt", "unused.cmake"])
+def test_an_arm_that_configures_again_finds_something_else(toy, isolated, system, file):
+    scale(toy, "")
+    add_to_cmake(toy, f"file(STRINGS {system}/factor FACTOR)\nadd_compile_definitions(FACTOR=${{FACTOR}})")
+    add_to_patch(isolated, file, "# Nothing.", when="speed == 101")
+    install(system / "factor", "1")
+    assert speeds(toy) == OLD
+    install(system / "factor", "2")
+    assert speeds(toy, "--set", "speed=101") == [200, 202]
