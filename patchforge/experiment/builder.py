@@ -210,7 +210,7 @@ class Builder:
             warn_once("this build has one CPU, and may take hours. Under Slurm, ask for more.")
         _log(key).unlink(missing_ok=True)
         variables = self._work_variables(self._work.root) | {"targets": targets}
-        self._work.begin(files)
+        self._work.begin(files, self.recipe.configure_after)
         try:
             compiled = self._compile(label, files, variables, _log(key))
         except Failed as failure:
@@ -258,6 +258,7 @@ class Builder:
         if recipe.configure and read_value(stamp) != wanted:
             stamp.unlink(missing_ok=True)
             (work / "build" / recipe.configure_cache).unlink(missing_ok=True)
+            self._remove_outputs(files)
             run(recipe.configure)
             self._work.confirm_configuration(build_files)
             stamp.parent.mkdir(exist_ok=True)
@@ -267,12 +268,26 @@ class Builder:
         self._work.confirm_configuration(build_files)
         return sum("Building" in step or "Compiling" in step for step in steps)
 
+    @property
+    def _outputs_folder(self) -> Path:
+        return Path(self.templates.text(self.recipe.outputs_from, self._work_variables(self._work.root)))
+
+    def _outputs(self) -> list[Path]:
+        found = (file for pattern in self.recipe.outputs for file in self._outputs_folder.glob(pattern))
+        return sorted({file for file in found if not file.is_dir()})
+
+    def _remove_outputs(self, files: Sources) -> None:
+        """With other sources the build may make fewer of them. The rest are linked again."""
+        root, source = self._work.root.resolve(), self._work.source.resolve()
+        for file in (output.parent.resolve() / output.name for output in self._outputs()):
+            if file.is_relative_to(root) and os.path.relpath(file, source) not in files.files:
+                file.unlink(missing_ok=True)
+
     def _keep(self, key: str, origin: Origin) -> Path:
-        made = Path(self.templates.text(self.recipe.outputs_from, self._work_variables(self._work.root)))
+        made = self._outputs_folder
         partial = paths.cache_dir() / "builds" / f"{key}.partial"
         shutil.rmtree(partial, ignore_errors=True)
-        found = (file for pattern in self.recipe.outputs for file in made.glob(pattern))
-        outputs = {file.relative_to(made): file for file in sorted(found) if not file.is_dir()}
+        outputs = {file.relative_to(made): file for file in self._outputs()}
         for name, pattern in self.recipe.newest_outputs.items():
             if not (files := [file for file in made.glob(pattern) if file.is_file()]):
                 raise Failed(f"the build left no {pattern} in {made}. Correct `newest_outputs` in the target file.")

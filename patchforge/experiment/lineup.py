@@ -49,6 +49,12 @@ class Lineup:
     def toolchain(self) -> Toolchain:
         return self.featured.builder.toolchain
 
+    @property
+    def _compilers(self) -> str:
+        if len({arm.built.compiler for arm in self.arms}) == 1:
+            return self.featured.built.compiler
+        return "; ".join(f"{arm.built.compiler} for the {arm.label} arm" for arm in self.arms)
+
     def labelled(self, label: str) -> BuiltArm:
         return next(arm for arm in self.arms if arm.label == label)
 
@@ -64,7 +70,7 @@ class Lineup:
             subject=self.experiment.subject,
             machine=this_machine(toolchain.gpu),
             backend=toolchain.backend.name,
-            compiler=featured.built.compiler,
+            compiler=self._compilers,
             flags=featured.builder.flags,
             environment=relevant_environment(featured.environment(calls[0])),
             commands=tuple(tuple(featured.argv(call, bin="build/bin")) for call in calls),

@@ -25,6 +25,9 @@ class SourceChanges:
             blob and blob.is_link for path in self._changed for blob in (present.get(path), wanted.get(path))
         )
 
+    def include(self, endings: tuple[str, ...]) -> bool:
+        return any(path.endswith(endings) for path in self._changed)
+
     def may_shadow(self, searched_for: Iterable[str]) -> bool:
         """By name alone, since `#include "name"` looks beside whichever file it stands in."""
         paths = {f"{self._folder}/{path}" for path in self._added_or_removed}

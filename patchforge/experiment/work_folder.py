@@ -30,6 +30,8 @@ from patchforge.workspace.sources import Sources
 
 # Watched from the start, since a build that is interrupted leaves no record of which it chose.
 _USUAL_PROGRAMS = frozenset(("cc", "c++", "gcc", "g++", "as", "ld"))
+# Like CMake's files, these decide what a build makes, and nothing removes what they no longer make.
+_OTHER_BUILD_FILES = ("build.rs", "Makefile")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -102,12 +104,13 @@ class WorkFolder:
             say(f"building from the start, because of a change to {listed(changes, 3)}")
         return self._empty(Inputs())
 
-    def begin(self, files: Sources) -> None:
+    def begin(self, files: Sources, build_file_endings: tuple[str, ...]) -> None:
         """Removes all that earlier builds made, if the build tool could wrongly keep a part of it for these sources."""
         state, changes = self._state, SourceChanges(self.source, files.files)
         if (
             changes.is_first_copy
             or changes.include_a_link
+            or changes.include((*build_file_endings, *_OTHER_BUILD_FILES))
             or changes.may_shadow(state.searched_for)
             or (state.unrecorded_since_ns and changes.add_or_remove_a_header)
         ):

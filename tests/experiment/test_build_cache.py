@@ -384,3 +384,26 @@ def test_an_arm_that_configures_again_finds_something_else(toy, isolated, system
     assert speeds(toy) == OLD
     install(system / "factor", "2")
     assert speeds(toy, "--set", "speed=101") == [200, 202]
+
+
+def test_what_only_the_patched_build_makes_stays_out_of_the_baseline(toy, target, isolated):
+    scale(toy)
+    install_header(toy / "generic", 1)
+    edit(target, 'outputs = ["toy"]', 'outputs = ["toy", "*.so"]')
+    plugin = "if(EXISTS ${CMAKE_SOURCE_DIR}/plugin.c)\nadd_library(plugin MODULE plugin.c)\nendif()"
+    add_to_cmake(toy, f"target_include_directories(toy PRIVATE ${{CMAKE_BINARY_DIR}} generic)\n{plugin}")
+    generate = 'file(WRITE ${CMAKE_BINARY_DIR}/factor.h "#define FACTOR 2")'
+    add_to_patch(isolated, "CMakeLists.txt", generate, "insert-after", when="speed == 120")
+    add_to_patch(isolated, "plugin.c", "int unused;", when="speed == 150")
+    assert speeds(toy) == [100, 240]
+    edit(toy / "main.c", "#include <stdio.h>", "#include <stdio.h> // Pulled.")
+    assert speeds(toy, "--set", "speed=150") == [100, 150]
+    edit(toy / "main.c", "Pulled", "Pulled again")
+    baseline = build(toy, "--set", "speed=150")[0]
+    assert (os.listdir(baseline["binaries"]), baseline["compiled"]) == (["toy"], 2)
+
+
+def test_each_arms_compiler_is_named(toy, isolated, system):
+    write_script(system / "other", '[ "$1" = --version ] && echo other 4.2 || exec cc "$@"')
+    add_to_patch(isolated, "CMakeLists.txt", f"set(CMAKE_C_COMPILER {system}/other)", "insert-before")
+    assert pf_json("test", "-C", toy)["compiler"].endswith("for the baseline arm; other 4.2 for the patched arm")
