@@ -2,6 +2,7 @@
 
 import re
 import signal
+from itertools import takewhile
 from pathlib import Path
 
 from patchforge.backends import rocm
@@ -14,6 +15,7 @@ _OPEN_THE_GPU = (
 )
 _ERROR = re.compile(r"\berror\b( ?\w+|\[\w+\])?:|CMake Error|undefined reference|nvcc fatal")
 _CMAKE_COMPILER_TEST = re.compile(r"CMake Error at .*CMake(Test|Determine)")
+_LONGEST_CMAKE_ERROR = 20
 _DISK_FULL = "No space left on device"
 _STANDARD_HEADER = "cmath|cstdlib|algorithm|type_traits"
 # What the message looks like, what it means, and the next step.
@@ -64,6 +66,11 @@ _FAULTS = (
         "rocWMMA's headers are missing",
         "Install them (AMD's packages: rocwmma-dev), or add the include folder of a clone to CPATH.",
     ),
+    (
+        r"""Executable "(?:ld\.)?lld" doesn't exist|invalid linker name in argument '-fuse-ld=lld'""",
+        "Clang does not find its linker",
+        "Install the lld of the same release as Clang (Debian: lld-N for clang-N).",
+    ),
     (_DISK_FULL, "the disk is full", "Free some space, or move the caches with PATCHFORGE_HOME."),
     (
         r"Killed signal terminated program.*|unable to execute command: Killed",
@@ -96,6 +103,10 @@ def first_error(output: str, context: int = 4) -> str:
     # CMake quotes a failed compiler test, and the cause is the compiler's own error in there.
     start = next((index for index in errors if not _CMAKE_COMPILER_TEST.search(lines[index])), next(iter(errors), None))
     shown = lines[-12:] if start is None else lines[start : start + 1 + context]
+    if start is not None and context and lines[start].startswith("CMake Error"):
+        # Its reason may come at the end of several indented paragraphs.
+        message = takewhile(lambda line: not line[:1].strip(), lines[start + 1 :])
+        shown = [lines[start], *filter(str.strip, message)][:_LONGEST_CMAKE_ERROR]
     return "\n".join(line[:400] for line in shown)
 
 

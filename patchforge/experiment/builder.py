@@ -24,7 +24,7 @@ from patchforge.backends.toolchains import Toolchain
 from patchforge.experiment import build_records
 from patchforge.experiment.work_folder import InputsChanged, Origin, WorkFolder
 from patchforge.support import paths, process
-from patchforge.support.errors import BadInput, Failed, MachineFault
+from patchforge.support.errors import BadInput, Failed, MachineFault, listed
 from patchforge.support.files import digest, file_sha256, locked, read_value
 from patchforge.support.progress import Ticker, say, warn_once
 from patchforge.support.templating import Templates, templates_in
@@ -215,10 +215,7 @@ class Builder:
             compiled = self._compile(label, files, variables, _log(key))
         except Failed as failure:
             if lost := [file for _, origin in self._earlier(key)[:1] for file in origin.inputs.lost_files()]:
-                raise MachineFault(
-                    f"{min(lost)}: cannot open it, though these sources were last built with it. "
-                    f"Install it again, or a newer release. Without it, {failure}"
-                ) from failure
+                raise _fault_after_losing(lost, failure) from failure
             raise
         commands = filter(None, (self.recipe.configure, self.recipe.compile))
         origin = self._work.finish(files, [self.templates.argv(words, variables) for words in commands])
@@ -312,6 +309,19 @@ class Builder:
         for stale in _by_last_use(folder.parent, "*")[KEPT_BUILDS:]:
             shutil.rmtree(stale.rename(stale.with_suffix(".stale")), ignore_errors=True)
         return folder
+
+
+def _fault_after_losing(lost: Sequence[str], failure: Failed) -> MachineFault:
+    """An upgrade removes many files that nothing misses, so only one that the error names is blamed."""
+    if named := [file for file in lost if os.path.basename(file) in str(failure)]:
+        return MachineFault(
+            f"{min(named)}: cannot open it, though these sources were last built with it. "
+            f"Install it again, or a newer release. Without it, {failure}"
+        )
+    return MachineFault(
+        f"{failure}\nThese sources built before, and the machine has changed since. "
+        f"Of the files that they were built with, it no longer has {listed(sorted(lost), 3)}."
+    )
 
 
 def _sizes(folder: Path, outputs: Iterable[str]) -> dict[str, int]:

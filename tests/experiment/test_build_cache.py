@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from patchforge.backends.machine_faults import first_error
 from patchforge.backends.registry import tool_named
 from tests.helpers import edit, needs_hipcc, pf, pf_json, write_script
 
@@ -407,3 +408,19 @@ def test_each_arms_compiler_is_named(toy, isolated, system):
     write_script(system / "other", '[ "$1" = --version ] && echo other 4.2 || exec cc "$@"')
     add_to_patch(isolated, "CMakeLists.txt", f"set(CMAKE_C_COMPILER {system}/other)", "insert-before")
     assert pf_json("test", "-C", toy)["compiler"].endswith("for the baseline arm; other 4.2 for the patched arm")
+
+
+def test_a_missing_linker_is_not_blamed_on_a_file_that_is_gone(toy, system):
+    write_script(system / "old", 'exec cc "$@"')
+    write_script(system / "cc", f'exec {system}/old "$@"')
+    environment = {"CC": f"{system}/cc"}
+    build(toy, env=environment)
+    (system / "old").unlink()
+    for error, expected in (("odd", "the baseline arm failed"), ('Executable "lld" doesn\'t exist!', "Clang does not")):
+        write_script(system / "cc", f"cat {install(system / 'said', f'clang: error: {error}')}; exit 1")
+        assert f"patchforge: {expected}" in pf("build", "-C", toy, env=environment, code=2).stderr
+
+
+def test_a_cmake_error_is_shown_with_its_reason():
+    said = "CMake Error at a.cmake:1 (message):\n  The root:\n\n   /usr\n\n  lacks a package.\n\nCall Stack:\n  b"
+    assert first_error(said).endswith("/usr\n  lacks a package.")
