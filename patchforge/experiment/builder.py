@@ -213,6 +213,10 @@ class Builder:
         self._work.begin(files, self.recipe.configure_after)
         try:
             compiled = self._compile(label, files, variables, _log(key))
+            while self._makes_less_than_before(files, targets):
+                # The build tool does not know of a copy made after linking, and other leftovers are likely.
+                self._work.clean()
+                compiled = self._compile(label, files, variables, _log(key))
         except Failed as failure:
             if lost := [file for _, origin in self._earlier(key)[:1] for file in origin.inputs.lost_files()]:
                 raise _fault_after_losing(lost, failure) from failure
@@ -255,7 +259,9 @@ class Builder:
         if recipe.configure and read_value(stamp) != wanted:
             stamp.unlink(missing_ok=True)
             (work / "build" / recipe.configure_cache).unlink(missing_ok=True)
-            self._remove_outputs(files)
+            # With other sources the build may make fewer of them. The rest are linked again.
+            for output in self._made_outputs(files):
+                os.unlink(output)
             run(recipe.configure)
             self._work.confirm_configuration(build_files)
             stamp.parent.mkdir(exist_ok=True)
@@ -273,12 +279,20 @@ class Builder:
         found = (file for pattern in self.recipe.outputs for file in self._outputs_folder.glob(pattern))
         return sorted({file for file in found if not file.is_dir()})
 
-    def _remove_outputs(self, files: Sources) -> None:
-        """With other sources the build may make fewer of them. The rest are linked again."""
+    def _made_outputs(self, files: Sources) -> set[str]:
+        """Those in the work folder that are not among the sources."""
         root, source = self._work.root.resolve(), self._work.source.resolve()
-        for file in (output.parent.resolve() / output.name for output in self._outputs()):
-            if file.is_relative_to(root) and os.path.relpath(file, source) not in files.files:
-                file.unlink(missing_ok=True)
+        real = (output.parent.resolve() / output.name for output in self._outputs())
+        return {str(it) for it in real if it.is_relative_to(root) and os.path.relpath(it, source) not in files.files}
+
+    def _makes_less_than_before(self, files: Sources, targets: Sequence[str]) -> bool:
+        """Other than by being asked for fewer targets. Records these outputs for the next build, until `clean`."""
+        record, made = self._work.root / "outputs.json", self._made_outputs(files)
+        earlier_targets, earlier = inputs.load(record, tuple[set[str], set[str]]) or (set(), set())
+        if earlier - made and earlier_targets <= set(targets):
+            return True
+        inputs.save(record, (set(targets) if earlier - made else earlier_targets | set(targets), made))
+        return False
 
     def _keep(self, key: str, origin: Origin) -> Path:
         made = self._outputs_folder

@@ -114,7 +114,7 @@ class WorkFolder:
             or changes.may_shadow(state.searched_for)
             or (state.unrecorded_since_ns and changes.add_or_remove_a_header)
         ):
-            self._clean()
+            self.clean()
         inputs.save(self._record, replace(state, unrecorded_since_ns=state.unrecorded_since_ns or time.time_ns()))
 
     def confirm_configuration(self, build_files: str) -> None:
@@ -161,7 +161,7 @@ class WorkFolder:
         )
         return origin
 
-    def _clean(self) -> None:
+    def clean(self) -> None:
         """The generation goes on, so kept builds and ccache's objects stay good."""
         sources.forget(self.source)
         for entry in set(self.root.iterdir()) - {self._record, self.root / "generation"}:

@@ -400,8 +400,15 @@ def test_what_only_the_patched_build_makes_stays_out_of_the_baseline(toy, target
     edit(toy / "main.c", "#include <stdio.h>", "#include <stdio.h> // Pulled.")
     assert speeds(toy, "--set", "speed=150") == [100, 150]
     edit(toy / "main.c", "Pulled", "Pulled again")
-    baseline = build(toy, "--set", "speed=150")[0]
-    assert (os.listdir(baseline["binaries"]), baseline["compiled"]) == (["toy"], 2)
+    assert os.listdir(build(toy, "--set", "speed=150")[0]["binaries"]) == ["toy"]
+
+
+def test_an_output_that_is_copied_after_linking(toy, target, isolated):
+    edit(target, 'outputs = ["toy"]', 'outputs = ["copy"]')
+    add_to_cmake(toy, "add_custom_command(TARGET toy POST_BUILD COMMAND cp toy copy)")
+    build(toy)
+    add_to_patch(isolated, "notes.txt", "Nothing.")
+    assert os.listdir(build(toy)[1]["binaries"]) == ["copy"]
 
 
 def test_each_arms_compiler_is_named(toy, isolated, system):
