@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.changes import renames
+from patchforge.authoring.renaming import files_named
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.places import rooted_in
+from patchforge.patching.places import path_of, rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
@@ -53,6 +54,24 @@ class Bases:
         moved = renames(self._plan.checkout.root, commit, head, missing) if missing and commit and head else {}
         moved = {source: target for source, target in moved.items() if target not in changes}
         return OnBase({moved.get(path, path): change for path, change in changes.items()}, commit, moved)
+
+    def renames(self, patch: Patch) -> dict[str, str]:
+        """Where the files that the patch names have gone since its base, or else since it was last applied."""
+        plan, manifest, layout = self._plan, patch.manifest, self._plan.checkout.layout
+        missing = [file for file in files_named(manifest) if plan.original.read(path_of(file, layout)) is None]
+        record = plan.records.get(patch.name) or plan.shelf.get(patch.name)
+        names = filter(None, (self._given or manifest.base, record and record.head))
+        commit = next(filter(None, map(plan.history.resolve, names)), None) if missing else None
+        if not commit or not plan.history.head:
+            return {}
+        old = self._plan_at(commit)
+        layout_then = self._renderer(old, patch).layout
+        sources = {path_of(file, layout_then): path_of(file, layout) for file in missing}
+        sources = {then: now for then, now in sources.items() if old.tree.read(then) is not None}
+        moved = renames(plan.checkout.root, commit, plan.history.head, sources) if sources else {}
+        # A patch that has both names was written for the trees on either side of the rename.
+        known = {path_of(place.file, layout) for place in (*manifest.edits, *manifest.facts.values())}
+        return {sources[source]: target for source, target in moved.items() if target not in known}
 
     def _plan_at(self, name: str) -> Plan:
         if name not in self._plans:

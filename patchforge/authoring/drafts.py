@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import tomlkit
 
-from patchforge.authoring.edit_tables import Entry, Keys, commonest_file, keys_of, origins, renamed_default, tables_for
+from patchforge.authoring.edit_tables import Entry, Keys, commonest_file, keys_of, origins, tables_for
 from patchforge.authoring.quoting import as_template, as_toml
 from patchforge.patching.catalog import Patch, load_patch
 from patchforge.patching.manifest import Edit
@@ -92,9 +92,6 @@ class Draft:
         """Entries that take the place of old edits come in the order of those."""
         written = tomllib.loads(self.files[MANIFEST])
         file = written.get("file", "")
-        renamed = renamed_default(written["edits"], entries, file)
-        if renamed != file and "facts" not in written:  # In another file, facts could change what the edits render.
-            self.set("file", file := renamed)
         self._set_tables(written["edits"], tables_for(written["edits"], old, entries, file))
 
     def _set_tables(self, old: Sequence[Keys], wanted: Sequence[tuple[int | None, Keys]]) -> None:

@@ -33,14 +33,6 @@ def origins(tables: Sequence[Keys]) -> list[int]:
     return [number for number, table in enumerate(tables) for _ in next(iter(table.get("each", {}).values()), [0])]
 
 
-def renamed_default(tables: Sequence[Keys], entries: Sequence[Entry], default_file: str) -> str:
-    """The file to which all edits of the default one have moved, or else that one."""
-    table_of = origins(tables)
-    files = {edit.file for number, edit in entries if number is not None and "file" not in tables[table_of[number]]}
-    is_left = all(edit.file != default_file for _, edit in entries)
-    return files.pop() if is_left and len(files) == 1 else default_file
-
-
 def tables_for(
     tables: Sequence[Keys], old: Sequence[Edit], entries: Sequence[Entry], default_file: str
 ) -> list[tuple[int | None, Keys]]:

@@ -6,12 +6,13 @@ from patchforge.authoring.bases import Bases, NoBase, OnBase
 from patchforge.authoring.merged import commit_that_held, is_doubled, merged_outcome, merged_parts, moved_removal
 from patchforge.authoring.merging import merge
 from patchforge.authoring.rebase_state import Outcome
+from patchforge.authoring.renaming import renamed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.conflicts import unresolved
 from patchforge.patching.notices import possible_double
 from patchforge.patching.plan import Plan
-from patchforge.patching.recognise import parts_held
-from patchforge.patching.render import make_all
+from patchforge.patching.recognise import Recogniser, parts_held
+from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.state import Refused, State, of_absent
 from patchforge.support.errors import DoesNotFit, listed
 from patchforge.workspace.trees import FileChanges, file_changes, with_changes
@@ -27,13 +28,25 @@ class Fitted:
 
 def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChanges) -> Fitted:
     """The plan's tree holds the prerequisites. `held` is what the patch changed there before it was taken out."""
-    renderer, name = plan.renderer(patch), patch.name
+    renames = bases.renames(patch)
+    fitted = _fit(plan, bases, patch, renamed(plan.renderer(patch), renames), values, held)
+    fitted.outcome.renames = fitted.outcome.renames | renames
+    return fitted
+
+
+def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Values, held: FileChanges) -> Fitted:
+    """`renderer` reads the files where they are now, and `patch` where they were at its base."""
+    name = patch.name
     status = of_absent(renderer, plan.tree, values)
     if status.state is State.SUPERSEDED:
         return Fitted(Outcome(name, "merged", status.reason), {})
     if status.state is State.TOO_OLD:
         raise Refused(f"{name} is too-old: {status.reason}", "Update the checkout first.")
-    result = status.result and renderer.apply(plan.tree, values, replacing=plan.original)
+    # Nothing has looked for the patch's lines in a renamed file yet, and its anchors may match beside them.
+    is_there = renderer.paths != plan.renderer(patch).paths and bool(
+        renderer.marks(plan.tree) or Recogniser(renderer, plan.tree).whole()
+    )
+    result = renderer.apply(plan.tree, values, replacing=plan.original) if status.result and not is_there else None
     anchored = file_changes(plan.tree, result, renderer.paths) if result else None
     # Templates that read the tree or take parameters are the truth wherever they fit.
     if anchored is not None and (held or patch.manifest.facts or patch.manifest.parameters):
@@ -68,7 +81,7 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     for path in merged.conflicted:
         marked = unresolved(with_changes(plan.tree, merged.changes).read(path), name)
         # Where upstream has part of a patch, what it has beside an anchor is likely its own form of that edit.
-        if not parts and (by_anchors := _by_anchors(plan, patch, values, path)):
+        if not parts and (by_anchors := _by_anchors(plan, renderer, values, path)):
             changes |= by_anchors
             beside.append(f"{path}:{marked[0].first + 1}" if marked else path)
         else:
@@ -80,9 +93,8 @@ def fit(plan: Plan, bases: Bases, patch: Patch, values: Values, held: FileChange
     return Fitted(outcome, changes)
 
 
-def _by_anchors(plan: Plan, patch: Patch, values: Values, path: str) -> FileChanges:
+def _by_anchors(plan: Plan, renderer: Renderer, values: Values, path: str) -> FileChanges:
     """The changes to one file, if all its edits fit."""
-    renderer = plan.renderer(patch)
     if parts_held(renderer, plan.tree, values, path):
         return {}
     try:

@@ -1,10 +1,11 @@
 """Where rewritten patches go, and the files that a command will write there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.refit import Refit, reproduces
+from patchforge.authoring.renaming import Renames, renamed, renamed_draft
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import of_merged
@@ -55,16 +56,17 @@ class Rewrites:
         tree: Tree,
         changes: FileChanges,
         *,
-        renames: Mapping[str, str] | None = None,
+        renames: Renames | None = None,
         folds: bool = False,
         keeps_old_form: bool = False,
     ) -> bool:
         """Make the patch give these changes, based on the commit checked out. Returns whether its edits changed."""
-        renderer = self._plan.renderer(patch)
-        if reproduces(renderer, values, tree, changes):
+        as_written = self._plan.renderer(patch)
+        renderer = renamed(as_written, renames or {})
+        if renderer is as_written and reproduces(renderer, values, tree, changes):
             self.move_base(patch)
             return False
-        refit = Refit(renderer, values, tree, changes, renames or {})
+        refit = Refit(renderer, values, tree, changes, renamed_draft(as_written, renames or {}))
         refit.run(folds=folds)
         if keeps_old_form:
             refit.draft.keep_as_earlier(patch)

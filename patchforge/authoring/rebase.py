@@ -15,6 +15,7 @@ from patchforge.authoring.isolating import apart_from
 from patchforge.authoring.merged import merged_outcome, was_taken_back
 from patchforge.authoring.rebase_state import Outcome, Progress
 from patchforge.authoring.refit import TemplateMustChange, reproduces
+from patchforge.authoring.renaming import Renames, renamed
 from patchforge.authoring.resolution import resolution
 from patchforge.patching.catalog import Patch
 from patchforge.patching.plan import Plan
@@ -41,13 +42,14 @@ class Report:
 def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[Path]) -> Report:
     if rebase_state.load(plan.checkout):
         raise BadInput(REBASE_UNDER_WAY)
-    chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, patch)]
+    bases = Bases(plan, _lasting(plan, base))
+    chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, bases, patch)]
     if not chosen:
         raise Refused("there is no patch that this checkout needs.", "`patchforge status` says why.")
     above = [other for patch in chosen for other in plan.present_dependants(patch)] if names else []
     progress = Progress(plan.history.head, {}, dict(plan.records), Record({}, {}), _lasting(plan, base))
     rebase = _Rebase(plan, progress, folders)
-    rebase.sort_out(plan.in_order([*chosen, *above]), names)
+    rebase.sort_out(plan.in_order([*chosen, *above]), names, bases)
     return rebase.run()
 
 
@@ -65,15 +67,15 @@ def _lasting(plan: Plan, base: str | None) -> str | None:
     return base and (plan.history.resolve(base) or (str(Path(base).resolve()) if Path(base).is_dir() else base))
 
 
-def _is_unneeded(plan: Plan, patch: Patch) -> bool:
-    return is_shipped(patch) and plan.status(patch).state is State.TOO_OLD
+def _is_unneeded(plan: Plan, bases: Bases, patch: Patch) -> bool:
+    return is_shipped(patch) and plan.status(patch).state is State.TOO_OLD and not bases.renames(patch)
 
 
 class _Rebase:
     def __init__(self, plan: Plan, progress: Progress, folders: Sequence[Path]) -> None:
         self._plan, self._progress, self._folders = plan, progress, folders
 
-    def sort_out(self, patches: Sequence[Patch], names: Sequence[str]) -> None:
+    def sort_out(self, patches: Sequence[Patch], names: Sequence[str], bases: Bases) -> None:
         """Settle those that need nothing, and take the others out of the work tree."""
         plan, progress = self._plan, self._progress
         committed = plan.on(plan.history.committed, plan.history) if plan.history.committed else None
@@ -95,6 +97,7 @@ class _Rebase:
                 found
                 and not progress.waiting.keys() & patch.manifest.requires
                 and reproduces(plan.renderer(patch), values, plan.tree, found.changes)
+                and not bases.renames(patch)
             ):
                 progress.outcomes.append(Outcome(patch.name, "unchanged"))
             else:
@@ -157,7 +160,9 @@ class _Rebase:
         waiting, patch = self._progress.waiting.pop(name), self._plan.catalog.named(name)
         outcome = self._progress.outcomes[-1]
         if outcome.outcome != "merged":
-            is_same = reproduces(self._plan.renderer(patch), waiting.parameters, self._plan.tree, changes)
+            renderer = self._plan.renderer(patch)
+            names_stay = renamed(renderer, outcome.renames) is renderer
+            is_same = names_stay and reproduces(renderer, waiting.parameters, self._plan.tree, changes)
             outcome.outcome = "unchanged" if is_same else "refitted"
             outcome.detail = outcome.detail or " ".join(patch.settings(waiting.parameters))
         if changes:
@@ -206,18 +211,19 @@ class _Rebase:
                 rewrites.move_base(patch)
             else:
                 done = progress.done[patch.name]
-                base, changes = self._alone(patch, tree, done.files)
+                base, changes = self._alone(patch, outcome.renames, tree, done.files)
                 is_needed = any(other.name not in involved for other in plan.catalog.dependants(patch))
                 rewrites.fit(patch, done.parameters, base, changes, renames=outcome.renames, keeps_old_form=is_needed)
             if patch.name in progress.done:
                 tree = without_changes(tree, progress.done[patch.name].files)
         return rewrites
 
-    def _alone(self, patch: Patch, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
+    def _alone(self, patch: Patch, renames: Renames, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
         """Without the patches before it that it does not require, since it must fit without them too."""
         plan = self._plan
         below = {other.name for other in plan.with_prerequisites([patch])}
         earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
         apart = apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)
-        is_their_doing = reproduces(plan.renderer(patch), self._progress.done[patch.name].parameters, *apart)
+        renderer = renamed(plan.renderer(patch), renames)
+        is_their_doing = reproduces(renderer, self._progress.done[patch.name].parameters, *apart)
         return (tree, changes) if is_their_doing else apart

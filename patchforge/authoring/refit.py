@@ -46,22 +46,20 @@ def reproduces(renderer: Renderer, values: Values, tree: Tree, changes: FileChan
 
 
 class Refit:
-    """One patch, made to give `changes` on `tree`. `draft` and `notes` hold the result of `run`."""
+    """One patch, made to give `changes` on `tree`. `run` changes its `draft`, and fills `notes`."""
 
-    def __init__(
-        self, renderer: Renderer, values: Values, tree: Tree, changes: FileChanges, renames: Mapping[str, str]
-    ) -> None:
-        self.draft = Draft.of(renderer.patch)
+    def __init__(self, renderer: Renderer, values: Values, tree: Tree, changes: FileChanges, draft: Draft) -> None:
+        self.draft = draft
         self.notes: list[str] = []
         self.dropped_templates: list[str] = []
-        self._renderer, self._values, self._changes, self._renames = renderer, values, changes, renames
+        self._renderer, self._values, self._changes = renderer, values, changes
         self._before, self._after = without_changes(tree, changes), with_changes(tree, changes)
         self._variables = renderer.variables(self._before, values)
         self._keeps_counts = False
         self._old = renderer.patch.manifest.edits
         self._table_numbers = self.draft.table_numbers()
         self._rendered = {
-            number: self._moved(renderer.render_one(edit, self._variables))
+            number: renderer.render_one(edit, self._variables)
             for number, edit in enumerate(self._old)
             if renderer.is_active(edit, self._variables)
         }
@@ -102,12 +100,6 @@ class Refit:
             )
         self._store(self._with_twins_moved(edits), added)
         self._verify()
-
-    def _moved(self, item: Rendered) -> Rendered:
-        path = self._renames.get(item.path)
-        return (
-            dataclasses.replace(item, path=path, edit=msgspec.structs.replace(item.edit, file=path)) if path else item
-        )
 
     def _source_of(self, edit: Edit) -> str:
         return (
