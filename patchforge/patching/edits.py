@@ -10,6 +10,7 @@ from patchforge.patching import ledger
 from patchforge.patching.manifest import Edit
 from patchforge.patching.places import Located, locate
 from patchforge.support.errors import DoesNotFit
+from patchforge.support.progress import warn_once
 
 # Inserted lines with this many characters are recognised even after they moved from their anchor.
 _DISTINCTIVE_CHARS = 60
@@ -33,10 +34,16 @@ class Rendered:
         is_replacement = self.edit.action == "replace"
         return parse_anchor(self.edit.find or "").marked.replace("$$", "$") if is_replacement else self.edit.remove
 
+    @property
+    def _origin(self) -> str:
+        return f"the template {self.edit.template} (or one that it includes)" if self.edit.template else "its text"
+
     def make(self, current: str | None) -> str | None:
         action = self.edit.action
         if action == "create":
             if current is None:
+                if _is_utf16(self.text):
+                    warn_once(f"{self._origin} is UTF-16, so no placeholder is filled, and {self.path} is UTF-16 too")
                 return self.text
             raise DoesNotFit(f"{self.path}: expected no such file, since the patch creates it")
         if current is None:
@@ -47,6 +54,8 @@ class Rendered:
             if _same_file(current, self.text):
                 return None
             raise DoesNotFit(f"{self.path}: expected the content that the patch deletes, found another")
+        if _is_utf16(self.text) and "\0" not in current:
+            raise DoesNotFit(f"{self.path}: this file is not UTF-16, but {self._origin} is. Save that as UTF-8.")
         mark, current = self._without_mark(current)
         if action == "ledger":
             return mark + ledger.add_entry(self.path, current, self.edit.section, self.text)
@@ -201,6 +210,11 @@ class Rendered:
 
 class NotThere(Exception):
     """The text does not hold the edit."""
+
+
+def _is_utf16(text: str) -> bool:
+    """Templates are read as bytes, and in UTF-16 every other byte of ASCII is a NUL."""
+    return "\0" in text and re.search(r"[^\0]\0[^\0]\0", text) is not None
 
 
 def _same_file(current: str | None, expected: str) -> bool:
