@@ -4,15 +4,15 @@ import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from functools import wraps
-from types import BuiltinMethodType
-from typing import Any
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any, cast
 
 import jinja2
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.environment import TemplateModule
 from jinja2.exceptions import SecurityError
-from jinja2.filters import do_forceescape
+from jinja2.filters import do_forceescape, make_attrgetter
 from jinja2.lexer import Token, TokenStream
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
@@ -28,13 +28,14 @@ _STEP = 128
 _ITEM = 16
 
 # Filters and tests that take the same time for any value.
-_CONSTANT_TIME = {"count", "d", "default", "defined", "first", "last", "length", "none", "undefined"}
+_CONSTANT_TIME = {"callable", "count", "d", "default", "defined", "first", "last", "length", "none", "undefined"}
 # Any other filter may walk a string as a list of characters.
 _TEXT_FILTERS = {"center", "format", "indent", "lower", "replace", "safe", "string", "tojson", "trim", "upper"}
 # Templates call these for every line, and `status` may render hundreds of times, so they skip the general checks.
 _LINE_TESTS = {"startswith", "endswith"}
 # Jinja adds these to the arguments of a call.
 _SCOPES = {"_loop_vars", "_block_vars"}
+_FUNCTIONS = (BuiltinMethodType, FunctionType, MethodType, type)
 
 
 def limit(size: int) -> None:
@@ -70,6 +71,8 @@ class Budget(threading.local):
             size = sum(self.weigh(item, depth + 1) + 1 for item in items)
             limit(size)
             return size
+        elif isinstance(value, _FUNCTIONS):  # As text it would be Python's description of it.
+            raise SecurityError(f"`{value.__name__}` is a function here, not a key or a value")
         else:
             size = len(str(value))
         limit(size)
@@ -90,9 +93,12 @@ class _Generator(CodeGenerator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._to_weigh: set[int] = set()
+        self._called: set[int] = set()
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> None:
         self._to_weigh.update(map(id, _operands(node)))
+        if isinstance(node, nodes.Call):
+            self._called.add(id(node.node))
         if id(node) in self._to_weigh and not isinstance(node, nodes.Const | nodes.Slice):
             self.write("environment.budget.weighed(")
             super().visit(node, *args, **kwargs)
@@ -103,6 +109,11 @@ class _Generator(CodeGenerator):
     def blockvisit(self, body: Iterable[nodes.Node], frame: Frame) -> None:
         self.writeline(f"environment.budget.spend({_STEP // 2 + _price(body)})")
         super().blockvisit(body, frame)
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        self.write("environment.getattr(" if id(node) in self._called else "environment.key_or_attribute(")
+        self.visit(node.node, frame)
+        self.write(f", {node.attr!r})")
 
     def visit_For(self, node: nodes.For, frame: Frame) -> None:
         if node.test:  # A turn that the test rejects never reaches the body.
@@ -202,6 +213,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.budget.spend(_ITEM)  # A filter's `attribute` can be a path of any length.
         return super().getitem(obj, argument)
 
+    def key_or_attribute(self, obj: Any, name: str) -> Any:
+        """`site.values` is the table's own key, if it has one. Only `site.values()` is the method."""
+        return obj[name] if isinstance(obj, Mapping) and name in obj else self.getattr(obj, name)
+
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         return not attr.startswith("_") if type(obj) is str else super().is_safe_attribute(obj, attr, value)
 
@@ -260,7 +275,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         elif name == "join" and args:  # The filter takes them the other way round.
             self._prepay(name, args[0], [owner], named)
         else:  # A look-up does not read the whole table.
-            self._prepay(name, None if name == "get" else owner, args, named)
+            self._prepay(name, None if name == "get" or isinstance(owner, type) else owner, args, named)
 
     def _prepay(self, name: str, subject: Any, args: Iterable[Any], named: Mapping[str, Any]) -> None:
         """Refuse a filter or method whose result or time is a product of its arguments, while that is still cheap."""
@@ -277,6 +292,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 limit((len(_text(subject).splitlines()) + 1) * widest)
             case "join" if isinstance(subject, Sized):
                 limit((len(subject) - 1) * widest)
+                if attribute := named.get("attribute", others[1] if len(others) > 1 else None):
+                    weigh(list(map(make_attrgetter(self, attribute), cast(Iterable[Any], subject))))
             case "replace" if len(others) > 1:
                 old = _text(named.get("old", others[0]))
                 # Under `autoescape`, the search is in the escaped text.

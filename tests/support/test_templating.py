@@ -132,3 +132,20 @@ def test_a_large_value_is_refused_before_it_is_built(templates, expression):
 )
 def test_ordinary_templates_render_as_in_plain_jinja(templates, text):
     assert templates.text(text, {}) == jinja2.Template(text).render()
+
+
+def test_a_key_wins_over_a_method_that_is_not_called(templates):
+    text = "{{ s.values }} {{ s.items + 1 }} {{ s.items() | length }} {{ dict.fromkeys('a', 5).a }}"
+    assert templates.text(text, {"s": {"values": 4, "items": 2}}) == "4 3 2 5"
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("s.values", "s['keys']", "[s.get]", "'' ~ s.items", "'%s' % s.items", "'{0.items}'.format(s)", "range"),
+        *("'a'.format", "loop.cycle", "s.items | string", "[s] | join(attribute='keys')"),
+    ],
+)
+def test_no_function_is_written_as_text(templates, expression):
+    with pytest.raises(BadInput, match="is a function here"):
+        templates.text("{% for s in [{'a': 1}] %}{{ " + expression + " }}{% endfor %}", {})
