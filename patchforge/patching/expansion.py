@@ -14,7 +14,7 @@ from patchforge.support.errors import BadInput, suggest
 
 MAX_DERIVED = 100
 MAX_TURNS = 1000
-# For all of a manifest's placeholders together, about what the sandbox allows one rendering.
+# For all of a manifest's placeholders together: about 200,000 of the sandbox's steps.
 _MAX_WORK = 25_000_000
 # patchforge gives templates these itself.
 _GIVEN = ("layout", "backend", "arms", "arm", "wave_size", "quick")

@@ -18,7 +18,10 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 
 MAX_OUTPUT_CHARS = 4 << 20
-MAX_STEPS = 200_000
+# A long table gets the steps that it needs as it is written, and work that writes nothing is stopped early.
+_FREE_STEPS = 600_000
+_STEPS_PER_VALUE = 30
+_MAX_STEPS = 10_000_000
 _MAX_EXPONENT = 64
 _MAX_BITS = 8192
 _MAX_DEPTH = 20
@@ -37,6 +40,9 @@ _LINE_TESTS = {"startswith", "endswith"}
 _SCOPES = {"_loop_vars", "_block_vars"}
 _FUNCTIONS = (BuiltinMethodType, FunctionType, MethodType, type)
 
+# By its id and depth: a collection that was weighed, which this keeps alive, with its size and price.
+_Seen = dict[tuple[int, int], tuple[object, int, int]]
+
 
 def limit(size: int) -> None:
     if size > MAX_OUTPUT_CHARS:
@@ -47,13 +53,23 @@ class Budget(threading.local):
     """The work of one rendering. Threads share a sandbox, so each has its own count."""
 
     spent = 0
+    _allowed = _FREE_STEPS * _STEP
+
+    def reset(self) -> None:
+        self.spent, self._allowed = 0, _FREE_STEPS * _STEP
+
+    def written(self, value: Any) -> Any:
+        """Pay for the value of a placeholder, and allow the work for another."""
+        if str(self.weighed(value)):
+            self._allowed = min(self._allowed + _STEPS_PER_VALUE * _STEP, _MAX_STEPS * _STEP)
+        return value
 
     def spend(self, work: int) -> None:
         self.spent += work
-        if self.spent > MAX_STEPS * _STEP:
-            raise SecurityError(f"it takes more than {MAX_STEPS} steps")
+        if self.spent > self._allowed:
+            raise SecurityError(f"it takes more than {self._allowed // _STEP} steps")
 
-    def weigh(self, value: Any, depth: int = 0) -> int:
+    def weigh(self, value: Any, depth: int = 0, seen: _Seen | None = None) -> int:
         """Pay for reading a value, and return about how long it is as text. A shared item counts each time."""
         if isinstance(value, str | bytes):
             size = len(value)
@@ -63,20 +79,33 @@ class Budget(threading.local):
             size = value.bit_length() // 3
         elif isinstance(value, jinja2.Undefined):
             size = 0
+        elif isinstance(value, range):  # Its numbers are made one at a time, and seldom become text.
+            size = len(value) * max(2, max(value.start.bit_length(), value.stop.bit_length()) // 16)
         elif isinstance(value, Collection):
-            if depth > _MAX_DEPTH:
-                raise SecurityError(f"a value is nested more than {_MAX_DEPTH} deep")
-            self.spend(_ITEM * (len(value) + 1))
-            items = value.items() if isinstance(value, Mapping) else value
-            size = sum(self.weigh(item, depth + 1) + 1 for item in items)
-            limit(size)
-            return size
+            return self._weigh_items(value, depth, {} if seen is None else seen)
         elif isinstance(value, _FUNCTIONS):  # As text it would be Python's description of it.
             raise SecurityError(f"`{value.__name__}` is a function here, not a key or a value")
         else:
             size = len(str(value))
         limit(size)
         self.spend(_ITEM + size)
+        return size
+
+    def _weigh_items(self, value: Collection[Any], depth: int, seen: _Seen) -> int:
+        if depth > _MAX_DEPTH:
+            raise SecurityError(f"a value is nested more than {_MAX_DEPTH} deep")
+        if known := seen.get((id(value), depth)):
+            _, size, price = known
+            self.spend(price)
+            return size
+        spent_before = self.spent
+        self.spend(_ITEM * (len(value) + 1))
+        if isinstance(value, Mapping):
+            size = sum(self.weigh(item, depth + 1, seen) + 2 for pair in value.items() for item in pair)
+        else:
+            size = sum(self.weigh(item, depth + 1, seen) + 1 for item in value)
+        limit(size)
+        seen[id(value), depth] = value, size, self.spent - spent_before
         return size
 
     def weighed(self, value: Any) -> Any:
@@ -189,7 +218,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, **options: Any) -> None:
         self.budget = Budget()
         # Both options also keep Jinja from working out constants while it compiles.
-        finalize = jinja2.pass_context(lambda _, value: self.budget.weighed(value))
+        finalize = jinja2.pass_context(lambda _, value: self.budget.written(value))
         super().__init__(optimized=False, finalize=finalize, **options)
         self.globals = {"range": range, "dict": dict}
         self.filters = {name: self._metered(name, function) for name, function in self.filters.items()}

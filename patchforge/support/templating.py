@@ -66,7 +66,7 @@ class Templates:
 
     @contextmanager
     def _rendering(self, what: str) -> Iterator[None]:
-        self._sandbox.budget.spent = 0
+        self._sandbox.budget.reset()
         try:
             yield
         except BadInput:

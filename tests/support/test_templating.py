@@ -149,3 +149,15 @@ def test_a_key_wins_over_a_method_that_is_not_called(templates):
 def test_no_function_is_written_as_text(templates, expression):
     with pytest.raises(BadInput, match="is a function here"):
         templates.text("{% for s in [{'a': 1}] %}{{ " + expression + " }}{% endfor %}", {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% for i in range(160000) %}{{ '0x%04x' | format(i * 3 % 65536) }},{% endfor %}",
+        "{{ range(200000) | map('string') | join(', ') }}",
+    ],
+)
+def test_a_long_table_renders(templates, text):
+    assert templates.text(text, {}) == jinja2.Template(text).render()
