@@ -207,8 +207,9 @@ class Plan:
             if presence:
                 removed.append(self.take_out(patch, force=force))
             if last := Record(removed[-1].values, {}) if presence else record or self.shelf.get(patch.name):
+                head = self.history.head if presence else last.head
                 is_wanted = for_now and not (record or last).implied
-                shelved[patch.name] = Record(last.parameters, {}, implied=not is_wanted, head=last.head)
+                shelved[patch.name] = Record(last.parameters, {}, implied=not is_wanted, head=head)
             self.records.pop(patch.name, None)
             self.steps.append(Step(patch.name, *(("reverted", "") if presence else ("unchanged", "it is not applied"))))
         self.shelf = {name: it for name, it in self.shelf.items() if name not in shelved} | dict(
