@@ -132,6 +132,8 @@ class _Expansion:
             self._check_name(
                 f"{where}.each", name, taken=(*written.parameters, *written.facts, *written.derived, *_GIVEN, *outer)
             )
+            if repeated := [item for at, item in enumerate(items[:MAX_TURNS]) if item in items[:at]]:
+                raise self._error(f"{where}.each", f"{describe({name: repeated[0]})} is listed twice. Remove one.")
             turns = [{**outer, name: item} for item in items]
         self._turns_made += sum(map(bool, turns))
         if self._turns_made > MAX_TURNS:

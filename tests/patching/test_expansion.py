@@ -166,6 +166,7 @@ BUSY = "{% for n in range(20000) %}{% endfor %}x"
         (looping(["a"]), "in `edits[1].each`: Expected `object"),
         (looping({"a": []}), "`edits[1].each`: give one variable and its items"),
         (looping({"a": [1], "b": [2]}), "`edits[1].each`: give one variable and its items"),
+        (looping({"a": [1, 2, 1]}), "`edits[1].each`: a = 1 is listed twice"),
         (looping({"limit": [1]}), "`edits[1].each`: the name `limit` has a meaning already"),
         (looping({"a": [1]}, find="{{ limit }}"), "`edits[1].find`: with a = 1: 'limit' is undefined. A placeholder"),
         (looping({"a": [1]}, find="{{ b }}") | {"derived": {"b": "limit"}}, "depend on no parameter or fact"),
