@@ -6,6 +6,7 @@ then left between that text and the tree's own becomes new edits, which go first
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -68,15 +69,16 @@ class Refit:
     def run(self, *, folds: bool = False) -> None:
         """With `folds`, edits of generated lines go into the templates."""
         self._keeps_counts = folds  # An edit of one generated site is no reason to generate fewer.
+        paths = dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes])
+        for path in paths if folds else ():  # All first, since a loop's template can reach into several files.
+            self._fold(path)
         edits = {
             number: self._rendered[number].edit if number in self._rendered else edit
             for number, edit in enumerate(self._old)
         }
         added: dict[int, list[Edit]] = {}  # By the number of the edit that they go above.
-        for path in dict.fromkeys([*(item.path for item in self._rendered.values()), *self._changes]):
-            numbers = [number for number, item in self._rendered.items() if item.path == path]
-            if folds:
-                self._fold(path, numbers)
+        for path in paths:
+            numbers = self._numbers_in(path)
             if self._makes(path, [self._rendered[number] for number in numbers]):
                 edits |= {number: self._rendered[number].edit for number in numbers}
                 continue
@@ -123,11 +125,19 @@ class Refit:
     def _makes(self, path: str, edits: list[Rendered]) -> bool:
         return (result := self._result(edits)) is not None and _is_same(result, self._after, path)
 
-    def _fold(self, path: str, numbers: list[int]) -> None:
-        wanted = lines_of(self._after.read(path))
+    def _numbers_in(self, path: str) -> list[int]:
+        return [number for number, item in self._rendered.items() if item.path == path]
+
+    def _distance(self, path: str, changed: Mapping[int, Rendered]) -> float:
+        """How many lines the file is from the wanted one, with these edits in place of their old forms."""
+        result = self._result([changed.get(number, self._rendered[number]) for number in self._numbers_in(path)])
+        return undoing.lines_between(result.read(path), self._after.read(path)) if result else math.inf
+
+    def _fold(self, path: str) -> None:
+        numbers, wanted = self._numbers_in(path), lines_of(self._after.read(path))
         while result := self._result([self._rendered[number] for number in numbers]):
             text = result.read(path)
-            distance = undoing.lines_between(text, self._after.read(path))
+            distances = {path: undoing.lines_between(text, self._after.read(path))}
             trials = (
                 (number, source)
                 for hunk in changed_hunks("".join(lines_of(text)), "".join(wanted))
@@ -135,23 +145,23 @@ class Refit:
                 if self._old[number].action != "delete"
                 for source in folded(self._sources[number], lines_of(text), wanted, hunk)
             )
-            if not any(self._try_source(path, numbers, number, source, distance) for number, source in trials):
+            if not any(self._try_source(number, source, distances) for number, source in trials):
                 return
 
-    def _try_source(self, path: str, numbers: list[int], number: int, source: str, distance: int) -> bool:
-        """Keep this text for the edit's template if the file comes nearer to the wanted one."""
+    def _try_source(self, number: int, source: str, distances: Mapping[str, int]) -> bool:
+        """Keep this text for the edit's template if each file that uses it comes nearer to the wanted one."""
         template = self._rendered[number].edit.template
         users = [other for other, edit in enumerate(self._old) if template and edit.template == template] or [number]
         # The turns of one loop change together. Any other user of the template would change unseen.
-        if len({self._table_numbers[other] for other in users}) > 1 or any(
-            self._rendered[other].path != path for other in users if other in self._rendered
-        ):
+        if len({self._table_numbers[other] for other in users}) > 1:
             return False
         with suppress(BadInput):
             changed = {other: self._with_source(other, source) for other in users if other in self._rendered}
-            result = self._result([changed.get(other, self._rendered[other]) for other in numbers])
             is_usable = all(item.text or item.replaced for item in changed.values())
-            if result and is_usable and undoing.lines_between(result.read(path), self._after.read(path)) < distance:
+            if is_usable and all(
+                self._distance(path, changed) < (distances.get(path) or self._distance(path, {}))
+                for path in {item.path for item in changed.values()}
+            ):
                 if template:
                     has_crlf = "\r\n" in self.draft.files.get(template, "")
                     self.draft.files[template] = source.replace("\n", "\r\n") if has_crlf else source

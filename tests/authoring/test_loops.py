@@ -134,6 +134,22 @@ def test_refresh_takes_an_edit_of_every_turn_into_the_template(repo, looped):
     assert written(looped) == HEAD + LOOP + LAST
 
 
+@pytest.mark.slow
+def test_refresh_takes_an_edit_of_every_created_file_into_the_template(repo, isolated):
+    folder = isolated / "patches/created"
+    folder.mkdir()
+    loop = '[[edits]]\neach = { name = ["x", "y"] }\nfile = "{{ name }}.c"\naction = "create"\ntemplate = "t.j2"\n'
+    (folder / MANIFEST).write_text(HEAD + loop)
+    (folder / "t.j2").write_text(template := "int {{ name }}(void) {\n    return 1;\n}\n")
+    pf("apply", "-C", repo)
+    edit(repo / "y.c", "1;", "2;")
+    assert "must change" in pf("refresh", "created", "-C", repo, code=3).stderr
+    edit(repo / "x.c", "1;", "2;")
+    pf("refresh", "created", "-C", repo)
+    assert (folder / "t.j2").read_text() == template.replace("1;", "2;")
+    assert written(folder) == HEAD + loop
+
+
 def test_refresh_gives_one_turn_its_own_inline_text(repo, looped):
     edit(looped / MANIFEST, 'template = "check.c.j2"', 'text = "check_{{ name }}(x, {{ bound }}, STRICTLY);\\n"')
     pf("apply", "-C", repo)

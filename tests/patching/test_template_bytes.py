@@ -12,6 +12,7 @@ def write_patch(isolated, keys, template):
     (folder / "t.j2").write_bytes(template)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_utf16_is_not_put_into_a_file_that_is_not(toy, isolated, encoding):
     write_patch(isolated, 'file = "kernel.c"\naction = "insert-after"', "y();\r\n".encode(encoding))
