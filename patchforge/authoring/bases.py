@@ -60,7 +60,7 @@ class Bases:
         plan, manifest, layout = self._plan, patch.manifest, self._plan.checkout.layout
         missing = [file for file in files_named(manifest) if plan.original.read(path_of(file, layout)) is None]
         record = plan.records.get(patch.name) or plan.shelf.get(patch.name)
-        names = filter(None, (self._given or manifest.base, record and record.head))
+        names = filter(None, (self._given or manifest.base, record.head if record else None))
         commit = next(filter(None, map(plan.history.resolve, names)), None) if missing else None
         if not commit or not plan.history.head:
             return {}
