@@ -26,6 +26,7 @@ def test_quick_commands_import_nothing_heavy(arguments, unwanted):
     assert "click" in imported and not imported & {"git", "numpy", "scipy", "rich", "matplotlib", *unwanted}
 
 
+@pytest.mark.slow
 def test_doctor_says_how_to_get_what_is_missing():
     found = pf_json("doctor")
     assert all(tool["version"] if tool["path"] else tool["how_to_get"] for tool in found["tools"])

@@ -59,6 +59,7 @@ def test_a_disturbed_command_is_repeated_and_then_given_up(gpu_processes, strang
     assert message.count("left out") == 2
 
 
+@pytest.mark.slow
 def test_a_round_that_a_compiler_disturbs_is_marked_left_out_and_repeated(toy, stranger, tmp_path, isolated):
     calls = tmp_path / "calls"
     hook = f"echo >> {calls}; [ $(wc -l < {calls}) != 4 ] || sleep 3"

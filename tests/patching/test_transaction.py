@@ -37,6 +37,7 @@ def test_a_fault_at_every_step(fork, command, fault):
     assert contents(fork) != before
 
 
+@pytest.mark.slow
 def test_recovery_keeps_an_edit_made_after_the_kill(fork):
     before = contents(fork)
     for step in itertools.count(1):

@@ -50,6 +50,7 @@ def test_kinds_of_comparison(toy, arguments, change, verdict, code):
     assert (len(set(result["subject"]["arm_sources"].values())) == 1) == (arguments[0] in ("--on-off", "--a-a"))
 
 
+@pytest.mark.slow
 def test_another_commit_as_baseline_with_and_without_a_patch(toy):
     edit(toy / "kernel.c", "100", "80")
     git(commit_all(toy), "tag", "old")

@@ -24,6 +24,7 @@ def test_new_failures_are_told_from_shared_ones(toy):
         (["-o", "none"], "true", "no case ran"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_proves_nothing_fails(toy, arguments, hook, cause):
     assert cause in pf_json("test", "-C", toy, *arguments, env={"TOY_HOOK": hook}, code=1)["patched"]["problem"]
 
@@ -53,6 +54,7 @@ def test_a_shared_failure_does_not_excuse_how_the_patched_arm_ends(toy, ending, 
         ('printf("  ADD(n=%d,renamed=1): OK\\n", n);', "missing_cases", 0),
     ],
 )
+@pytest.mark.slow
 def test_cases_that_the_patch_takes_away_fail_it(toy, printed, key, code):
     only_when_patched(toy, "const int ok =", f"if (n) {{ {printed} ++passed; continue; }}")
     assert pf_json("test", "-C", toy, code=code)[key] == ["ADD(n=1)", "ADD(n=2)"]
