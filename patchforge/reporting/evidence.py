@@ -84,6 +84,6 @@ def _work_of(run: Run) -> tuple[object, ...]:
     baseline = None if run.has_plain_baseline else run.subject.baseline
     work: tuple[object, ...] = (run.kind, place_of(run), baseline, run.subject.measuring)
     if run.kind in ("check", "kernel-bench"):
-        return (*work, run.repeat)
+        return (*work, run.repeat[run.repeat.index("--") :] if "--" in run.repeat else ())
     what = run.details.text if isinstance(run.details, Outputs) else frozenset(run.commands)
     return (*work, run.flags, frozenset(run.environment.items()), frozenset(run.models), what)

@@ -76,7 +76,7 @@ class Readiness:
         now = relevant_environment({}) if result.run.commands else {}
         variables = [
             *(f"-u{name}" for name in now if name not in then),
-            *(f"{name}={it}" for name, it in then.items() if now.get(name) != it),
+            *(f"{name}={it}" for name, it in then.items() if now.get(name) != it and name.isidentifier()),
         ]
         rounds = [f"--rounds={rounds_of(result)}"] if rounds_of(result) > MIN_ROUNDS and not more else []
         command = self._command(verb, *more, *rounds, shlex.join(flags))

@@ -87,3 +87,13 @@ def test_a_kernel_benchmark_that_fails_keeps_the_patch_from_being_ready(toy, pat
     pf("bench", "halved", "--kernel", "--backend", "emulator", "-C", toy, code=1)
     items = pf_json("pr", "halved", "-C", toy, "--out", "pr", code=1)["readiness"]
     assert [item["detail"][:19] for item in items if item["name"] == "no other failure"] == ["kernel-bench failed"]
+
+
+def test_a_pass_closes_a_failure_that_the_first_release_stored(toy, patch, released):
+    edit(patch / "check.cpp.j2", r'''"a \"b\""''', '"a"')
+    edit(patch / "check.cpp.j2", "== 6", "== 7")
+    released("check", "halved", "-C", toy, "--backend", "emulator", code=1)
+    edit(patch / "check.cpp.j2", "== 7", "== 6")
+    check(toy)
+    items = pf_json("pr", "halved", "-C", toy, "--out", "pr", code=1)["readiness"]
+    assert [item["ok"] for item in items if item["name"] == "check evidence"] == [True]
