@@ -13,7 +13,7 @@ _OPEN_THE_GPU = (
     "Check that the driver is new enough and that you may open the device (on AMD, /dev/kfd and /dev/dri, through "
     "the groups render and video). `patchforge check --backend emulator` needs no GPU."
 )
-_ERROR = re.compile(r"\berror\b( ?\w+|\[\w+\])?:|CMake Error|undefined reference|nvcc fatal")
+_ERROR = re.compile(r"\berror\b( ?\w+|\[\w+\])?:|CMake Error|undefined reference|cannot find -l|nvcc fatal")
 _CMAKE_COMPILER_TEST = re.compile(r"CMake Error at .*CMake(Test|Determine)")
 _LONGEST_CMAKE_ERROR = 20
 _DISK_FULL = "No space left on device"

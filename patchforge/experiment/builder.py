@@ -327,7 +327,8 @@ class Builder:
 
 def _fault_after_losing(lost: Sequence[str], failure: Failed) -> MachineFault:
     """An upgrade removes many files that nothing misses, so only one that the error names is blamed."""
-    if named := [file for file in lost if os.path.basename(file) in str(failure)]:
+    said = re.sub(r" -l([\w+-]+)", r" lib\1.so lib\1.a", str(failure))
+    if named := [file for file in lost if os.path.basename(file) in said]:
         return MachineFault(
             f"{min(named)}: cannot open it, though these sources were last built with it. "
             f"Install it again, or a newer release. Without it, {failure}"
