@@ -35,6 +35,7 @@ def joined(lines, newline, is_closed):
     ),
     st.sampled_from(["k.cu", "k.txt"]),
 )
+@pytest.mark.slow
 def test_a_new_patch_reproduces_any_edit_and_reverts_it(tmp_path_factory, original, splices, path):
     lines, newline, is_closed = original
     changed = list(lines)

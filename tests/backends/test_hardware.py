@@ -27,6 +27,7 @@ def test_amd_gpus_are_seen_as_the_runtime_sees_them(pretend_two_gpus, environmen
     assert [gpu["architecture"] for gpu in found if gpu["backend"] == "hip"] == architectures
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_could_spread_over_several_gpus_says_so(toy, pretend_two_gpus):
     def notes(**environment):
         return " ".join(pf_json("bench", "-C", toy, "--backend", "hip", env=environment)["notes"])
@@ -35,6 +36,7 @@ def test_a_benchmark_that_could_spread_over_several_gpus_says_so(toy, pretend_tw
     assert "visible" not in notes(ROCR_VISIBLE_DEVICES="0")
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_fell_back_to_the_cpu_is_not_recorded_as_the_gpus(toy, pretend_gfx1151):
     failed = pf_json("bench", "-C", toy, "--backend", "hip", env={"TOY_NO_GPU": "1"}, code=2)
     assert "ran on the CPU" in failed["error"]

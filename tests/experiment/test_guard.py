@@ -52,6 +52,7 @@ def test_descendants_and_dead_processes_are_not_foreign(gpu_processes):
     assert pf_json("guard", "--", "sh", "-c", f"mkdir {gpu_processes}/$$; sleep 1.2")["attempts"] == 1
 
 
+@pytest.mark.slow
 def test_a_disturbed_command_is_repeated_and_then_given_up(gpu_processes, stranger, isolated):
     entry = gpu_processes / str(stranger("python").pid)
     edit(isolated / "patchforge.toml", "[guard]", "[guard]\nattempts = 2")

@@ -233,6 +233,7 @@ def lifted(folder, text, names=("kernel",), **options):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_lifted_text_computes_what_the_whole_file_does(case, tmp_path):
     text = CASES[case].replace("HOST", HOST) + "\n"
     arms = {"unix": lifted(tmp_path, text), "windows": lifted(tmp_path, "\ufeff" + text.replace("\n", "\r\n"))}

@@ -73,6 +73,7 @@ def test_timing_without_a_gpu_is_refused(fork):
     assert "needs a GPU" in pf("bench", "--kernel", "--backend", "cpu", "-C", fork, code=2).stderr
 
 
+@pytest.mark.slow
 def test_tuning_by_whole_builds_prints_a_command_that_applies_the_best(toy, pretend_gfx1151):
     result = pf_json("tune", "faster", "-C", toy, "--backend", "hip")
     assert [item["variant"] for item in result["ranking"]] == ["speed=150", "defaults", "speed=101", "speed=50"]

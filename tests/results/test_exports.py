@@ -13,6 +13,7 @@ from patchforge.support.errors import BadInput
 from tests.helpers import edit, pf, pf_json
 
 
+@pytest.mark.slow
 def test_results_are_listed_filtered_marked_stale_and_exported(toy, isolated, tmp_path):
     model = (isolated / "m.gguf").rename(isolated / "=cmd|<b>[red].gguf")
     pf("test", "-C", toy)

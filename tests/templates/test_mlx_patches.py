@@ -84,6 +84,7 @@ def test_folders_left_at_mlxcels_other_root_hide_nothing(mlxcel):
 
 
 @pytest.mark.parametrize("with_record", [True, False], ids=["record", "clone"])
+@pytest.mark.slow
 def test_an_edited_decode_helper_is_still_the_patchs(fork, with_record):
     before = contents(fork)
     pf("apply", "-C", fork)

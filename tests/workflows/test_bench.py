@@ -112,6 +112,7 @@ def test_a_benchmark_that_breaks_down_is_stored_and_blamed_on_the_patch_only_if_
     assert (stored["conclusion"], stored["finished"], stored["breakdown"]["arm"]) == (conclusion, False, "patched")
 
 
+@pytest.mark.slow
 def test_a_test_that_only_the_baseline_reports_fails_the_benchmark(toy):
     row = r"""if (speed() == 100) puts("{\"n_prompt\": 0, \"n_gen\": 8, \"avg_ts\": 5}");"""
     edit(toy / "main.c", "        return 0;", f"{row}\n        return 0;")
@@ -140,6 +141,7 @@ def test_a_configured_margin_must_be_an_amount(toy, isolated, margin):
     assert "margin_percent" in pf("bench", "-C", toy, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_fallback_to_the_cpu_that_spares_the_baseline_is_the_patchs(toy, toy_on_a_gpu):
     edit(toy / "main.c", 'getenv("TOY_NO_GPU")', "speed() != 100")
     pf("bench", "-C", toy, code=1)

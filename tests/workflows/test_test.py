@@ -61,12 +61,14 @@ def test_cases_that_the_patch_takes_away_fail_it(toy, printed, key, code):
     assert "ADD(n=2)" in pf("results", "show").stdout
 
 
+@pytest.mark.slow
 def test_a_second_failure_under_a_shared_name_is_new(toy):
     edit(toy / "main.c", 'n, ok ? "OK"', '0, ok ? "OK"')
     edit(toy / "kernel.c", "    return a + b;", "    b += a == 0;\n    return a + b;")
     assert pf_json("test", "-C", toy, "--mutation", "wrong-sum", code=1)["new_failures"] == ["ADD(n=0)"]
 
 
+@pytest.mark.slow
 def test_a_patch_says_which_operations_test_it(toy, isolated):
     command = load_targets()["llama.cpp"].layouts[0].test.command[2:]
     words = json.dumps([word.replace("{{ device }}", "CPU") for word in command])[1:-1]
