@@ -94,7 +94,7 @@ class Benchmarker:
         best = sightings[max(sightings, key=lambda name: any(counts.get(name, {}).values()))]
         missed = (f"The patched code did not run for {name}." for name, item in sightings.items() if item != best)
         details = Benchmark(counts, {name: item.execution for name, item in sightings.items()})
-        return replace(run, execution=best.execution, details=details, notes=()).noting(best.note, *missed, *run.notes)
+        return best.recorded_in(replace(run, details=details), *missed)
 
     def measure(self, model: Model, label: str) -> list[Sample]:
         arm, call, log = self.lineup.labelled(label), self._call(model.path), log_path(self.run, label)

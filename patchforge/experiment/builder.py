@@ -137,7 +137,7 @@ class Builder:
         """The CPU is part of it because upstreams compile for the one they are built on."""
         recipe = msgspec.to_builtins((self.recipe, self.backend_settings))
         variables = {name: value for name, value in self.variables.items() if name not in ("cpus", "target_folder")}
-        overridden = {name: os.environ.get(name) for name in self._wanted_environment}
+        overridden = {name: os.environ.get(name) for name in self.wanted_environment}
         return digest(recipe, variables, ambient_variables(), overridden, host.cpu_name())
 
     def build(self, label: str, files: Sources, extra_targets: Sequence[str] = ()) -> Built:
@@ -169,13 +169,13 @@ class Builder:
         )
 
     @property
-    def _wanted_environment(self) -> dict[str, str]:
+    def wanted_environment(self) -> dict[str, str]:
         return {**self.recipe.environment, **self.backend_settings.environment}
 
     @cached_property
     def _work(self) -> WorkFolder:
         root = paths.cache_dir() / "work" / self.configuration
-        wanted = self.environment(self._wanted_environment, self._work_variables(root) | {"targets": ()})
+        wanted = self.environment(self.wanted_environment, self._work_variables(root) | {"targets": ()})
         # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
         fixed = {"PATH": search_path(), "GIT_CEILING_DIRECTORIES": str(root)}
         return WorkFolder(
@@ -235,7 +235,7 @@ class Builder:
                     file.touch()
                 stamp.write_text(wanted)
         sources.mirror(files, work / "source")
-        environment = self._work.recording_environment | self.environment(self._wanted_environment, variables)
+        environment = self._work.recording_environment | self.environment(self.wanted_environment, variables)
         ticker, steps = Ticker(), []
 
         def show(line: str) -> None:

@@ -45,10 +45,11 @@ def compare_traces(
                 "Fix that run first."
             )
         is_decided = old.top_logits[0] - old.top_logits[1] >= gap - _ROUNDING
-        differs = old.top_ids[0] != new.top_ids[0] or not _is_sound(new)
+        is_broken = not _is_sound(new)
+        differs = old.top_ids[0] != new.top_ids[0] or is_broken
         decided += is_decided
         mismatches += differs
-        not_finite += not _is_sound(new)
+        not_finite += is_broken
         if is_decided and differs:
             wrong.append((old.chunk, old.position, old.top_ids[0], new.top_ids[0]))
     return Agreement(len(reference), decided, mismatches, len(wrong), not_finite), wrong

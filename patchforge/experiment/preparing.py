@@ -9,6 +9,7 @@ from patchforge.experiment.passing_edits import mutated, with_edits
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.plan import Plan
+from patchforge.patching.recognise import Recognised
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import State
 from patchforge.project import Project
@@ -137,8 +138,8 @@ class _Preparation:
             for patch in plan.with_prerequisites(patches)
             if patch not in patches and plan.status(patch).state.is_present
         )
-        self._base = _without(plan, patches).tree
-        self._change = _rendered(plan, patches, design.settings)
+        stripped, held = _without(plan, patches)
+        self._base, self._change = stripped.tree, _rendered(plan, patches, design.settings, held)
 
     def experiment(self) -> Experiment:
         checkout, design = self._project.checkout, self._design
@@ -177,7 +178,7 @@ class _Preparation:
             own = self._change
         else:
             others = [patch for patch in self._patches if patch not in held]
-            own = _rendered(_without(self._plan, others), held, arm.settings)
+            own = _rendered(_without(self._plan, others)[0], held, arm.settings)
         plain = mutated(own.tree, own.forms, checkout, arm.mutation, self._backend or "") if arm.mutation else own.tree
         built, witnesses = plain, []
         for form, values in own.forms.items() if self._backend else ():
@@ -188,7 +189,8 @@ class _Preparation:
             witnesses += [form.name] * (built is not before and bool(differences(before, built)))
         built, modes = self._in_measuring_mode(built, arm, own)
         plain = self._in_measuring_mode(plain, arm, own)[0] if witnesses else built
-        built_files, plain_files = _sources_of(built, files), _sources_of(plain, files)
+        built_files = _sources_of(built, files)
+        plain_files = _sources_of(plain, files) if witnesses else built_files
         return PreparedArm(
             arm, built, built_files, plain_files, tuple(witnesses), modes, commit, diffs.unified(start, plain)
         )
@@ -215,25 +217,22 @@ class _Preparation:
         return plan
 
 
-def _without(plan: Plan, patches: Sequence[Patch]) -> Plan:
-    stripped = plan.fork()
+def _without(plan: Plan, patches: Sequence[Patch]) -> tuple[Plan, dict[Patch, Recognised]]:
+    """A fork without these patches, and those of them that it held."""
+    stripped, held = plan.fork(), {}
     for patch in reversed(patches):
         if stripped.presence(patch):
-            stripped.take_out(patch, force=True)
-    return stripped
+            held[patch] = stripped.take_out(patch, force=True)
+    return stripped, held
 
 
-def _rendered(plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object]) -> Rendering:
+def _rendered(
+    plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object], held: Mapping[Patch, Recognised] | None = None
+) -> Rendering:
     """A patch that the tree holds is taken as it stands, edits and all, unless settings change it."""
-    stripped = plan.fork()
-    present: dict[Patch, Values] = {}
-    earlier: dict[Patch, Patch] = {}
-    for patch in reversed(patches):
-        if stripped.presence(patch):
-            found = stripped.take_out(patch, force=True)
-            present[patch] = {**patch.defaults, **found.values}
-            if found.form is not patch:
-                earlier[patch] = found.form
+    held = _without(plan, patches)[1] if held is None else held
+    present = {patch: {**patch.defaults, **found.values} for patch, found in held.items()}
+    earlier = {patch: found.form for patch, found in held.items() if found.form is not patch}
     values: dict[Patch, Values] = {
         patch: plan.values(patch, {**present.get(patch, {}), **settings}) for patch in patches
     }

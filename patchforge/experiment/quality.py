@@ -67,7 +67,7 @@ def compare_outputs(lineup: Lineup, store: Store, model: Model, text: Path, time
             figures = msgspec.convert(perplexity.read(outputs[1].stdout + outputs[1].stderr), Divergence)
     seen = witness.sighting(lineup, witness.counts_in(outputs[1].stderr))
     details = Outputs(figures, str(text))
-    return store.finish(replace(run, execution=seen.execution, details=details, notes=()).noting(seen.note, *run.notes))
+    return store.finish(seen.recorded_in(replace(run, details=details)))
 
 
 def _saved(run: Run, label: str, finished: Finished) -> Path:

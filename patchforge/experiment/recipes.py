@@ -48,7 +48,7 @@ def _build_steps(arm: BuiltArm, places: Mapping[str, object], extra_targets: Seq
     builder, recipe = arm.builder, arm.builder.recipe
     variables = {**builder.variables, **places, "targets": (*recipe.targets, *extra_targets)}
     environment = shareable(ambient_variables()) | builder.toolchain.backend.environment()
-    environment |= builder.environment({**recipe.environment, **builder.backend_settings.environment}, variables)
+    environment |= builder.environment(builder.wanted_environment, variables)
     steps = [
         Step(tuple(builder.templates.argv(words, variables)), environment)
         for words in (recipe.configure, recipe.compile)

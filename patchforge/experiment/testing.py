@@ -66,7 +66,7 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
         only=only,
         arguments=tuple(arguments),
     )
-    return store.finish(replace(run, execution=seen.execution, details=details, notes=()).noting(seen.note, *run.notes))
+    return store.finish(seen.recorded_in(replace(run, details=details)))
 
 
 def _operations(lineup: Lineup) -> str | None:

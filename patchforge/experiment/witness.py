@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from patchforge.experiment.lineup import Lineup
+from patchforge.results.model import Run
 from patchforge.results.payloads import Execution
 
 VARIABLE = "PATCHFORGE_WITNESS"
@@ -17,6 +20,10 @@ class Sighting:
 
     execution: Execution
     note: str | None = None
+
+    def recorded_in(self, run: Run, *more_notes: str) -> Run:
+        """Its notes come first, since they say what the rest is worth."""
+        return replace(run, execution=self.execution, notes=()).noting(self.note, *more_notes, *run.notes)
 
 
 def counts_in(stderr: str) -> dict[str, int]:

@@ -44,7 +44,7 @@ def inspect_assembly(rig: Rig) -> Inspection:
     old, new = kernels[BASELINE], kernels[PATCHED]
     may_differ, note = _may_differ(rig, spec.changed, [*old, *new])
     changed, problems = _compare(old, new, may_differ)
-    unchanged = sum(kernel not in {item.kernel for item in changed} for kernel in new)
+    unchanged = len(new) - len(changed)
     held_fixed = sum(not may_differ(kernel) for kernel in old)
     figures = AssemblyFigures(spec.architecture, changed, unchanged, problems, compiler.version, held_fixed)
     return Inspection(figures, Case(name, "failed" if problems else "passed", "; ".join(problems)), note)

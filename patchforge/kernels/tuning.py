@@ -5,7 +5,7 @@ import random
 import shlex
 import statistics
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -30,6 +30,8 @@ _FIRST_LOOK = 0  # The round number of the screening samples.
 _SCREENING_SHARE = 0.7
 
 Timer = Callable[[], list[Sample]]
+# Each is a model and a test.
+TimedTests = set[tuple[str, str]]
 
 
 class Variants(Protocol):
@@ -91,6 +93,7 @@ class Search:
         result = self.store.get(run.id)
         seen = {sample.arm for sample in result.samples} | {case.arm for case in result.cases}
         pending = [label for label in run.arms if label not in seen]
+        expected = _tests_of(sample for sample in result.samples if sample.arm == run.reference)
         size, batch_seconds = host.cpu_count() if self.variants.parallel else 1, 0.0
         while pending:
             now = time.monotonic()
@@ -102,22 +105,24 @@ class Search:
             timers = self._prepared(run, batch, thorough=False)
             with self.guard.holding():
                 for label, timer in timers.items():
-                    self._look_at(run, label, timer)
+                    timed = self._look_at(run, label, timer, expected)
+                    expected = timed if label == run.reference else expected
             batch_seconds = time.monotonic() - now
         return True
 
-    def _look_at(self, run: Run, label: str, timer: Timer) -> None:
+    def _look_at(self, run: Run, label: str, timer: Timer, expected: TimedTests) -> TimedTests:
+        """Returns the tests that were stored. `expected` are the starting point's, once it has had its look."""
         try:
             samples = self.guard.clean(timer)
-            expected = {(it.model, it.test) for it in self.store.get(run.id).samples if it.arm == run.reference}
-            if expected and (odd := expected ^ {(sample.model, sample.test) for sample in samples}):
+            if expected and (odd := expected ^ _tests_of(samples)):
                 raise Failed(f"it does not time the same tests as the starting point: {' '.join(min(odd))}")
         except Failed as error:
             if label == run.reference:
                 raise
             self.store.save(run, cases=[dropped(label, str(error))])
-        else:
-            self.store.save(run, [replace(sample, arm=label, round=_FIRST_LOOK) for sample in samples])
+            return set()
+        self.store.save(run, [replace(sample, arm=label, round=_FIRST_LOOK) for sample in samples])
+        return _tests_of(samples)
 
     def _finalists(self, run: Run) -> dict[str, Timer]:
         result = self.store.get(run.id)
@@ -175,6 +180,10 @@ def variant_arms(patch: Patch, start: Values, fixed: Collection[str], measuring:
 
 def dropped(label: str, why: str) -> Case:
     return Case(label, "failed", " ".join(why.split())[:300], label)
+
+
+def _tests_of(samples: Iterable[Sample]) -> TimedTests:
+    return {(sample.model, sample.test) for sample in samples}
 
 
 def _scores(result: Result) -> Mapping[str, Mapping[int, float]]:
