@@ -1,36 +1,69 @@
 """GPU kernels as host C++, with a fibre for each thread. Its other half is in runtime/."""
 
-import re
+from dataclasses import dataclass
 
 from patchforge.backends.protocol import Backend
+from patchforge.backends.respelling import respelled
 from patchforge.backends.tools import HOST_COMPILER
-from patchforge.cxx.source import Source
+from patchforge.support.errors import BadInput, suggest
 
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-_LAUNCH = re.compile(r"(\b[\w:]+(?:\s*<[^<>;(){}]*>)?)\s*<<\s*<(.*?)>>\s*>\s*\(", re.DOTALL)
-_DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w\s:]+?)\s+(\w+)\s*\[\s*\]\s*;")
+# With this, a harness's blocks, waves and lanes start with the last.
+REVERSED = {"PATCHFORGE_EMULATOR_REVERSED": "1"}
+
+
+@dataclass(frozen=True)
+class EmulatedGpu:
+    """What an upstream's HIP code is told about the device."""
+
+    architecture: str
+    family: str
+    wave_size: int
+    processors: int
+    is_integrated: bool = False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (
+            f"-D__{self.architecture}__",
+            f"-D__{self.family}__",
+            "-D__HIP_PLATFORM_AMD__",
+            f'-DEMULATOR_ARCHITECTURE="{self.architecture}"',
+            f"-DEMULATOR_WAVE_SIZE={self.wave_size}",
+            f"-DEMULATOR_PROCESSORS={self.processors}",
+            f"-DEMULATOR_INTEGRATED={self.is_integrated:d}",
+        )
+
+
+_GPUS = (
+    EmulatedGpu("gfx1151", "GFX11", 32, 20, is_integrated=True),
+    EmulatedGpu("gfx1100", "GFX11", 32, 48),
+    EmulatedGpu("gfx906", "GFX9", 64, 60),
+)
+
+
+def emulated_gpu(architecture: str | None) -> EmulatedGpu:
+    gpus = {gpu.architecture: gpu for gpu in _GPUS}
+    if architecture and architecture.lower() not in gpus:
+        raise BadInput(f"the emulator has no '{architecture}'. {suggest('', gpus)}")
+    return gpus[architecture.lower()] if architecture else _GPUS[0]
 
 
 class Emulator(Backend):
     name = "emulator"
     compiler = HOST_COMPILER
     is_emulated = True
+    fallback_flags = ("-DEMULATOR_BASICS_ONLY",)
 
     def environment(self) -> dict[str, str]:
         # Fibres switch stacks, which the fake stacks would only slow down.
-        return {"ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0"}
+        return {"ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0", **dict.fromkeys(REVERSED, "")}
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
-        return ("-x", "c++", "-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE")
+        return ("-x", "c++", "-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-fsigned-char", "-U_FORTIFY_SOURCE")
 
     def respelled(self, source: str) -> str:
-        """No macro can respell launches and dynamic shared memory."""
-        lexed = Source(source)
-        for launch in reversed(list(_LAUNCH.finditer(lexed.skeleton))):
-            end = lexed.after_brackets(launch.end() - 1) or launch.end()
-            call = launch[1] + source[launch.end() - 1 : end]
-            source = f"{source[: launch.start()]}EMULATED_LAUNCH(({launch[2]}), {call}){source[end:]}"
-        return _DYNAMIC_SHARED.sub(r"EMULATED_DYNAMIC_SHARED(\1, \2);", source)
+        return respelled(source)
 
 
 EMULATOR = Emulator()

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from patchforge.backends import drivers, inputs, rocm, tools
-from patchforge.backends.emulator import EMULATOR, SANITIZERS
+from patchforge.backends.emulator import EMULATOR, REVERSED, SANITIZERS
 from patchforge.backends.hip import HIP
 from patchforge.backends.inputs import Inputs
 from patchforge.backends.machine_faults import fault_of, first_error
@@ -102,11 +102,22 @@ class KernelCompiler:
             return built
         if fault := fault_of(built):
             raise fault
+        if fallback := self.backend.fallback_flags:
+            second = replace(self, flags=(*self.flags, *fallback))._build(source)
+            if isinstance(second, Path):
+                return second
         self.require_working(start=False)
         kept = self._record(source).with_suffix(".cpp")
         raise Failed(
             f"{what} does not compile:\n{first_error(built.stderr + built.stdout)}\nThe source is {kept}. "
             "If it lacks a declaration that the checkout has, the harness must provide that."
+        )
+
+    @property
+    def thread_orders(self) -> tuple["KernelCompiler", ...]:
+        """One for each order in which its programs can run a grid's threads."""
+        return (
+            (self, replace(self, environment={**self.environment, **REVERSED})) if self.backend.is_emulated else (self,)
         )
 
     def run(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
@@ -149,7 +160,7 @@ class KernelCompiler:
         """The file that says what the source's last program was made from."""
         environment = process.environment(self.environment)
         ambient = [environment.get(name) for name in drivers.VARIABLES]
-        key = digest(source, self.backend.name, self.version, self.program, self.flags, ambient, _runtime_digest())
+        key = digest(source, self.backend.name, self.version, self.program, self.flags, ambient, runtime_digest())
         return paths.cache_dir() / "kernels" / f"{key}.json"
 
     def _build(self, source: str, *, afresh: bool = False) -> Path | Finished:
@@ -215,5 +226,5 @@ def amd_assembler(architecture: str, *, afresh: bool = False) -> KernelCompiler 
 
 
 @cache
-def _runtime_digest() -> str:
-    return digest([path.read_text() for path in sorted(RUNTIME.rglob("*.h"))])
+def runtime_digest() -> str:
+    return digest([path.read_text() for path in sorted(RUNTIME.rglob("*")) if path.suffix in (".h", ".cpp")])

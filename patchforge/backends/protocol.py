@@ -45,6 +45,8 @@ class Backend:
     is_emulated = False
     # Whether code under the macros of AMD's compiler is compiled.
     takes_amd_branches = False
+    # For a harness that does not compile without them, since it defines a name that the backend has gained.
+    fallback_flags: tuple[str, ...] = ()
     example_architecture = ""
     # The first is the one to recommend.
     visibility_variables: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ HOW_TO_GET = (
 _PLATFORM = {"HIP_PLATFORM": "amd"}
 # The first call into the wheels unpacks gigabytes.
 _QUERY_TIMEOUT_S = 900
-_CLANG_VERSIONS = range(24, 16, -1)
+CLANG_VERSIONS = range(24, 16, -1)
 
 
 @dataclass(frozen=True)
@@ -119,10 +119,10 @@ def clangs() -> Iterator[str]:
     if root is None:
         return
     own = (installed.clang if installed else None, f"{root}/llvm/bin/clang++")
-    names = (*filter(None, own), *(f"clang++-{number}" for number in _CLANG_VERSIONS), "clang++")
+    names = (*filter(None, own), *(f"clang++-{number}" for number in CLANG_VERSIONS), "clang++")
     for path in dict.fromkeys(filter(None, map(shutil.which, names))):
         major = re.search(r"clang version (\d+)", tools.version_of(path))
-        if major and int(major[1]) >= _CLANG_VERSIONS[-1]:
+        if major and int(major[1]) >= CLANG_VERSIONS[-1]:
             yield path
 
 

@@ -11,7 +11,7 @@ from patchforge.workflows.requests import BuildRequest
 
 @click.command()
 @comparing.choice_options
-@comparing.build_options
+@comparing.build_or_emulator_options
 @options.with_project
 @on_option
 def command(project: Project, addresses: tuple[str, ...], **given: Any) -> int:

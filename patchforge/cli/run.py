@@ -16,7 +16,7 @@ from patchforge.workflows.run import run
 @comparing.model_option
 @comparing.rounds_option
 @comparing.gathered("choice", Choice, options.patch_names, options.settings, comparing.measuring_option)
-@comparing.build_options
+@comparing.build_or_emulator_options
 @comparing.guard_options
 @options.with_project
 @on_option

@@ -21,10 +21,13 @@ from patchforge.workflows.test import test
     show_default=True,
     help="Seconds an arm.",
 )
+@click.option(
+    "--sample", type=click.IntRange(min=1), metavar="N", help="On the emulator: at most N cases of each operation."
+)
 @click.option("-m", "--model", help="With --text: also compare the two arms' outputs on this model.")
 @click.option("--text", metavar="FILE", help="The text for that comparison.")
 @comparing.choice_options
-@comparing.build_options
+@comparing.build_or_emulator_options
 @options.with_project
 @on_option
 def command(project: Project, addresses: tuple[str, ...], **given: Any) -> int:

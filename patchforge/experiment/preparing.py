@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+from patchforge.backends.registry import BACKENDS
 from patchforge.experiment.arms import Arm, Choice, Design, design_of
 from patchforge.experiment.passing_edits import mutated, with_edits
 from patchforge.patching import diffs
@@ -71,6 +72,8 @@ class Experiment:
     # The checkout without the patches, and with them.
     base: Tree
     change: Rendering
+    # For the emulator: the sources before each patch, with those that come earlier in them.
+    steps: tuple[Sources, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -129,6 +132,7 @@ class _Preparation:
 
     def __init__(self, project: Project, plan: Plan, design: Design, backend: str | None, stack: ExitStack) -> None:
         self._project, self._plan, self._design, self._backend, self._stack = project, plan, design, backend, stack
+        self._is_emulated = backend is not None and BACKENDS[backend].is_emulated
         self._files = sources.of_folder(project.checkout.root)
         self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
         _drop_dependants(plan, patches)
@@ -164,7 +168,9 @@ class _Preparation:
             harnesses=digest([patch.harness_digest for patch in self._patches]),
             stand_in=(checkout.root / STAND_IN_MARKER).exists(),
         )
-        return Experiment(checkout, arms, subject, self._base, self._change)
+        earlier = (design.patches[:count] for count in range(len(design.patches) * self._is_emulated))
+        steps = tuple(self._prepared(Arm("", names, design.settings, measuring=False)).sources for names in earlier)
+        return Experiment(checkout, arms, subject, self._base, self._change, steps)
 
     def _prepared(self, arm: Arm) -> PreparedArm:
         checkout, held = self._project.checkout, [patch for patch in self._patches if patch.name in arm.patches]
@@ -181,7 +187,8 @@ class _Preparation:
             own = _rendered(_without(self._plan, others)[0], held, arm.settings)
         plain = mutated(own.tree, own.forms, checkout, arm.mutation, self._backend or "") if arm.mutation else own.tree
         built, witnesses = plain, []
-        for form, values in own.forms.items() if self._backend else ():
+        # The emulator sees for itself what runs.
+        for form, values in own.forms.items() if self._backend and not self._is_emulated else ():
             before, built = (
                 built,
                 with_edits(Renderer(form, checkout.layout), form.manifest.witness, built, values, "witness"),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from patchforge.experiment import witness
 from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.preparing import Experiment
 from patchforge.experiment.programs import BuiltArm, Call, log_path
 from patchforge.experiment.recipes import recipe_of
 from patchforge.formats.records import SuiteLog
@@ -38,7 +39,7 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
     """With no `only`, the operations that the patches name."""
     program = lineup.featured.builder.part(lineup.experiment.checkout.layout.test, "tests")
     repeat = lineup.repeating("test", *(("-o", only) if only else ()), arguments=arguments)
-    only = only or _operations(lineup)
+    only = only or operations_of(lineup.experiment)
     call = Call(program, arguments, {"only": only}, timeout=timeout)
     run = lineup.new_run(Tests(), [call])
     run = replace(run, repeat=repeat, recipe=recipe_of(lineup, dict.fromkeys(run.arms, (call,))))
@@ -54,24 +55,26 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
             attempts[arm.label] = _attempt(lineup, arm, call, log_path(run, arm.label))
         store.save(run, cases=[replace(case, arm=arm.label) for case in attempts[arm.label].log.cases])
 
-    stored, counts = store.get(run.id), witness.counts_in(attempts[lineup.featured.label].finished.stderr)
-    changes, seen = [case_changes(stored, label) for label in run.candidates], witness.sighting(lineup, counts)
-    details = Tests(
-        suites={label: _suite(attempts[label], attempts[run.reference]) for label in run.arms},
+    counts = witness.counts_in(attempts[lineup.featured.label].finished.stderr)
+    tests = compared(store.get(run.id), {label: _suite(attempts[label], attempts[run.reference]) for label in run.arms})
+    details = replace(tests, witness=counts, only=only, arguments=tuple(arguments))
+    return store.finish(witness.sighting(lineup, counts).recorded_in(replace(run, details=details)))
+
+
+def compared(result: Result, suites: dict[str, Suite]) -> Tests:
+    changes = [case_changes(result, label) for label in result.run.candidates]
+    return Tests(
+        suites=suites,
         new_failures=tuple(sorted({name for item in changes for name in item.new_failures})),
         shared_failures=tuple(sorted({name for item in changes for name in item.shared_failures})),
         newly_unsupported=tuple(sorted({name for item in changes for name in item.newly_unsupported})),
         missing_cases=tuple(sorted({name for item in changes for name in item.missing})),
-        witness=counts,
-        only=only,
-        arguments=tuple(arguments),
     )
-    return store.finish(seen.recorded_in(replace(run, details=details)))
 
 
-def _operations(lineup: Lineup) -> str | None:
+def operations_of(experiment: Experiment) -> str | None:
     """One patch that names none may touch any."""
-    named = [patch.manifest.operations for patch in lineup.experiment.patches]
+    named = [patch.manifest.operations for patch in experiment.patches]
     return ",".join(dict.fromkeys(name for names in named for name in names)) if named and all(named) else None
 
 

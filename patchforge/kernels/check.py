@@ -9,15 +9,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from patchforge.backends import host
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment.preparing import Experiment
 from patchforge.kernels.assembly import Inspection, inspect_assembly
-from patchforge.kernels.harness import Rig, in_parallel, new_run, records
+from patchforge.kernels.harness import Rig, new_run, records
 from patchforge.patching.catalog import Patch
 from patchforge.results.model import PATCHED, Case, Result
 from patchforge.results.payloads import Check, Execution, MutationFate
 from patchforge.results.store import Store
 from patchforge.support.errors import DoesNotFit, Failed
+from patchforge.support.parallel import in_parallel
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
 from patchforge.workspace.trees import Tree
@@ -66,6 +68,11 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
     run = run.noting(found.inspection.note)
     if not compiler.backend.takes_amd_branches and (tested := rig.lifted[PATCHED].amd_conditions):
         run = run.noting(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
+    if compiler.backend.is_emulated and failures_among(found.cases) and "__shared__" in rig.lifted[PATCHED].text:
+        run = run.noting(
+            "A wave's lanes do not run in lockstep here. If they hand each other shared memory with no __syncwarp, "
+            "that fails a case which AMD's GPUs may pass."
+        )
     if not found.fates:
         run = run.noting("The patch declares no mutation, so nothing shows that this check can fail.")
     elif rig.holds_the_change and not found.problems:
@@ -81,7 +88,7 @@ def examine(rig: Rig, compiler: KernelCompiler) -> Examination:
         partial(inspect_assembly, rig),
         *(partial(_try_mutation, rig, compiler, waves[0], name) for name in rig.mutations(compiler.backend.name)),
     ]
-    outcomes = in_parallel(lambda job: job(), jobs)
+    outcomes = in_parallel(lambda job: job(), jobs, host.cpu_count())
     cases = [case for found in outcomes[: len(waves)] for case in found]
     inspection, fates = outcomes[len(waves)], outcomes[len(waves) + 1 :]
     if failures_among(cases):
@@ -99,7 +106,15 @@ def run_cases(
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
     source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
     program = compiler.compile(source, f"the check of {rig.patch.name}")
-    finished = compiler.run([program], _TIMEOUT_S)
+    first, *others = compiler.thread_orders
+    cases = _cases_of(first.run([program], _TIMEOUT_S))
+    for order in others:
+        if not failures_among(cases):
+            cases = _cases_of(order.run([program], _TIMEOUT_S))
+    return cases
+
+
+def _cases_of(finished: Finished) -> list[Case]:
     cases, running = [], _BETWEEN_CASES
     for line, _ in records(finished.stdout, _Line):
         running = line.starting

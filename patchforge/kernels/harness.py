@@ -1,14 +1,12 @@
 """Render a patch's own C++ harness around the lifted kernels, and read what it prints."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
-from patchforge.backends import host
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.backends.unused_gpus import unused_gpus
 from patchforge.experiment.passing_edits import mutated, mutations_of
@@ -20,12 +18,10 @@ from patchforge.patching.render import Renderer
 from patchforge.results.model import BASELINE, PATCHED, Run
 from patchforge.results.payloads import Execution, Payload
 from patchforge.results.provenance import this_machine
-from patchforge.support import process
 from patchforge.support.errors import BadInput, Failed
 from patchforge.workspace.trees import Tree
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -116,14 +112,3 @@ def records(stdout: str, kind: type[T]) -> Iterator[tuple[T, dict[str, Any]]]:
                 yield msgspec.convert(members, kind), members
             except (ValueError, msgspec.ValidationError) as error:
                 raise Failed(f"the harness printed {line[:200]}, which cannot be read: {error}. Correct it.") from error
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(host.cpu_count()) as pool:
-        try:
-            return list(pool.map(work, items))
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            with process.cancelling():
-                pool.shutdown()
-            raise

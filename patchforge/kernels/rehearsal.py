@@ -11,7 +11,7 @@ from patchforge.experiment.arms import Arm
 from patchforge.experiment.benchmark import Workload
 from patchforge.kernels.assembly import inspect_assembly
 from patchforge.kernels.check import crash_of, failures_among, run_cases, wave_sizes
-from patchforge.kernels.harness import Rig, in_parallel, records
+from patchforge.kernels.harness import Rig, records
 from patchforge.kernels.timing import NoShape, Shape, compile_benchmark, repeating
 from patchforge.kernels.tuning import dropped
 from patchforge.kernels.variants import KernelVariants
@@ -19,6 +19,7 @@ from patchforge.results.model import PATCHED, Case, Result
 from patchforge.results.payloads import KernelBenchmark, Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
+from patchforge.support.parallel import in_parallel
 from patchforge.support.progress import say
 
 _NO_SPEED = "The emulator gives no speed. Run this on a GPU for that."
@@ -55,7 +56,7 @@ def rehearse_search(variants: KernelVariants, arms: Sequence[Arm], store: Store,
     while len(cases) < len(arms) and (not cases or time.monotonic() < deadline):
         batch = arms[len(cases) : len(cases) + host.cpu_count()]
         say(f"trying {len(cases) + len(batch)} of {len(arms)} variants")
-        cases += in_parallel(rehearse, batch)
+        cases += in_parallel(rehearse, batch, host.cpu_count())
     is_complete = len(cases) == len(arms)
     cut = f"The budget ended after {len(cases)} of {len(arms)} variants. Run it again to get further."
     run = replace(run, arms=tuple(arm.label for arm in arms), details=Tuning(variants=len(arms)))

@@ -15,13 +15,13 @@ from patchforge.backends import host
 from patchforge.experiment import rounds
 from patchforge.experiment.arms import Arm
 from patchforge.experiment.guard import Guard
-from patchforge.kernels.harness import in_parallel
 from patchforge.patching.catalog import Patch, Values, spell
 from patchforge.results.model import Case, Result, Run, Sample
 from patchforge.results.payloads import Rank, Tuning
 from patchforge.results.statistics import compare, speed
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
+from patchforge.support.parallel import in_parallel
 from patchforge.support.progress import say
 
 DEFAULT = "defaults"
@@ -84,7 +84,7 @@ class Search:
                 return dropped(arm.label, str(error))
 
         arms = [arm for arm in self.arms if arm.label in labels]
-        outcomes = in_parallel(prepare, arms) if self.variants.parallel else list(map(prepare, arms))
+        outcomes = in_parallel(prepare, arms, host.cpu_count()) if self.variants.parallel else list(map(prepare, arms))
         self.store.save(run, cases=[outcome for outcome in outcomes if isinstance(outcome, Case)])
         return {arm.label: item for arm, item in zip(arms, outcomes, strict=True) if not isinstance(item, Case)}
 

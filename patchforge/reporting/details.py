@@ -1,11 +1,11 @@
 """The tables and remarks that are particular to each kind of result."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from patchforge.reporting.phrases import Table, View, change_of, comparison_table, count_of_cases, figure
+from patchforge.reporting.phrases import Table, View, change_of, comparison_table, count_of_cases, figure, listing
+from patchforge.reporting.suites import add_tests
 from patchforge.results.conclusions import conclusion_of_outputs
 from patchforge.results.model import PATCHED, Conclusion, Result
 from patchforge.results.payloads import (
@@ -25,7 +25,6 @@ from patchforge.results.payloads import (
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean, unmeasured_tests
 from patchforge.support.errors import listed
 
-_LISTED_FAILURES = 20
 _FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
 _REGISTER_COLUMNS = {
     "vgprs": "VGPRs",
@@ -48,7 +47,7 @@ def add_details(result: Result, view: View) -> None:
             _kernel_bench(result, view)
             _gaps(result, breakdown, view)
         case Tests() as tests:
-            _test(tests, view)
+            add_tests(result, tests, view)
         case Check() as check:
             _cases(result, view)
             _check(check, view)
@@ -152,33 +151,11 @@ def _kernel_bench(result: Result, view: View) -> None:
         view.tables.append(Table(("kernel", "shape", *(name.replace("_", " ") for name in columns)), counts))
 
 
-def _test(tests: Tests, view: View) -> None:
-    rows = [(arm, str(suite.passed), str(suite.failed), str(suite.unsupported)) for arm, suite in tests.suites.items()]
-    limits = " ".join(filter(None, (tests.only, *tests.arguments)))
-    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, limits and f"Only {limits}."))
-    view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
-    for label, names in (
-        ("Fails only with the patch", tests.new_failures),
-        ("Unsupported only with the patch", tests.newly_unsupported),
-        ("Runs only in the baseline", tests.missing_cases),
-        ("Fails in the baseline too", tests.shared_failures),
-    ):
-        if names:
-            view.tables.append(_listing(label, [(name,) for name in names]))
-    if launches := tests.witness.get("launches"):
-        view.facts.append(("witness", f"{launches} launches took the patched path"))
-
-
-def _listing(header: str, rows: Sequence[Sequence[str]], *more_headers: str) -> Table:
-    caption = f"The first {_LISTED_FAILURES} of {len(rows)}." if len(rows) > _LISTED_FAILURES else ""
-    return Table((header, *more_headers), rows[:_LISTED_FAILURES], caption)
-
-
 def _cases(result: Result, view: View) -> None:
     failed = [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]
     view.facts.append(("cases", count_of_cases(result)))
     if failed:
-        view.tables.append(_listing("failed case", failed, "why"))
+        view.tables.append(listing("failed case", failed, "why"))
 
 
 def _check(check: Check, view: View) -> None:
@@ -219,7 +196,7 @@ def _tune(result: Result, tuning: Tuning, view: View) -> None:
     caption = "Speed against the default parameters, as a geometric mean. Only the second measurement picks the winner."
     view.tables.append(Table(("variant", "first look", "measured again", "95% interval"), rows, caption))
     if dropped := [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]:
-        view.tables.append(_listing("dropped variant", dropped, "why"))
+        view.tables.append(listing("dropped variant", dropped, "why"))
     if tuning.apply:
         view.notes.append(f"To use the best: {tuning.apply}")
 

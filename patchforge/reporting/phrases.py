@@ -7,6 +7,7 @@ from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Execution
 from patchforge.results.statistics import Comparison, Spread
 
+_LISTED_ROWS = 20
 _EXECUTIONS = {
     Execution.SEEN: "; patched path seen to execute",
     Execution.NOT_RUN: "; patched code did NOT run",
@@ -32,6 +33,11 @@ class View:
     facts: list[tuple[str, str]]
     tables: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+def listing(header: str, rows: Sequence[Sequence[str]], *more_headers: str) -> Table:
+    caption = f"The first {_LISTED_ROWS} of {len(rows)}." if len(rows) > _LISTED_ROWS else ""
+    return Table((header, *more_headers), rows[:_LISTED_ROWS], caption)
 
 
 def evidence(run: Run) -> str:

@@ -13,6 +13,8 @@ from patchforge.results.payloads import (
     Check,
     Compilation,
     Divergence,
+    Emulated,
+    Execution,
     Imported,
     KernelBenchmark,
     Outputs,
@@ -61,6 +63,8 @@ def _by_kind(result: Result) -> Conclusion:
     match run.details:
         case Check(mutations=mutations) if run.level != "rendered":
             return _passed_if(cases_pass and all(fate.caught for fate in mutations))
+        case Tests(emulated=Emulated() as emulated) as tests:
+            return _of_emulated_tests(result, tests, emulated)
         case Tests() as tests:
             return _passed_if(all(_passes_tests(result, tests, arm) for arm in run.candidates))
         case KernelBenchmark() | Tuning() if run.level == "emulated":
@@ -78,13 +82,27 @@ def _by_kind(result: Result) -> Conclusion:
     return Conclusion.DONE
 
 
+def _of_emulated_tests(result: Result, tests: Tests, emulated: Emulated) -> Conclusion:
+    run = result.run
+    if emulated.new_faults or tests.new_failures or any(_is_broken(result, tests, arm) for arm in run.candidates):
+        return Conclusion.FAILED
+    has_passes = all(tests.suites[arm].passed for arm in run.candidates)
+    return (
+        Conclusion.PASSED
+        if has_passes and run.execution in (Execution.SEEN, Execution.NO_PATCH)
+        else Conclusion.UNDECIDED
+    )
+
+
 def _passes_tests(result: Result, tests: Tests, arm: str) -> bool:
+    return not _is_broken(result, tests, arm) and bool(tests.suites[arm].passed)
+
+
+def _is_broken(result: Result, tests: Tests, arm: str) -> bool:
     suite, changes = tests.suites.get(arm), case_changes(result, arm)
-    if suite is None or suite.problem or not suite.passed:
-        return False
     # Other sources have other cases, and that is no doing of the patch.
     dropped_cases = changes.has_fewer and result.run.has_plain_baseline
-    return not (changes.new_failures or changes.newly_unsupported or dropped_cases)
+    return bool(suite is None or suite.problem or changes.new_failures or changes.newly_unsupported or dropped_cases)
 
 
 def _of_benchmark(result: Result, breakdown: Breakdown | None) -> Conclusion:

@@ -82,6 +82,50 @@ class Suite(msgspec.Struct, frozen=True):
     log: str = ""
 
 
+class Fault(msgspec.Struct, frozen=True):
+    """Something that the emulator saw at one place, in one case or many."""
+
+    kind: str
+    detail: str
+    # As FILE:LINE, from the checkout's root. Empty if no line of the checkout was running.
+    place: str
+    code: str
+    callers: tuple[str, ...]
+    # The second access of a race.
+    other_place: str
+    cases: int
+    first_case: str
+
+
+LineState = Literal["ran", "used", "not-run", "not-compiled", "unknown"]
+
+
+class ChangedLines(msgspec.Struct, frozen=True):
+    """Neighbouring lines that a patch changed. `used` is for a constant, macro or type that code which ran names."""
+
+    file: str
+    first: int
+    last: int
+    state: LineState
+
+
+class Emulated(msgspec.Struct, frozen=True):
+    """What the emulator adds to a run of the upstream's tests."""
+
+    architecture: str
+    lines: tuple[ChangedLines, ...] = ()
+    # The operations in which a changed line ran.
+    reaching: tuple[str, ...] = ()
+    new_faults: tuple[Fault, ...] = ()
+    upstream_faults: tuple[Fault, ...] = ()
+    # Where the patched code alone counts on a wave's lanes running in step.
+    lockstep: tuple[Fault, ...] = ()
+    # New failures in cases that count on it anywhere.
+    lockstep_failures: tuple[str, ...] = ()
+    # Supported cases that a sample left out.
+    left_out: int = 0
+
+
 class Tests(Payload, frozen=True):
     kind = "test"
     suites: dict[str, Suite] = {}
@@ -94,6 +138,7 @@ class Tests(Payload, frozen=True):
     # The operations that were asked for, or None for all, and what else the program was given.
     only: str | None = None
     arguments: tuple[str, ...] = ()
+    emulated: Emulated | None = None
 
 
 class Breakdown(msgspec.Struct, frozen=True):

@@ -1,13 +1,16 @@
 """Turn a request's options and the configuration into a builder, a guard and a workload."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.registry import backend_named
 from patchforge.backends.toolchains import Toolchain
 from patchforge.backends.unused_gpus import warn_of_unused_gpus
+from patchforge.emulation.arms import Arms, Options, emulated, settings_of
 from patchforge.experiment.arms import Choice
 from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.builder import Builder
@@ -29,12 +32,23 @@ def backend_for(project: Project, options: BuildOptions) -> Backend:
 def builder_for(project: Project, options: BuildOptions) -> Builder:
     backend, configured = backend_for(project, options), project.config.build
     if backend.is_emulated:
-        raise BadInput("the emulator runs lifted kernels, not a whole build. Add --kernel, or name another backend.")
+        raise BadInput(
+            "the emulator runs tests and lifted kernels, and no model. Add --kernel, or name another backend."
+        )
     toolchain = Toolchain.of(backend, options.architecture)
     warn_of_unused_gpus(backend)
     defines = [f"-D{define}" for define in options.defines]
     spelled = ("--backend", backend.name, *(("--arch", options.architecture) if options.architecture else ()), *defines)
     return Builder(project.checkout, toolchain, (*configured.flags, *defines), options.jobs or configured.jobs, spelled)
+
+
+@contextmanager
+def emulated_arms(project: Project, choice: Choice, options: BuildOptions) -> Iterator[Arms]:
+    configured = project.config.build
+    settings_of(project.checkout)
+    wanted = Options(options.architecture, options.defines, configured.flags, options.jobs or configured.jobs)
+    with prepare(project, choice, EMULATOR.name) as experiment, emulated(experiment, wanted) as arms:
+        yield arms
 
 
 def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard:

@@ -44,6 +44,7 @@ class BuildRequest(Request, frozen=True, kw_only=True):
 class TestRequest(Request, frozen=True, kw_only=True):
     timeout: float
     only: str | None = None
+    sample: int | None = None
     model: str | None = None
     text: str | None = None
     arguments: tuple[str, ...] = ()

@@ -1,8 +1,13 @@
 """`run`: the whole pipeline."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from patchforge.backends import llvm
+from patchforge.backends.emulator import emulated_gpu
 from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.emulation.arms import changes_gpu_code, settings_of
+from patchforge.emulation.testing import Work
 from patchforge.experiment.benchmark import Workload, run_benchmark
 from patchforge.experiment.builder import Builder
 from patchforge.experiment.preparing import prepare
@@ -14,26 +19,40 @@ from patchforge.reporting.plans import describe, warn
 from patchforge.results.model import Conclusion, Result, Run
 from patchforge.results.payloads import Execution
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import builder_for, guard_for, lineup_for, workload_for
-from patchforge.workflows.requests import RunRequest
+from patchforge.workflows.equipment import backend_for, builder_for, guard_for, lineup_for, workload_for
+from patchforge.workflows.requests import BuildOptions, RunRequest
+from patchforge.workflows.test import emulated_tests
 from patchforge.workspace import obtain
+
+# Of each operation. `test` runs them all.
+EMULATED_CASES = 100
 
 
 def run(project: Project, request: RunRequest, show: Callable[[Result], None] | None = None) -> Answer:
     """`show` gets each stage's result as soon as there is one."""
     default_to_the_pinned_snapshot(project)
-    store, builder = Store().check(), builder_for(project, request.build)
-    builder.toolchain.require_gpu()
-    workload = workload_for(project, request, builder.toolchain.backend)
+    store, backend = Store().check(), backend_for(project, request.build)
+    if backend.is_emulated:
+        if _asks_for_a_benchmark(request):
+            raise BadInput("the emulator gives no speed. Leave out the benchmark's options, or name another backend.")
+        settings_of(project.checkout)
+        emulated_gpu(request.build.architecture)
+        llvm.require()
+        on_a_device = None
+    else:
+        builder = builder_for(project, request.build)
+        builder.toolchain.require_gpu()
+        on_a_device = partial(_device_stages, project, request, builder, workload_for(project, request, backend), store)
     with project.planning() as plan:
         plan.apply(request.choice.names, request.choice.settings, keep_present=not request.choice.settings)
         plan.write()
     say(describe(plan))
     warn(plan)
     results = []
-    for result in _stages(project, request, builder, workload, store):
+    for result in _stages(project, request, store, on_a_device):
         results.append(result)
         if show:
             show(result)
@@ -53,12 +72,33 @@ def default_to_the_pinned_snapshot(project: Project) -> None:
 
 
 def _stages(
-    project: Project, request: RunRequest, builder: Builder, workload: Workload, store: Store
+    project: Project, request: RunRequest, store: Store, on_a_device: Callable[[], Iterator[Result]] | None
 ) -> Iterator[Result]:
-    compiler = KernelCompiler.for_checking(builder.toolchain.backend)
+    backend = backend_for(project, request.build)
+    compiler = KernelCompiler.for_checking(backend)
     with prepare(project, request.choice, None) as experiment:
         for patch in experiment.patches:
             yield run_check(experiment, patch, compiler, store)
+        # A build for the CPU would not hold the patch, so it is made only for those who ask.
+        is_free = not (backend.needs_gpu or request.build.backend or project.config.build.backend)
+        emulates = on_a_device is None or (is_free and changes_gpu_code(experiment))
+    if emulates and isinstance(missing := llvm.find(), str):
+        say(f"The upstream's tests cannot run on the emulator: {missing}. To get all it needs: {llvm.HOW_TO_GET}.")
+        emulates = all(patch.manifest.harness for patch in experiment.patches)
+    elif emulates:
+        options = request.build if on_a_device is None else BuildOptions(jobs=request.build.jobs)
+        yield emulated_tests(project, request.choice, options, Work(DEFAULT_TIMEOUT_S, sample=EMULATED_CASES), store)
+    if on_a_device and (not emulates or _asks_for_a_benchmark(request)):
+        yield from on_a_device()
+
+
+def _asks_for_a_benchmark(request: RunRequest) -> bool:
+    return bool(request.models or request.arguments or request.rounds)
+
+
+def _device_stages(
+    project: Project, request: RunRequest, builder: Builder, workload: Workload, store: Store
+) -> Iterator[Result]:
     lineup = lineup_for(project, request.choice, builder)
     yield run_tests(lineup, store, (), None, DEFAULT_TIMEOUT_S)
     yield run_benchmark(lineup, store, guard_for(project, request.guarding, builder.toolchain.gpu), workload)

@@ -2,18 +2,25 @@
 
 from pathlib import Path
 
+from patchforge.emulation.testing import Work, run_emulated_tests
+from patchforge.experiment.arms import Choice
 from patchforge.experiment.models import resolve_models
 from patchforge.experiment.quality import compare_outputs
 from patchforge.experiment.testing import run_tests
 from patchforge.project import Project
+from patchforge.results.model import Result
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import builder_for, lineup_for
-from patchforge.workflows.requests import TestRequest
+from patchforge.workflows.equipment import backend_for, builder_for, emulated_arms, lineup_for
+from patchforge.workflows.requests import BuildOptions, TestRequest
 
 
 def test(project: Project, request: TestRequest) -> Answer:
+    if backend_for(project, request.build).is_emulated:
+        return _emulated(project, request)
+    if request.sample:
+        raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
     if request.text and not Path(request.text).is_file():
         raise BadInput(f"the text {request.text} is not a file. Check the path.")
     store, builder, checkout = Store().check(), builder_for(project, request.build), project.checkout
@@ -25,3 +32,16 @@ def test(project: Project, request: TestRequest) -> Answer:
     if request.text:
         results.append(compare_outputs(lineup, store, models[0], Path(request.text), request.timeout))
     return Answer.of(results)
+
+
+def _emulated(project: Project, request: TestRequest) -> Answer:
+    if request.model:
+        raise BadInput("the emulator runs no model. Leave out --model and --text, or name another backend.")
+    store, work = Store().check(), Work(request.timeout, request.only, request.arguments, request.sample)
+    return Answer.of([emulated_tests(project, request.choice, request.build, work, store)])
+
+
+def emulated_tests(project: Project, choice: Choice, options: BuildOptions, work: Work, store: Store) -> Result:
+    with emulated_arms(project, choice, options) as arms:
+        run, cases = run_emulated_tests(arms, work)
+    return store.finish(run, cases)

@@ -80,6 +80,43 @@ class Quality(Table, frozen=True):
     environment: dict[str, str] = {}
 
 
+class Substitution(Table, frozen=True):
+    """A change to the device code as the emulator compiles it. It must not add or remove a line."""
+
+    find: str
+    text: str
+    # What a result says when no file holds `find`.
+    otherwise: str
+
+
+class Emulation(Table, frozen=True):
+    """How to compile the upstream's HIP code and its tests for the emulator. Sources are patterns for paths."""
+
+    # Files in the target's folder: the one that offers the cases, and a header to read before all device code.
+    cases: str
+    prelude: str
+    host_sources: tuple[str, ...]
+    device_sources: tuple[str, ...]
+    include_folders: tuple[str, ...]
+    # The function that hands each operation to its kernels, and a pattern that captures an operation's name in it.
+    dispatcher: str
+    label: str
+    # The function that may run several operations as one, without the dispatcher.
+    fuser: str = ""
+    excluded: tuple[str, ...] = ()
+    host_flags: tuple[str, ...] = ()
+    device_flags: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    substitutions: tuple[Substitution, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            if re.compile(self.label).groups != 1:
+                raise ValueError("`label` needs one group, around the operation's name. Add it.")
+        except re.error as error:
+            raise ValueError(f"`label` is not a regular expression: {error}. Correct it.") from error
+
+
 class ModelFiles(Table, frozen=True):
     """What the upstream's model files are like, and how to write a synthetic one."""
 
@@ -122,6 +159,7 @@ class Layout(Table, frozen=True):
     backends: dict[BackendName, BackendSettings] = {}
     build: Build | None = None
     test: Program | None = None
+    emulation: Emulation | None = None
     bench: Program | None = None
     quality: Quality | None = None
     profile_environment: dict[str, str] = {}

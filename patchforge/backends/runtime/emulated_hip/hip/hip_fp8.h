@@ -1,0 +1,4 @@
+// The runtime header has these types already.
+#pragma once
+
+#include "hip_runtime.h"

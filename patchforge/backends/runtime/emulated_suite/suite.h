@@ -1,0 +1,30 @@
+// What a target's list of cases and the emulator's test program know of each other.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace emulator::suite {
+
+struct Case {
+    std::string operation, parameters;
+    // The operations that it computes, by the names that the dispatcher has for them.
+    std::vector<std::string> steps;
+    // Any measure of its work, to tell small cases from large.
+    double size;
+};
+
+enum class Outcome { passed, failed, unsupported };
+
+// The target defines these three. A case's number is its place in the list.
+std::vector<Case> list();
+bool is_supported(size_t number);
+// The same case gets the same inputs each time. What it prints explains a failure.
+Outcome run(size_t number);
+
+// Inside an allocation that holds several things, kernels may then touch only the parts that are opened.
+void close_off(void * data, size_t bytes);
+void open_up(void * data, size_t bytes);
+
+} // namespace emulator::suite

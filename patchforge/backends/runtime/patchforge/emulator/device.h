@@ -1,0 +1,104 @@
+// The emulated device as kernels see it: the language's keywords, a thread's place, and the ways to wait for others.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Blocks run one after another, so one copy serves them all.
+#define __shared__ static
+
+struct uint3 { unsigned x, y, z; };
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    constexpr dim3(uint3 sizes) : x(sizes.x), y(sizes.y), z(sizes.z) {}
+};
+
+extern uint3 threadIdx, blockIdx;
+extern dim3 blockDim, gridDim;
+
+namespace emulator {
+
+constexpr int wave_size = EMULATOR_WAVE_SIZE;
+constexpr int max_threads = 1024;
+constexpr size_t max_shared_bytes = 64 << 10;
+// What memory holds before it is written: NaN in every float format, and -1 as an integer.
+constexpr unsigned char poison = 0xff;
+
+// What the lanes of a wave hand each other. Read it before the next call into the emulator.
+struct Meeting {
+    alignas(64) unsigned char offers[wave_size][64];
+    // A bit for each lane that took part.
+    uint64_t lanes;
+    // For work that is done once a wave, by whichever lane goes on first.
+    bool has_result;
+    alignas(64) unsigned char result[1024];
+};
+
+extern int lane;
+
+// Offers up to 64 bytes, and returns once every lane that comes to this source line has.
+Meeting & meet(const void * offer, size_t bytes, int line);
+// The offer of one lane at such a meeting. It is poison if that lane took no part.
+uint64_t read_lane(uint64_t offer, int from, int line);
+
+struct Votes { int yes, all; };
+
+Votes wait_for_block(bool vote = false);
+
+// An atomic operation's accesses stand between these two, and are no race.
+void begin_atomic();
+void end_atomic();
+
+// Ends the program for something that a GPU does not allow.
+[[noreturn]] void fail(const char * cause);
+// Ends it for something that a GPU has and the emulator lacks.
+[[noreturn]] void lack(const char * feature);
+
+// Exactly as large as asked for, and poisoned. Null if there is no room.
+void * allocate(size_t bytes);
+void release(void * data);
+void copy(void * to, const void * from, size_t bytes);
+void fill(void * to, int byte, size_t bytes);
+
+// patchforge respells launches and shared memory in terms of the rest.
+
+extern void * dynamic_shared;
+
+bool declare_shared(const volatile void * data, size_t bytes);
+
+struct Launch {
+    dim3 grid, block;
+    size_t shared_bytes;
+    Launch(dim3 grid, dim3 block, size_t shared_bytes = 0, const void * = nullptr) : grid(grid), block(block), shared_bytes(shared_bytes) {}
+};
+
+// Set by a launch that a GPU would refuse, for the host to ask about.
+extern bool launch_was_refused;
+
+void run_grid(const Launch & launch, void (*thread)(const void *), const void * arguments);
+
+// Called with a kernel's arguments, which are so evaluated once and not for each thread.
+template <typename Kernel>
+struct Launcher {
+    Kernel kernel;
+    Launch launch;
+
+    template <typename... Arguments>
+    void operator()(Arguments &&... arguments) const {
+        const auto thread = [&] { kernel(arguments...); };
+        run_grid(launch, [](const void * bound) { (*static_cast<const decltype(thread) *>(bound))(); }, &thread);
+    }
+};
+
+template <typename Kernel>
+Launcher<Kernel> launcher(Kernel kernel, const Launch & launch) { return {kernel, launch}; }
+
+} // namespace emulator

@@ -1,0 +1,245 @@
+// Runs a grid. A wave goes as far as it can before the next one starts, and so does a lane, so a missing barrier
+// changes the result in one thread order or the other. A program includes this once.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "fibres.h"
+
+uint3 threadIdx, blockIdx;
+dim3 blockDim, gridDim;
+
+namespace emulator {
+
+int lane;
+void * dynamic_shared;
+bool launch_was_refused;
+
+// Whether blocks, waves and lanes start with the last.
+inline bool is_reversed = getenv("PATCHFORGE_EMULATOR_REVERSED") && *getenv("PATCHFORGE_EMULATOR_REVERSED");
+
+// CUDA's limit, which a harness must keep to. HIP's is that of x.
+#ifdef EMULATOR_LINKED
+constexpr unsigned max_grid_height = INT32_MAX;
+#else
+constexpr unsigned max_grid_height = 65535;
+#endif
+
+struct Region { char * data; size_t bytes; };
+
+// Is told how a launch goes. This one ignores it all.
+struct Observer {
+    virtual void launch_starts(const void * /* site */) {}
+    virtual void launch_is_refused() { fail("invalid launch configuration"); }
+    virtual void block_starts() {}
+    virtual void block_uses(Region /* shared memory */) {}
+    virtual void block_ends() {}
+    virtual void lanes_meet_apart() {}
+};
+
+inline Observer no_observer;
+inline Observer * observer = &no_observer;
+
+inline Context scheduler;
+inline Fibre fibres[max_threads];
+// The lanes of the running wave, or null outside a kernel.
+inline Fibre * wave;
+// Its lanes by what they wait for.
+inline uint64_t runnable, at_store, at_load, at_meeting, at_barrier;
+// It moves on whenever lanes have waited for each other, and `barrier_time` follows when the whole block has.
+inline uint64_t sync_time, barrier_time;
+inline bool is_atomic;
+
+inline Meeting meetings[2];
+inline Meeting * gathering = meetings, * held;
+inline Votes votes_cast, votes_counted;
+inline std::vector<Region> block_regions;
+inline void (*thread_body)(const void *);
+inline const void * thread_arguments;
+
+// Shared memory that is declared outside any function.
+inline std::vector<Region> & lasting_regions() {
+    static std::vector<Region> regions;
+    return regions;
+}
+
+// Lanes on different branches meet apart. The earlier line goes first, as it mostly would on a GPU.
+inline void hold_meeting() {
+    int first_line = INT32_MAX;
+    for (uint64_t rest = at_meeting; rest; rest &= rest - 1) {
+        const int number = __builtin_ctzll(rest);
+        if (wave[number].line < first_line) {
+            first_line = wave[number].line;
+            runnable = 0;
+        }
+        runnable |= uint64_t(wave[number].line == first_line) << number;
+    }
+    held = gathering;
+    gathering = meetings + (held == meetings);
+    held->lanes = runnable;
+    held->has_result = false;
+    if ((at_meeting &= ~runnable)) {
+        memcpy(gathering->offers, held->offers, sizeof(held->offers));
+        observer->lanes_meet_apart();
+    }
+    ++sync_time;
+}
+
+// Goes to the wave's next lane, or to the scheduler once all are done or at the barrier.
+inline void hand_over(Context & from) {
+    if (!runnable) {
+        // Where lanes have drifted apart, a store is more often meant for a load than the other way round.
+        if (at_store | at_load) {
+            std::swap(runnable, at_store ? at_store : at_load);
+        } else if (at_meeting) {
+            hold_meeting();
+        } else {
+            return from.switch_to(scheduler);
+        }
+    }
+    lane = is_reversed ? 63 - __builtin_clzll(runnable) : __builtin_ctzll(runnable);
+    runnable ^= uint64_t(1) << lane;
+    threadIdx = wave[lane].index;
+    if (&from != &wave[lane].context) {
+        from.switch_to(wave[lane].context);
+    }
+}
+
+inline void wait_among(uint64_t & lanes) {
+    if (!wave) {
+        fail("a device function was called outside a kernel");
+    }
+    lanes |= uint64_t(1) << lane;
+    hand_over(wave[lane].context);
+}
+
+Meeting & meet(const void * offer, size_t bytes, int line) {
+    if (wave) {
+        std::copy_n(static_cast<const unsigned char *>(offer), bytes, gathering->offers[lane]);
+        wave[lane].line = line;
+    }
+    wait_among(at_meeting);
+    return *held;
+}
+
+uint64_t read_lane(uint64_t offer, int from, int line) {
+    if (wave) {
+        memcpy(gathering->offers[lane], &offer, sizeof(offer));
+        wave[lane].line = line;
+    }
+    wait_among(at_meeting);
+    if (unsigned(from) >= wave_size || !(held->lanes >> from & 1)) {
+        return ~uint64_t(0);
+    }
+    memcpy(&offer, held->offers[from], sizeof(offer));
+    return offer;
+}
+
+Votes wait_for_block(bool vote) {
+    votes_cast.yes += vote;
+    ++votes_cast.all;
+    wait_among(at_barrier);
+    return votes_counted;
+}
+
+void begin_atomic() { is_atomic = true; }
+void end_atomic() { is_atomic = false; }
+
+inline void take_into_block(Region region) {
+    memset(region.data, poison, region.bytes);
+    block_regions.push_back(region);
+    observer->block_uses(region);
+}
+
+bool declare_shared(const volatile void * data, size_t bytes) {
+    const Region region{static_cast<char *>(const_cast<void *>(data)), bytes};
+    if (!wave) {
+        lasting_regions().push_back(region);
+    } else if (std::none_of(block_regions.begin(), block_regions.end(), [&](Region known) { return known.data == data; })) {
+        take_into_block(region);
+    }
+    return true;
+}
+
+inline void run_threads() {
+    for (;;) {
+        thread_body(thread_arguments);
+        hand_over(wave[lane].context);
+    }
+}
+
+inline void run_block(int threads, size_t shared_bytes) {
+    observer->block_starts();
+    block_regions.clear();
+    if (shared_bytes) {
+        take_into_block({static_cast<char *>(dynamic_shared), shared_bytes});
+    }
+    std::for_each(lasting_regions().begin(), lasting_regions().end(), take_into_block);
+
+    const int waves = (threads + wave_size - 1) / wave_size;
+    uint64_t unfinished[max_threads / wave_size];
+    for (int number = 0; number < waves; ++number) {
+        unfinished[number] = ~uint64_t(0) >> (64 - std::min(wave_size, threads - number * wave_size));
+    }
+    do {
+        votes_counted = votes_cast;
+        votes_cast = {};
+        barrier_time = ++sync_time;
+        for (int step = 0; step < waves; ++step) {
+            const int number = is_reversed ? waves - 1 - step : step;
+            if ((runnable = unfinished[number])) {
+                wave = fibres + number * wave_size;
+                at_barrier = 0;
+                ++sync_time;
+                hand_over(scheduler);
+                unfinished[number] = at_barrier;
+            }
+        }
+    } while (votes_cast.all);
+    wave = nullptr;
+    observer->block_ends();
+}
+
+inline bool is_allowed(const Launch & launch) {
+    const dim3 grid = launch.grid, block = launch.block;
+    const uint64_t threads = uint64_t(block.x) * block.y * block.z;
+    const bool is_empty = !threads || !grid.x || !grid.y || !grid.z;
+    return !is_empty && threads <= max_threads && launch.shared_bytes <= max_shared_bytes &&
+        uint64_t(grid.x) * block.x <= UINT32_MAX && std::max(grid.y, grid.z) <= max_grid_height;
+}
+
+void run_grid(const Launch & launch, void (*thread)(const void *), const void * arguments) {
+    if (wave) {
+        lack("launches from inside a kernel");
+    }
+    if (!is_allowed(launch)) {
+        launch_was_refused = true;
+        return observer->launch_is_refused();
+    }
+    const dim3 grid = gridDim = launch.grid, block = blockDim = launch.block;
+    const unsigned threads = block.x * block.y * block.z;
+    for (unsigned number = 0; number < threads; ++number) {
+        fibres[number].index = {number % block.x, number / block.x % block.y, number / block.x / block.y};
+        if (!fibres[number].has_stack) {
+            fibres[number].give_stack(number, run_threads);
+        }
+    }
+    thread_body = thread;
+    thread_arguments = arguments;
+    if (posix_memalign(&dynamic_shared, 256, launch.shared_bytes)) {
+        fail("no room for shared memory");
+    }
+    observer->launch_starts(reinterpret_cast<const void *>(thread));
+    const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z;
+    for (uint64_t step = 0; step < blocks; ++step) {
+        const uint64_t number = is_reversed ? blocks - 1 - step : step;
+        blockIdx = {unsigned(number % grid.x), unsigned(number / grid.x % grid.y), unsigned(number / grid.x / grid.y)};
+        run_block(threads, launch.shared_bytes);
+    }
+    free(dynamic_shared);
+}
+
+} // namespace emulator

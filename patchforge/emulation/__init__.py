@@ -1,0 +1,1 @@
+"""An upstream's whole GPU backend and its own tests, on the emulator."""

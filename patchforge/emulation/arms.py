@@ -1,0 +1,122 @@
+"""The two arms of an experiment, set up for the emulator."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from patchforge.backends import host, llvm
+from patchforge.backends.emulator import EMULATOR, emulated_gpu
+from patchforge.emulation.build import Build, Setup
+from patchforge.emulation.changes import Change, Difference
+from patchforge.emulation.code import Code
+from patchforge.emulation.compiler import Compiler
+from patchforge.experiment.preparing import Experiment
+from patchforge.support.errors import BadInput
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.targets import Emulation, script_of
+
+# The changes of a comparison with another commit, in which no patch takes part.
+NO_PATCH = ""
+_OFF = ("", "0", "OFF", "NO", "FALSE", "N")
+_ON = ("ON", "YES", "TRUE", "Y")
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the emulator is asked to build."""
+
+    architecture: str | None = None
+    # As for CMake, NAME=VALUE. The configured ones may be meant for other backends.
+    defines: tuple[str, ...] = ()
+    configured_flags: tuple[str, ...] = ()
+    jobs: int | None = None
+
+    @property
+    def spelled(self) -> tuple[str, ...]:
+        architecture = ("--arch", self.architecture) if self.architecture else ()
+        return ("--backend", EMULATOR.name, *architecture, *(f"-D{define}" for define in self.defines))
+
+
+@dataclass(frozen=True)
+class Arms:
+    """Both builds, and what the second changes."""
+
+    experiment: Experiment
+    options: Options
+    reference: Build
+    patched: Build
+    # By patch, at their places in the patched arm.
+    changes: dict[str, list[Change]]
+    # Changed files that are no part of the GPU backend.
+    unwatched: list[str]
+
+    @property
+    def all_changes(self) -> list[Change]:
+        return [change for changes in self.changes.values() for change in changes]
+
+    @property
+    def changed_units(self) -> list[str]:
+        files = {change.place.file for change in self.all_changes}
+        return [unit for unit in self.patched.code.device_units if unit in files]
+
+
+def settings_of(checkout: Checkout) -> Emulation:
+    if checkout.layout.emulation is None:
+        raise BadInput(
+            f"the emulator cannot run the tests of {checkout.target.name} ({checkout.layout.name}), since its target "
+            "has no `emulation`. `patchforge check` runs a patch's lifted kernels on it."
+        )
+    return checkout.layout.emulation
+
+
+def changes_gpu_code(experiment: Experiment) -> bool:
+    if (settings := experiment.checkout.layout.emulation) is None:
+        return False
+    old, new = (Code(arm.sources, settings) for arm in experiment.arms)
+    return bool(new.device_files.intersection(Difference(old, new).files))
+
+
+@contextmanager
+def emulated(experiment: Experiment, options: Options) -> Iterator[Arms]:
+    settings, target = settings_of(experiment.checkout), experiment.checkout.target
+    gpu, cases, prelude = (
+        emulated_gpu(options.architecture),
+        script_of(target, settings.cases),
+        script_of(target, settings.prelude),
+    )
+    (first, old), (second, new) = ((arm.label, Code(arm.sources, settings)) for arm in experiment.arms)
+    steps = [Code(sources, settings) for sources in experiment.steps] or [old]
+    changes, unwatched = dict[str, list[Change]](), set[str]()
+    names = [patch.name for patch in experiment.patches] or [NO_PATCH]
+    for name, before, after in zip(names, steps, [*steps[1:], new], strict=True):
+        own, later = Difference(before, after), Difference(after, new)
+        watched = [file for file in own.files if file in after.device_files]
+        changes[name] = [later.carried(change) for file in watched for change in own.changes(file)]
+        unwatched |= set(own.files) - set(watched)
+    defines = _macros(options, (old, new))
+    with Compiler(llvm.require(), (cases.parent, prelude.parent)) as compiler:
+        setup = Setup(compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
+        files = {change.place.file for found in changes.values() for change in found}
+        yield Arms(
+            experiment, options, Build(first, old, setup), Build(second, new, setup, files), changes, sorted(unwatched)
+        )
+
+
+def _macros(options: Options, codes: Sequence[Code]) -> tuple[str, ...]:
+    """No CMake runs, so a definition counts only where the code itself tests a macro of that name."""
+    configured = [flag.removeprefix("-D") for flag in options.configured_flags if flag.startswith("-D")]
+    macros = {}
+    for define in (*configured, *options.defines):
+        name, _, value = re.sub(r":\w+=", "=", define, count=1).partition("=")
+        tested = re.compile(rf"^\s*#\s*(?:el)?if.*\b{re.escape(name)}\b", re.MULTILINE)
+        if any(
+            tested.search(code.text(file)) for code in codes for file in code.device_files if name in code.text(file)
+        ):
+            is_off = value.upper() in _OFF and "=" in define
+            macros[name] = (
+                f"-U{name}" if is_off else f"-D{name}" + (f"={value}" if value and value.upper() not in _ON else "")
+            )
+        elif define in options.defines:
+            raise BadInput(f"the emulator runs no CMake, and the GPU code tests no macro {name}. Leave out -D{define}.")
+    return tuple(macros.values())

@@ -1,0 +1,182 @@
+"""Whether each changed line ran, from the counters that Clang put into the units."""
+
+import bisect
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from patchforge.emulation.build import Build
+from patchforge.emulation.changes import Change
+from patchforge.emulation.outline import Entity, Outline, outline_of
+from patchforge.results.payloads import ChangedLines, LineState
+from patchforge.support import process
+
+RAN: tuple[LineState, ...] = ("ran", "used")
+_LINE_MARKER = re.compile(r'# (\d+) "(.*)"')
+
+
+class _Segment(NamedTuple):
+    """Where a count starts to hold, as llvm-cov exports it."""
+
+    line: int
+    column: int
+    runs: int
+    has_count: bool
+    starts_region: bool
+    is_gap: bool
+
+
+class Coverage:
+    """Of the runs whose counters lie in some folders."""
+
+    def __init__(self, build: Build, folders: Iterable[Path]) -> None:
+        self._build, self._code = build, build.code
+        self._segments: dict[str, list[_Segment]] = {}
+        self._active: dict[str, set[int]] = {}
+        self._units = {unit: library for unit, library in build.libraries.items() if build.is_watched(unit)}
+        folders = [folder for folder in folders if any(folder.glob("*.profraw"))]
+        if folders and self._units:
+            tools, merged = build.setup.compiler.llvm.tools, folders[0].with_suffix(".profdata")
+            process.run([tools["llvm-profdata"], "merge", "--failure-mode=all", "-o", merged, *folders]).require()
+            objects = (f"-object={library}" for library in self._units.values())
+            flags = ("-skip-functions", "-skip-expansions", "-ignore-filename-regex=^/", f"-instr-profile={merged}")
+            exported = json.loads(process.run([tools["llvm-cov"], "export", *flags, *objects]).require().stdout)
+            for file in exported["data"][0]["files"]:
+                self._segments[os.path.normpath(file["filename"])] = [_Segment(*item) for item in file["segments"]]
+
+    def state_of(self, change: Change) -> LineState | None:
+        """None for a line that does nothing by itself, such as a prototype."""
+        file, line = change.place
+        if file not in self._code.device_files:
+            return "not-compiled"
+        outline = self._outline(file)
+        entity = outline.entity_at(line)
+        is_between = change.is_removal or (
+            outline.lines[line - 1].lstrip().startswith("#") and not (entity and entity.is_macro)
+        )
+        if entity is None or (is_between and line == entity.first):
+            return "unknown"
+        if entity.is_forward or entity.is_macro_call:
+            return None if entity.is_forward else "unknown"
+        if not any(file in self._code.read_by(unit) for unit in self._units):
+            return "not-run"
+        if entity.body and line < entity.body[0] + is_between:
+            segments = self._over(file, entity.body[0], entity.body[1], entity.body[1])
+        elif is_between:
+            # An #if that is not taken begins at its own line, so the place just before it is asked.
+            segments = self._over(file, line, 0, 0)
+        else:
+            segments = self._on_line(file, line, change.columns, entity)
+        if any(item.runs for item in segments):
+            return "ran"
+        if (segments and not segments[0].has_count and segments[0].starts_region) or not self._is_active(
+            file, entity, line
+        ):
+            return "not-compiled"
+        if entity.body or any(item.has_count for item in segments):
+            # The compiler may have run it, which no counter shows.
+            return "unknown" if entity.is_constexpr else "not-run"
+        if entity.is_type and not self._is_data(outline, entity, line):
+            return "not-run"
+        return "used" if self._is_used(entity) else "unknown"
+
+    def entered(self, change: Change) -> bool:
+        """Whether the function around it ran, if not the line itself."""
+        file, line = change.place
+        entity = self._outline(file).entity_at(line) if file in self._segments else None
+        is_entered = (
+            entity and entity.body and any(item.runs for item in self._over(file, *entity.body, entity.body[1]))
+        )
+        return bool(is_entered) or self.state_of(change) in RAN
+
+    def _outline(self, file: str) -> Outline:
+        return outline_of(self._code.compiled_text(file))
+
+    def _on_line(self, file: str, line: int, columns: tuple[int, int] | None, entity: Entity) -> list[_Segment]:
+        text, original = (it.split("\n")[line - 1] for it in (self._code.compiled_text(file), self._code.text(file)))
+        code = self._outline(file).lines[line - 1]
+        if not columns or text != original or entity.is_macro:
+            columns = (len(code) - len(code.lstrip(" \t}")) + 1, len(code))
+        if entity.body and line == entity.body[0]:
+            columns = (max(columns[0], entity.body[1]), max(columns[1], entity.body[1]))
+        return self._over(file, line, *columns)
+
+    def _over(self, file: str, line: int, first: int, last: int) -> list[_Segment]:
+        """The segment that holds at the first column, and the regions that start up to the last."""
+        segments = self._segments.get(file, [])
+        start, end = (bisect.bisect_right(segments, (line, column), key=lambda it: it[:2]) for column in (first, last))
+        return [
+            *segments[max(start - 1, 0) : start],
+            *(it for it in segments[start:end] if it.starts_region and not it.is_gap),
+        ]
+
+    @staticmethod
+    def _is_data(outline: Outline, entity: Entity, line: int) -> bool:
+        """A member function that was never instantiated has no counter either."""
+        above = "".join(outline.lines[entity.first - 1 : line - 1])
+        return above.count("{") - above.count("}") <= 1 and not re.search(r"\)[^;=]*\{", outline.lines[line - 1])
+
+    def _is_active(self, file: str, entity: Entity, line: int) -> bool:
+        """Whether the preprocessor keeps it. Coverage says so only within functions that were compiled."""
+        if file not in self._active:
+            unit = next(unit for unit in self._units if file in self._code.read_by(unit))
+            self._active[file] = _kept_lines(self._build.preprocessed(unit), file)
+        is_directive = self._outline(file).lines[line - 1].lstrip().startswith("#")
+        return (entity.first if entity.is_macro or entity.body or is_directive else line) in self._active[file]
+
+    def _is_used(self, entity: Entity) -> bool:
+        """By a line that ran, maybe through other constants, macros and types."""
+        names, seen = set(entity.names), {entity}
+        while not names & self._words_that_ran:
+            users = {it for it in self._constants if it.words & names} - seen
+            if not users:
+                return False
+            seen |= users
+            names = {name for user in users for name in user.names}
+        return True
+
+    @cached_property
+    def _constants(self) -> list[Entity]:
+        outlines = map(self._outline, self._code.read_by(*self._units))
+        return [
+            it for outline in outlines for it in outline.entities if not (it.body or it.is_forward or it.is_macro_call)
+        ]
+
+    @cached_property
+    def _words_that_ran(self) -> set[str]:
+        words: set[str] = set()
+        for file in self._segments.keys() & self._code.device_files:
+            outline = self._outline(file)
+            for entity in outline.entities:
+                if entity.body and any(item.runs for item in self._over(file, *entity.body, entity.body[1])):
+                    for line in range(entity.body[0], entity.last + 1):
+                        if any(item.runs for item in self._over(file, line, 1, len(outline.lines[line - 1]))):
+                            words |= outline.words_on(line)
+        return words
+
+
+def _kept_lines(preprocessed: str, file: str) -> set[int]:
+    kept, is_inside, line = set(), False, 0
+    for text in preprocessed.split("\n"):
+        if marker := _LINE_MARKER.match(text):
+            is_inside, line = os.path.normpath(marker[2]) == file, int(marker[1])
+            continue
+        if is_inside and text.strip():
+            kept.add(line)
+        line += 1
+    return kept
+
+
+def in_runs(states: Sequence[tuple[Change, LineState]]) -> tuple[ChangedLines, ...]:
+    """Neighbouring lines of one state together."""
+    runs: list[ChangedLines] = []
+    for (file, line), state in sorted({change.place: state for change, state in states}.items()):
+        if runs and (runs[-1].file, runs[-1].last + 1, runs[-1].state) == (file, line, state):
+            runs[-1] = ChangedLines(file, runs[-1].first, line, state)
+        else:
+            runs.append(ChangedLines(file, line, line, state))
+    return tuple(runs)

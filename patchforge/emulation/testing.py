@@ -1,0 +1,199 @@
+"""The upstream's own tests on the emulator, on both arms."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from patchforge.backends.emulator import EMULATOR
+from patchforge.emulation import selection
+from patchforge.emulation.arms import Arms
+from patchforge.emulation.build import Build
+from patchforge.emulation.changes import Difference
+from patchforge.emulation.comparison import attempts_of, case_of, compare, faults_of
+from patchforge.emulation.coverage import Coverage
+from patchforge.emulation.reach import reach_of
+from patchforge.emulation.runner import ORDERS, Job, Listed, Runner, TimedOut
+from patchforge.emulation.selection import Filter, by_operation, named, sampled
+from patchforge.emulation.sightings import Symbolizer
+from patchforge.emulation.witness import witnessed
+from patchforge.experiment.programs import log_path
+from patchforge.experiment.testing import compared, operations_of
+from patchforge.results.model import Case, Result, Run
+from patchforge.results.payloads import Emulated, Suite, Tests
+from patchforge.results.provenance import relevant_environment, this_machine
+from patchforge.support.errors import BadInput, Failed, listed
+from patchforge.support.progress import say
+
+_TRIAL_CASES = 8
+_LESS_WORK = "Take a --sample, narrow the cases with `-- -p REGEX`, or raise --timeout"
+
+
+@dataclass(frozen=True)
+class Work:
+    """Which cases to run. Without `only`, the patches' operations, or else those that reach the changed lines."""
+
+    timeout: float
+    only: str | None = None
+    arguments: tuple[str, ...] = ()
+    # At most so many cases of each operation.
+    sample: int | None = None
+
+    @property
+    def spelled(self) -> tuple[str, ...]:
+        only, sample = ("-o", self.only) if self.only else (), ("--sample", str(self.sample)) if self.sample else ()
+        return (*only, *sample, *(("--", *self.arguments) if self.arguments else ()))
+
+
+def run_emulated_tests(arms: Arms, work: Work) -> tuple[Run, list[Case]]:
+    with tempfile.TemporaryDirectory(prefix="patchforge-") as scratch:
+        return _Testing(arms, work, Path(scratch)).result()
+
+
+class _Testing:
+    def __init__(self, arms: Arms, work: Work, scratch: Path) -> None:
+        self._arms, self._work, self._scratch, self._filter = arms, work, scratch, Filter.of(work.arguments)
+        experiment, setup = arms.experiment, arms.patched.setup
+        self._run = Run(
+            details=Tests(),
+            level="emulated",
+            arms=experiment.labels,
+            subject=experiment.subject,
+            machine=this_machine(None),
+            backend=EMULATOR.name,
+            compiler=setup.compiler.llvm.version,
+            flags=(f"--arch={setup.gpu.architecture}", *setup.defines),
+            environment=relevant_environment({}),
+            repeat=("test", *arms.options.spelled, *experiment.options, *work.spelled),
+            notes=(*experiment.notes, *arms.patched.code.notes),
+        )
+        symbolizer = Symbolizer(setup.compiler)
+
+        def runner(build: Build) -> Runner:
+            environment = self._run.environment | build.code.settings.environment
+            return Runner(build, environment, log_path(self._run, build.label), work.timeout, symbolizer)
+
+        self._old, self._new = runner(arms.reference), runner(arms.patched)
+
+    def result(self) -> tuple[Run, list[Case]]:
+        arms, old, new = self._arms, self._old, self._new
+        say(f"building for an emulated {arms.patched.setup.gpu.architecture}")
+        arms.patched.start(arms.changed_units)
+        arms.reference.start()
+        old.recall()
+        try:
+            names = self._names()
+            before, after = (self._filter.narrowed(named(runner.listed(), names)) for runner in (old, new))
+            if names and not before and not after:
+                raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
+            supported = self._supported(new, after)
+            chosen = sampled(supported, self._work.sample) if self._work.sample else supported
+            left_out = {case.key for case in supported} - {case.key for case in chosen}
+            before, after = ([case for case in cases if case.key not in left_out] for cases in (before, after))
+            if names:
+                say(f"testing {listed(names, 8)}: {len(chosen)} cases in both thread orders")
+            old.run([Job(self._supported(old, before), order, self._scratch) for order in ORDERS])
+        except TimedOut:
+            raise Failed(f"the tests timed out before the patched arm's began. {_LESS_WORK}.") from None
+        finally:
+            old.remember()
+        folders, problem = self._run_patched(chosen)
+        return self._judged(names, before, after, folders, problem, len(left_out))
+
+    def _names(self) -> list[str]:
+        arms, cases = self._arms, self._new.listed()
+        if only := self._filter.only or self._work.only or operations_of(arms.experiment):
+            return selection.names_in(only, [*cases, *self._old.listed()])
+        if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
+            return sorted({case.operation for case in cases})
+        reach = reach_of(arms.patched.code, arms.all_changes, self._filter.narrowed(cases))
+        if not reach.possible:
+            return reach.likely
+        say(f"trying a few cases of {listed(reach.possible)}, which may reach the change")
+        trial = Runner(arms.patched, self._new.environment, self._new.log, self._work.timeout, self._new.symbolizer)
+        candidates = [
+            case
+            for case in self._filter.narrowed(named(cases, reach.possible))
+            if len(case.steps) > 1 or not reach.likely
+        ]
+        groups = by_operation(sampled(self._supported(trial, candidates), _TRIAL_CASES))
+        folders = {name: self._folder(f"trial-{number}") for number, name in enumerate(groups)}
+        trial.run([Job(group, "forward", folders[name]) for name, group in groups.items()])
+        entered = [
+            name for name in groups if any(map(Coverage(arms.patched, [folders[name]]).entered, arms.all_changes))
+        ]
+        return sorted({*reach.likely, *entered})
+
+    def _supported(self, runner: Runner, cases: Sequence[Listed]) -> list[Listed]:
+        runner.run([Job(cases, "support", self._scratch)])
+        return [case for case in cases if runner.attempts["support"][case.key].outcome == "passed"]
+
+    def _run_patched(self, cases: Iterable[Listed]) -> tuple[dict[str, Path], str | None]:
+        """Where each operation's coverage lies. A case that the baseline fails can show nothing, and adds none."""
+        jobs, folders = [], dict[str, Path]()
+        for name, group in by_operation(cases).items():
+            folders[name] = self._folder(f"operation-{len(folders)}")
+            void = {
+                case for case in group if any(it.outcome == "failed" for it in attempts_of(self._old.attempts, case))
+            }
+            for order in ORDERS:
+                jobs.append(Job([case for case in group if case not in void], order, folders[name]))
+                jobs.append(Job([case for case in group if case in void], order, self._scratch))
+        try:
+            self._new.run(jobs)
+        except TimedOut:
+            return folders, f"it timed out. {_LESS_WORK}"
+        return folders, None
+
+    def _judged(
+        self,
+        names: list[str],
+        before: list[Listed],
+        after: list[Listed],
+        folders: dict[str, Path],
+        problem: str | None,
+        left_out: int,
+    ) -> tuple[Run, list[Case]]:
+        arms, old, new, code = self._arms, self._old, self._new, self._arms.patched.code
+        found = compare(after, old.attempts, new.attempts, Difference(arms.reference.code, code), arms.patched.label)
+        cases = [
+            *found.cases,
+            *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),
+        ]
+        seen = witnessed(arms, folders)
+        emulated = Emulated(
+            arms.patched.setup.gpu.architecture,
+            seen.lines,
+            seen.reaching,
+            faults_of(found.new, code),
+            faults_of(found.upstream, code),
+            faults_of(found.lockstep, code),
+            tuple(found.lockstep_failures),
+            left_out,
+        )
+        suites = {
+            runner.build.label: _suite(runner, cases, problem if runner is new else None) for runner in (old, new)
+        }
+        tests = compared(Result(self._run, cases=tuple(cases)), suites)
+        tests = replace(
+            tests,
+            new_failures=tuple(sorted({*tests.new_failures, *found.new_failures})),
+            shared_failures=tuple(name for name in tests.shared_failures if name not in found.new_failures),
+            missing_cases=() if problem else tests.missing_cases,
+            only=",".join(names),
+            arguments=self._work.arguments,
+            emulated=emulated,
+        )
+        return seen.sighting.recorded_in(replace(self._run, details=tests), *seen.notes), cases
+
+    def _folder(self, name: str) -> Path:
+        (self._scratch / name).mkdir()
+        return self._scratch / name
+
+
+def _suite(runner: Runner, cases: Sequence[Case], problem: str | None) -> Suite:
+    outcomes = [case.outcome for case in cases if case.arm == runner.build.label]
+    log = str(runner.log) if runner.log.exists() else ""
+    return Suite(outcomes.count("passed"), outcomes.count("failed"), outcomes.count("unsupported"), problem, log)

@@ -1,0 +1,94 @@
+"""The tables and remarks for a run of the upstream's tests, on a device or on the emulator."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from patchforge.reporting.phrases import Table, View, listing
+from patchforge.results.model import Result
+from patchforge.results.payloads import ChangedLines, Emulated, Fault, LineState, Tests
+from patchforge.support.errors import listed
+
+_STATES: dict[LineState, str] = {
+    "ran": "ran",
+    "used": "used by code that ran",
+    "not-run": "NOT run",
+    "not-compiled": "NOT compiled for this GPU",
+    "unknown": "unknown",
+}
+
+
+def add_tests(result: Result, tests: Tests, view: View) -> None:
+    rows = [(arm, str(suite.passed), str(suite.failed), str(suite.unsupported)) for arm, suite in tests.suites.items()]
+    limits = " ".join(filter(None, (tests.only, *tests.arguments)))
+    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, limits and f"Only {limits}."))
+    view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
+    if tests.emulated:
+        _add_emulated(tests.emulated, view)
+    why = {case.name: case.detail for case in result.cases if case.arm != result.run.reference and case.detail}
+    for label, names in (
+        ("Fails only with the patch", tests.new_failures),
+        ("Unsupported only with the patch", tests.newly_unsupported),
+        ("Runs only in the baseline", tests.missing_cases),
+        ("Fails in the baseline too", tests.shared_failures),
+    ):
+        if tests.emulated and why.keys() & set(names):
+            view.tables.append(listing(label, [(name, why.get(name, "")) for name in names], "why"))
+        elif names:
+            view.tables.append(listing(label, [(name,) for name in names]))
+    if launches := tests.witness.get("launches"):
+        view.facts.append(("witness", f"{launches} launches took the patched path"))
+
+
+def _add_emulated(emulated: Emulated, view: View) -> None:
+    view.facts.append(("emulated GPU", f"{emulated.architecture}, in both thread orders, under ASan and UBSan"))
+    if emulated.reaching:
+        view.facts.append(("reached by", listed(emulated.reaching, 12)))
+    if emulated.lines:
+        view.tables.append(_lines(emulated.lines))
+    for label, faults in (
+        ("Fault only with the patch", emulated.new_faults),
+        ("Fault in the baseline too", emulated.upstream_faults),
+    ):
+        if faults:
+            view.tables.append(
+                listing(label, [(_described(it), _place(it), str(it.cases)) for it in faults], "at", "cases")
+            )
+    view.notes.extend(
+        f"{fault.place} counts on a wave's lockstep: it {fault.detail} ({fault.other_place}). "
+        "AMD's GPUs run so, but NVIDIA's need a __syncwarp."
+        for fault in emulated.lockstep
+    )
+    if count := len(emulated.lockstep_failures):
+        view.notes.append(
+            f"{count} of the new failures may come from the emulator's lack of lockstep: their kernels count on a "
+            "wave's lanes running in step, which it only imitates. Confirm them on a GPU."
+        )
+    if emulated.left_out:
+        view.notes.append(f"This is a sample: {emulated.left_out} more cases did not run.")
+
+
+def _lines(lines: Sequence[ChangedLines]) -> Table:
+    groups: dict[tuple[str, LineState], list[ChangedLines]] = defaultdict(list)
+    for item in lines:
+        groups[item.file, item.state].append(item)
+    rows = [
+        (
+            file,
+            _STATES[state],
+            ", ".join(f"{it.first}-{it.last}" if it.last > it.first else str(it.first) for it in items),
+        )
+        for (file, state), items in groups.items()
+    ]
+    return Table(("changed file", "coverage", "lines"), rows)
+
+
+def _described(fault: Fault) -> str:
+    return f"{fault.kind}: {fault.detail}"
+
+
+def _place(fault: Fault) -> str:
+    others = [
+        *(f"from {caller}" for caller in fault.callers[:1]),
+        *[f"and {fault.other_place}"] * bool(fault.other_place),
+    ]
+    return " ".join((fault.place or "no line of the GPU code", *others))
