@@ -99,6 +99,16 @@ EMULATOR_INLINE T change_atomically(T * place, Change change) {
     return before;
 }
 
+// To a GPU's min and max, -0 is below 0.
+template <typename T>
+EMULATOR_INLINE constexpr bool is_below(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+        return a == b ? __builtin_copysign(1, a) < __builtin_copysign(1, b) : a < b;
+    } else {
+        return a < b;
+    }
+}
+
 // An atomic sum may overflow, and the sanitizer must not object.
 template <typename T>
 EMULATOR_INLINE T wrapping_sum(T a, T b) {
@@ -142,10 +152,10 @@ EMULATOR_INLINE uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selec
 
 // As with fminf and fmaxf, a number wins against NaN.
 template <typename A, typename B, typename Common = std::common_type_t<A, B>>
-EMULATOR_INLINE constexpr Common min(A a, B b) { return Common(b) < Common(a) || a != a ? Common(b) : Common(a); }
+EMULATOR_INLINE constexpr Common min(A a, B b) { return emulator::is_below(Common(b), Common(a)) || a != a ? Common(b) : Common(a); }
 
 template <typename A, typename B, typename Common = std::common_type_t<A, B>>
-EMULATOR_INLINE constexpr Common max(A a, B b) { return Common(a) < Common(b) || a != a ? Common(b) : Common(a); }
+EMULATOR_INLINE constexpr Common max(A a, B b) { return emulator::is_below(Common(a), Common(b)) || a != a ? Common(b) : Common(a); }
 
 template <typename T>
 EMULATOR_INLINE T atomicAdd(T * total, emulator::Same<T> amount) {

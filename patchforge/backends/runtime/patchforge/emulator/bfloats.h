@@ -38,6 +38,7 @@ EMULATOR_INLINE __hip_bfloat16 __hfma(__hip_bfloat16 a, __hip_bfloat16 b, __hip_
 
 EMULATOR_SHORT_FLOAT(__hip_bfloat16, __hip_bfloat162)
 EMULATOR_SCALAR_OPERATORS(hip_bfloat16)
+EMULATOR_OPPOSITE_COMPARISONS(hip_bfloat16)
 
 EMULATOR_INLINE __hip_bfloat162 __hmax2(__hip_bfloat162 a, __hip_bfloat162 b) { return {__hmax(a.x, b.x), __hmax(a.y, b.y)}; }
 EMULATOR_INLINE __hip_bfloat162 __hmin2(__hip_bfloat162 a, __hip_bfloat162 b) { return {__hmin(a.x, b.x), __hmin(a.y, b.y)}; }

@@ -7,8 +7,8 @@ EMULATOR_INLINE unsigned __popc(unsigned x) { return __builtin_popcount(x); }
 EMULATOR_INLINE unsigned __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 EMULATOR_INLINE int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 EMULATOR_INLINE int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-EMULATOR_INLINE unsigned __ffs(unsigned x) { return __builtin_ffs(x); }
-EMULATOR_INLINE unsigned __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
+EMULATOR_INLINE int __ffs(unsigned x) { return __builtin_ffs(x); }
+EMULATOR_INLINE int __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
 
 inline unsigned long long __brevll(unsigned long long x) {
     x = (x & 0x5555555555555555) << 1 | (x >> 1 & 0x5555555555555555);

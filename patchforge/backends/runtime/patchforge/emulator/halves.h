@@ -10,6 +10,7 @@ using half2 = __half2;
 EMULATOR_INLINE __half __hfma(__half a, __half b, __half c) { return double(a) * double(b) + double(c); }
 
 EMULATOR_SHORT_FLOAT(__half, __half2)
+EMULATOR_OPPOSITE_COMPARISONS(__half)
 
 namespace emulator {
 

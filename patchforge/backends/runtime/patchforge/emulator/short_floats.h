@@ -17,6 +17,13 @@
     template <typename T, std::enable_if_t<std::is_same_v<T, Scalar>, Scalar *> = nullptr> \
     EMULATOR_INLINE Scalar operator-(T a) { return same_bits<Scalar>(uint16_t(same_bits<uint16_t>(a) ^ 0x8000)); }
 
+// For __half and hip_bfloat16, HIP makes these the opposites of > and <, so they hold for NaN.
+#define EMULATOR_OPPOSITE_COMPARISONS(Scalar)                                              \
+    template <typename T, std::enable_if_t<std::is_same_v<T, Scalar>, Scalar *> = nullptr> \
+    EMULATOR_INLINE bool operator<=(T a, T b) { return !(float(a) > float(b)); }           \
+    template <typename T, std::enable_if_t<std::is_same_v<T, Scalar>, Scalar *> = nullptr> \
+    EMULATOR_INLINE bool operator>=(T a, T b) { return !(float(a) < float(b)); }
+
 #define EMULATOR_SHORT_OPERATION(Scalar, Pair, sign, name, pair_name)                               \
     namespace emulator {                                                                            \
     EMULATOR_ROUTINE Pair both##name(Pair a, Pair b) { return {a.x sign b.x, a.y sign b.y}; }       \
@@ -62,6 +69,7 @@
     EMULATOR_SHORT_FUNCTION(Scalar, Pair, cos, cosf)                                                              \
     EMULATOR_INLINE Pair operator-(Pair a) { return {-a.x, -a.y}; }                                               \
     EMULATOR_INLINE bool operator==(Pair a, Pair b) { return __heq(a.x, b.x) && __heq(a.y, b.y); }                \
+    EMULATOR_INLINE bool operator!=(Pair a, Pair b) { return !(a == b); }                                         \
     EMULATOR_INLINE Scalar __hneg(Scalar a) { return -a; }                                                        \
     EMULATOR_INLINE Pair __hneg2(Pair a) { return -a; }                                                           \
     EMULATOR_INLINE Scalar __habs(Scalar a) { return fabsf(a); }                                                  \

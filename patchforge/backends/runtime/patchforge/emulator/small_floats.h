@@ -41,12 +41,13 @@ EMULATOR_ROUTINE uint8_t small_from_float(float value, __hip_saturation_t satura
     if (!std::isfinite(value)) {
         return std::isnan(value) ? not_a_number : too_large;
     }
+    // HIP looks at the range before it rounds.
+    if (fabsf(value) > float_from_small(uint8_t(format.largest), kind)) {
+        return saturation == __HIP_SATFINITE ? sign | format.largest : too_large;
+    }
     const int exponent = max(value ? ilogbf(value) : -format.bias, 1 - format.bias);
     // A mantissa that rounds up to 2.0 carries into the exponent by itself.
     const int code = ((exponent + format.bias - 1) << format.mantissa_bits) + int(rintf(ldexpf(fabsf(value), format.mantissa_bits - exponent)));
-    if (code > format.largest) {
-        return saturation == __HIP_SATFINITE ? sign | format.largest : too_large;
-    }
     return code || format.has_negative_zero ? sign | code : 0;
 }
 
