@@ -15,7 +15,7 @@ def command(project: Project) -> None:
         "GPUs",
         *([f"  {gpu.name}, {gpu.architecture}, {gpu.memory}, driver {gpu.driver}" for gpu in found.gpus] or ["  none"]),
         "Tools",
-        *(f"  {tool.name:<10} {tool.version or f'missing: {tool.how_to_get}'}" for tool in found.tools),
+        *(f"  {tool.name:<14} {tool.version or f'missing: {tool.how_to_get}'}" for tool in found.tools),
         *(
             [
                 f"ROCm is in {rocm.root}",

@@ -16,7 +16,7 @@ from patchforge.emulation.gaps import gap_in
 from patchforge.emulation.providers import likely_providers
 from patchforge.experiment.builder import BuildFailed
 from patchforge.support import paths, process
-from patchforge.support.files import digest, encode, write_atomically
+from patchforge.support.files import decode, digest, encode, write_atomically
 from patchforge.support.parallel import in_parallel
 
 HANG_SECONDS = 30
@@ -27,11 +27,10 @@ _CHECKS = (
     "alignment,bool"
 )
 _DEVICE = (
-    *("-O1", "-gline-tables-only", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"),
+    # Optimized, an MMQ type runs twice as fast and takes five times as long to compile.
+    *("-O0", "-gline-tables-only", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"),
     # WMMA tiles are cast to wide vectors, which a GPU does not need aligned.
     "-fmax-type-align=4",
-    # The host's optimizer would take it as leave to move accesses across a barrier.
-    "-D__restrict__=",
     *(f"-fsanitize={_CHECKS}", "-fsanitize-recover=all", "-fsanitize-address-use-after-return=never"),
     "-fno-sanitize-address-use-after-scope",
 )
@@ -60,8 +59,13 @@ class Setup:
 
     @cached_property
     def digest(self) -> str:
-        own = sorted({*self.cases.parent.glob("*.*"), *self.prelude.parent.glob("*.*")})
-        return digest(runtime_digest(), [path.read_text() for path in own])
+        return digest(runtime_digest(), self.headers, decode(self.prelude.read_bytes()))
+
+    @cached_property
+    def headers(self) -> list[str]:
+        """The target's own, which any file may include."""
+        found = {*self.cases.parent.glob("*.h"), *self.prelude.parent.glob("*.h")} - {self.prelude}
+        return [decode(path.read_bytes()) for path in sorted(found)]
 
 
 class Build:
@@ -144,16 +148,17 @@ class Build:
         host = (*_COMMON, "-c", *self._includes, *code.settings.host_flags)
 
         def cases() -> Path:
-            text = setup.cases.read_text()
+            text = decode(setup.cases.read_bytes())
             files = {path: code.text(path) for path in code.read_by(*code.included_in(text))}
             header = (RUNTIME / "emulated_suite" / "suite.h").read_text()
-            return self._make("the cases", (*host, *_CXX, "-O1", str(setup.cases)), files, ".o", text, header)
+            return self._make(
+                "the cases", (*host, *_CXX, "-O1", str(setup.cases)), files, ".o", text, header, setup.headers
+            )
 
         def of_upstream(unit: str) -> Path:
             language = ("-x", "c", "-std=c11", "-O2") if unit.endswith(".c") else (*_CXX, "-O1")
             files = {path: code.text(path) for path in code.read_by(unit)}
-            beside = [path.read_text() for path in sorted(setup.cases.parent.glob("*.h")) if path != setup.prelude]
-            return self._make(unit, (*host, *language, unit), files, ".o", beside)
+            return self._make(unit, (*host, *language, unit), files, ".o", setup.headers)
 
         units = sorted(code.host_units, key=lambda unit: -len(code.text(unit)))
         runtime = sorted(RUNTIME.glob("emulated_*/*.cpp"))

@@ -45,6 +45,9 @@ class Difference:
             ):
                 yield Change(Place(path, min(hunk.new_start + 1, len(new))), is_removal=True)
 
+    def is_changed(self, place: Place) -> bool:
+        return any(hunk.new_start < place.line <= hunk.new_end for hunk in self._hunks_of(place.file))
+
     def lines_before(self, place: Place) -> range:
         """Those of the old file that this line is, or stands in the place of."""
         shift = 0

@@ -1,5 +1,6 @@
 """Hold each case against the baseline's, so that an old fault neither fails a patch nor hides a new one."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from patchforge.results.payloads import Fault
 Attempts = Mapping[Mode, Mapping[str, Attempt]]
 # A helper's line stands for many accesses, so its caller's counts too.
 _COMPARED_PLACES = 2
+_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
 _Seen = list[tuple[str, Sighting]]
 
 
@@ -98,7 +100,10 @@ def _is_same(new: Sighting, old: Sighting, difference: Difference) -> bool:
     def corresponds(now: Place, then: Place) -> bool:
         return now.file == then.file and then.line in difference.lines_before(now)
 
-    if new.kind != old.kind or bool(new.places) != bool(old.places):
+    # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
+    is_rewritten = any(map(difference.is_changed, new.places[:1]))
+    details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
+    if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
         return False
     pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
     return all(corresponds(*pair) for pair in [*pairs, *([(new.other, old.other)] if new.other and old.other else [])])

@@ -40,7 +40,7 @@ class Symbolizer:
 
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
-        self._known: dict[Frame, list[tuple[str, Place]]] = {}
+        self._known: dict[Frame, list[Place]] = {}
         self._lock = threading.Lock()
 
     def sighting(self, kind: str, detail: str, frames: Sequence[Frame], other: Frame | None) -> Sighting:
@@ -49,10 +49,10 @@ class Symbolizer:
 
     def _places(self, frames: Sequence[Frame]) -> tuple[Place, ...]:
         places: list[Place] = []
-        for function, place in (item for frame in frames for item in self._known.get(frame, ())):
+        for place in (item for frame in frames for item in self._known.get(frame, ())):
             if not os.path.isabs(place.file):
                 places += [place] * bool(place.line)
-            elif place.file.endswith("/emulator/device.h") and function.startswith("operator()") and len(places) > 1:
+            elif place.file.endswith("/emulator/device.h") and len(places) > 1:
                 return tuple(places[:-1])  # That one is the launch.
         return tuple(places)
 
@@ -63,12 +63,11 @@ class Symbolizer:
             if not new:
                 return
             tool = self._compiler.llvm.tools["llvm-symbolizer"]
-            argv = [tool, "--output-style=JSON", "--functions=short", *(f"{module} {at:#x}" for module, at in new)]
+            argv = [tool, "--output-style=JSON", "--functions=none", *(f"{module} {at:#x}" for module, at in new)]
             answers = json.loads(
                 process.run(argv, cwd=self._compiler.folder, env={"DEBUGINFOD_URLS": ""}).require().stdout
             )
             for frame, answer in zip(new, answers, strict=True):
                 self._known[frame] = [
-                    (item["FunctionName"], Place(os.path.normpath(item["FileName"]), item["Line"]))
-                    for item in answer.get("Symbol", ())
+                    Place(os.path.normpath(item["FileName"]), item["Line"]) for item in answer.get("Symbol", ())
                 ]

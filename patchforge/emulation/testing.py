@@ -99,6 +99,8 @@ class _Testing:
             raise Failed(f"the tests timed out before the patched arm's began. {_LESS_WORK}.") from None
         finally:
             old.remember()
+        if not arms.all_changes and arms.patched.digest == arms.reference.digest:
+            new.attempts = old.attempts
         folders, problem = self._run_patched(chosen)
         return self._judged(names, before, after, folders, problem, len(left_out))
 
@@ -108,7 +110,7 @@ class _Testing:
             return selection.names_in(only, [*cases, *self._old.listed()])
         if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
             return sorted({case.operation for case in cases})
-        reach = reach_of(arms.patched.code, arms.all_changes, self._filter.narrowed(cases))
+        reach = reach_of(arms.patched.code, arms.all_changes, cases)
         if not reach.possible:
             return reach.likely
         say(f"trying a few cases of {listed(reach.possible)}, which may reach the change")

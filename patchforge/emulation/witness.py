@@ -42,9 +42,7 @@ def witnessed(arms: Arms, folders: Mapping[str, Path]) -> Witnessed:
         arms.unwatched
     )
     if states and (held_back := _not_in_the_checkout(arms)):
-        notes.append(
-            f"Line numbers are those with the patch applied, which {listed(held_back)} in the checkout is not."
-        )
+        notes.append(f"Line numbers are the patched arm's. The checkout has other contents in {listed(held_back)}.")
     sighting = Sighting(Execution.SEEN)
     if unseen:
         what = "the change" if NO_PATCH in unseen else listed(unseen)

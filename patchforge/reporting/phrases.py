@@ -47,6 +47,8 @@ def evidence(run: Run) -> str:
 
 
 def device_of(run: Run) -> str:
+    if run.level == "emulated":
+        return "CPU emulator"
     machine = run.machine
     return (machine.device or "an unnamed device") + (f" ({machine.architecture})" if machine.architecture else "")
 
@@ -54,8 +56,7 @@ def device_of(run: Run) -> str:
 def by_device(results: Iterable[Result]) -> dict[str, list[Result]]:
     groups: dict[str, list[Result]] = {}
     for result in results:
-        name = "CPU emulator" if result.run.level == "emulated" else device_of(result.run)
-        groups.setdefault(name, []).append(result)
+        groups.setdefault(device_of(result.run), []).append(result)
     return groups
 
 

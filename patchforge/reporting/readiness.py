@@ -94,7 +94,7 @@ class Readiness:
             was_recorded = any(run.kind == kind for run in self.evidence.stale)
             yield "stale: it is about another diff, harness or upstream" if was_recorded else "missing", None
         latest = {place_of(result.run): result for result in results}.values()
-        for result in results:
+        for result in filter(_can_hold_back, results):
             conclusion = _conclusion(result)
             # What may be no fault of the patch, such as a mistyped argument, holds only until something else is run.
             is_open = not _is_good(conclusion) and any(result is other for other in latest)
@@ -207,6 +207,15 @@ def _conclusion(result: Result) -> Conclusion:
 def _is_good(conclusion: Conclusion) -> bool:
     """Being slower has an item of its own."""
     return conclusion in (Conclusion.PASSED, Conclusion.DONE, Conclusion.SLOWER)
+
+
+def _can_hold_back(result: Result) -> bool:
+    """Tests on a GPU are needed in any case, and they settle what the emulator could not tell."""
+    tests = result.run.details
+    if not isinstance(tests, Tests) or tests.emulated is None:
+        return True
+    is_doubtful = bool(tests.new_failures) and set(tests.new_failures) == set(tests.emulated.lockstep_failures)
+    return _conclusion(result) is Conclusion.FAILED and not is_doubtful
 
 
 def _named(result: Result) -> str:

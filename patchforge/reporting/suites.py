@@ -1,7 +1,8 @@
 """The tables and remarks for a run of the upstream's tests, on a device or on the emulator."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from patchforge.reporting.phrases import Table, View, listing
 from patchforge.results.model import Result
@@ -20,7 +21,12 @@ _STATES: dict[LineState, str] = {
 def add_tests(result: Result, tests: Tests, view: View) -> None:
     rows = [(arm, str(suite.passed), str(suite.failed), str(suite.unsupported)) for arm, suite in tests.suites.items()]
     limits = " ".join(filter(None, (tests.only, *tests.arguments)))
-    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, limits and f"Only {limits}."))
+    gpu = tests.emulated.architecture if tests.emulated else ""
+    captions = (
+        limits and f"Only {limits}.",
+        gpu and f"On an emulated {gpu} in both thread orders, with ASan and UBSan.",
+    )
+    view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, " ".join(filter(None, captions))))
     view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
     if tests.emulated:
         _add_emulated(tests.emulated, view)
@@ -32,15 +38,22 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
         ("Fails in the baseline too", tests.shared_failures),
     ):
         if tests.emulated and why.keys() & set(names):
-            view.tables.append(listing(label, [(name, why.get(name, "")) for name in names], "why"))
+            view.tables.append(listing(label, _alike(names, why), "why", "cases like it"))
         elif names:
             view.tables.append(listing(label, [(name,) for name in names]))
     if launches := tests.witness.get("launches"):
         view.facts.append(("witness", f"{launches} launches took the patched path"))
 
 
+def _alike(names: Sequence[str], why: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    """One case for each operation and cause."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in names:
+        groups[name.partition("(")[0], re.split(r";|\[", why.get(name, ""))[0]].append(name)
+    return [(first, why.get(first, ""), str(len(others))) for first, *others in groups.values()]
+
+
 def _add_emulated(emulated: Emulated, view: View) -> None:
-    view.facts.append(("emulated GPU", f"{emulated.architecture}, in both thread orders, under ASan and UBSan"))
     if emulated.reaching:
         view.facts.append(("reached by", listed(emulated.reaching, 12)))
     if emulated.lines:
@@ -50,9 +63,8 @@ def _add_emulated(emulated: Emulated, view: View) -> None:
         ("Fault in the baseline too", emulated.upstream_faults),
     ):
         if faults:
-            view.tables.append(
-                listing(label, [(_described(it), _place(it), str(it.cases)) for it in faults], "at", "cases")
-            )
+            rows = [(f"{it.kind}: {it.detail}", _place(it), str(it.cases)) for it in faults]
+            view.tables.append(listing(label, rows, "at", "cases"))
     view.notes.extend(
         f"{fault.place} counts on a wave's lockstep: it {fault.detail} ({fault.other_place}). "
         "AMD's GPUs run so, but NVIDIA's need a __syncwarp."
@@ -82,13 +94,9 @@ def _lines(lines: Sequence[ChangedLines]) -> Table:
     return Table(("changed file", "coverage", "lines"), rows)
 
 
-def _described(fault: Fault) -> str:
-    return f"{fault.kind}: {fault.detail}"
-
-
 def _place(fault: Fault) -> str:
     others = [
-        *(f"from {caller}" for caller in fault.callers[:1]),
-        *[f"and {fault.other_place}"] * bool(fault.other_place),
+        *(f"called from {caller}" for caller in fault.callers[:1]),
+        *[f"against {fault.other_place}"] * bool(fault.other_place),
     ]
-    return " ".join((fault.place or "no line of the GPU code", *others))
+    return ", ".join((fault.place or "no line of the GPU code", *others))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from patchforge.backends import rocm
+from patchforge.backends import llvm, rocm
 from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.hip import CLANG, HIP
 from patchforge.backends.kernel_compiler import KernelCompiler, Trial, amd_assembler
@@ -11,6 +11,7 @@ from patchforge.backends.registry import GPU_BACKENDS, TOOLS, best_backend, visi
 from patchforge.backends.unused_gpus import unused_gpus
 from patchforge.support import paths
 
+_EMULATED = "kernels on the CPU emulator, with sanitizers (needs c++), and upstream's tests (needs clang-emulator)"
 _ROCM_PACKAGES = {
     "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
     "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: hipblas-dev",
@@ -59,6 +60,7 @@ def diagnose() -> Diagnosis:
         FoundTool(tool.name, tool.path, tool.path and tool.version, None if tool.path else tool.how_to_get)
         for tool in TOOLS.values()
     ]
+    tools.append(_emulators_clang())
     backend, installed = best_backend(), rocm.find()
     trials, assembler = _trials(), amd_assembler(HIP.example_architecture, afresh=True)
 
@@ -67,7 +69,7 @@ def diagnose() -> Diagnosis:
 
     evidence = [
         Proof("rendered", True, "apply, revert and status"),
-        Proof("emulated", runs(EMULATOR.name), "kernels on the CPU emulator, with sanitizers (needs c++)"),
+        Proof("emulated", runs(EMULATOR.name), _EMULATED),
         Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
         Proof("ran", runs(backend.name), "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
     ]
@@ -83,6 +85,12 @@ def diagnose() -> Diagnosis:
         advice += [] if misleading else _rocm_advice(installed, packages)
     folders = str(paths.data_dir()), str(paths.cache_dir())
     return Diagnosis(backend.name, visible_gpus(), tools, evidence, *folders, findings, trials, advice)
+
+
+def _emulators_clang() -> FoundTool:
+    if isinstance(found := llvm.find(), str):
+        return FoundTool("clang-emulator", None, None, f"{found}: {llvm.HOW_TO_GET}")
+    return FoundTool("clang-emulator", found.clang, found.version, None)
 
 
 def _trials() -> dict[str, Trial]:

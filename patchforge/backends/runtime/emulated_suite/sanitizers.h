@@ -18,9 +18,12 @@ inline std::string place_of(char * data) {
     }
     const std::string what = std::to_string(bytes) + (first == dynamic_shared ? " bytes of shared memory" : kind == "heap" ? " allocated bytes" : " bytes of a variable");
     if (data < first) {
-        return std::to_string(first - data) + " before the start of " + what;
+        return std::to_string(first - data) + " bytes before the start of " + what;
     }
-    return data >= first + bytes ? std::to_string(data - first - bytes) + " past the end of " + what : "outside any tensor, or after it was freed";
+    if (data < first + bytes) {
+        return "outside any tensor, or after it was freed";
+    }
+    return (data == first + bytes ? "just" : std::to_string(data - first - bytes) + " bytes") + " past the end of " + what;
 }
 
 inline void on_poisoned_access(const void * address, size_t bytes, bool is_store, const void * site) {
@@ -41,8 +44,37 @@ inline void on_poisoned_end(const void * address, size_t bytes, bool is_store, c
     on_poisoned_access(address, shared_watch.holds(static_cast<const char *>(address)) ? 1 : bytes, is_store, site);
 }
 
+// Unoptimized kernels copy small structures all the time, and the sanitizer's own check and copy would take half a run.
+struct Shadow {
+    size_t scale, offset;
+    void * (*const move)(void *, const void *, size_t) = reinterpret_cast<decltype(move)>(dlsym(RTLD_NEXT, "memmove"));
+
+    Shadow() { __asan_get_shadow_mapping(&scale, &offset); }
+
+    bool is_poisoned(const void * data, size_t bytes) const {
+        const auto mark_of = [&](size_t address) { return reinterpret_cast<const signed char *>((address >> scale) + offset); };
+        const size_t end = size_t(data) + bytes - 1;
+        if (bytes > 256) {
+            return __asan_region_is_poisoned(const_cast<void *>(data), bytes);
+        }
+        // A mark of 0 opens its whole granule, and a positive one so many bytes of it.
+        for (const signed char * mark = mark_of(size_t(data)); bytes && mark <= mark_of(end); ++mark) {
+            if (*mark && (mark < mark_of(end) || *mark <= int(end & ((1 << scale) - 1)))) {
+                return true;
+            }
+        }
+        return false;
+    }
+};
+
+// The units' own initializers run first.
+inline const Shadow & shadow() {
+    static const Shadow once;
+    return once;
+}
+
 inline void check_range(const void * data, size_t bytes, bool is_store, const void * site) {
-    if (bytes && __asan_region_is_poisoned(const_cast<void *>(data), bytes)) {
+    if (shadow().is_poisoned(data, bytes)) {
         on_poisoned_access(data, bytes, is_store, site);
     }
 }
@@ -80,8 +112,8 @@ ACCESS_REPORTS(store, true)
 
 void * __wrap___asan_memmove(void * to, const void * from, size_t bytes) {
     emulator::check_range(from, bytes, false, CALLER);
-    if (!bytes || !__asan_region_is_poisoned(to, bytes)) {
-        return memmove(to, from, bytes);
+    if (!emulator::shadow().is_poisoned(to, bytes)) {
+        return emulator::shadow().move(to, from, bytes);
     }
     // Other lanes may run, and change the source, before this one stores.
     const std::string loaded(static_cast<const char *>(from), bytes);
