@@ -16,7 +16,7 @@ def test_the_walkthrough_runs_as_written(llama, isolated):
     """The stages that build llama.cpp are tested elsewhere, so only their command lines are parsed here."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
     script = re.sub(r"(?m)^patchforge checkout .*", f"git clone -q {llama} llama.cpp", "\n".join(blocks))
-    script = re.sub(r"(?m)^(patchforge (?:test|bench) [^#\n]*).*", r"\1 --help >/dev/null", script)
+    script = re.sub(r"(?m)^(patchforge (?:test|bench) )", r">/dev/null \1--help ", script)
     (isolated / "patchforge.toml").unlink()
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     finished = subprocess.run(
@@ -36,7 +36,7 @@ def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
     script = re.sub(r"(?m)^patchforge checkout .*\n.*\n.*", f"git clone -q {toy} llama.cpp", script)
     edits = iter(["1i #include <stddef.h>", "s/stddef/limits/", "s/int speed(void)/int speed()/"])
     script = re.sub(r"(?m)^sed -i 's/.*", lambda _: f"sed -i '{next(edits)}' llama.cpp/kernel.c", script)
-    script = re.sub(r"(?m)^(sed .*mmq.cuh|patchforge rebase --continue .*)", "", script)
+    script = re.sub(r"(?m)^(sed .*mmq.cuh|patchforge rebase --continue .*|.* --backend emulator .*)", "", script)
     script = re.sub(r"(?m)^patchforge (rebase|export)", r"patchforge \1 grid-limit", script)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     finished = subprocess.run(

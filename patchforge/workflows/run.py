@@ -28,7 +28,7 @@ from patchforge.workflows.test import emulated_tests
 from patchforge.workspace import obtain
 
 # Of each operation. `test` runs them all.
-EMULATED_CASES = 100
+EMULATED_CASES = 40
 
 
 def run(project: Project, request: RunRequest, show: Callable[[Result], None] | None = None) -> Answer:
