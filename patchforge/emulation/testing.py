@@ -1,7 +1,7 @@
 """The upstream's own tests on the emulator, on both arms."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -132,19 +132,17 @@ class _Testing:
         runner.run([Job(cases, "support", self._scratch)])
         return [case for case in cases if runner.attempts["support"][case.key].outcome == "passed"]
 
-    def _run_patched(self, cases: Iterable[Listed]) -> tuple[dict[str, Path], str | None]:
-        """Where each operation's coverage lies. A case that the baseline fails can show nothing, and adds none."""
-        jobs, folders = [], dict[str, Path]()
-        for name, group in by_operation(cases).items():
-            folders[name] = self._folder(f"operation-{len(folders)}")
-            void = {
-                case for case in group if any(it.outcome == "failed" for it in attempts_of(self._old.attempts, case))
-            }
-            for order in ORDERS:
-                jobs.append(Job([case for case in group if case not in void], order, folders[name]))
-                jobs.append(Job([case for case in group if case in void], order, self._scratch))
+    def _run_patched(self, cases: Sequence[Listed]) -> tuple[dict[str, Path], str | None]:
+        """Where each operation's coverage lies. A case that fails in both arms can show nothing, and adds none."""
+        groups, new = by_operation(cases), self._new
+        folders = {name: self._folder(f"operation-{number}") for number, name in enumerate(groups)}
+        doubtful = [case for case in cases if _has_failed(self._old, case)]
         try:
-            self._new.run(jobs)
+            new.run([Job(doubtful, order, self._scratch) for order in ORDERS])
+            for case in doubtful:
+                if not _has_failed(new, case):
+                    del new.attempts["forward"][case.key]  # It runs again, and now counts.
+            new.run([Job(group, order, folders[name]) for name, group in groups.items() for order in ORDERS])
         except TimedOut:
             return folders, f"it timed out. {_LESS_WORK}"
         return folders, None
@@ -193,6 +191,10 @@ class _Testing:
     def _folder(self, name: str) -> Path:
         (self._scratch / name).mkdir()
         return self._scratch / name
+
+
+def _has_failed(runner: Runner, case: Listed) -> bool:
+    return any(attempt.outcome == "failed" for attempt in attempts_of(runner.attempts, case))
 
 
 def _suite(runner: Runner, cases: Sequence[Case], problem: str | None) -> Suite:

@@ -50,7 +50,7 @@ def witnessed(arms: Arms, folders: Mapping[str, Path]) -> Witnessed:
             note = f"No line of {what} was seen to run. Coverage misses what only the compiler evaluates."
             sighting = Sighting(Execution.UNKNOWN, note)
         else:
-            where = "in a case that the baseline passes" if folders else "and no operation of the tests reaches one"
+            where = "in a case that can judge it" if folders else "and no operation of the tests reaches one"
             advice = "Add a case to the tests that reaches it, or try another -o, --arch or backend."
             sighting = Sighting(Execution.NOT_RUN, f"No line of {what} ran {where}, so it has not passed. {advice}")
     return Witnessed(sighting, in_runs(list(states.items())), reaching, tuple(notes))

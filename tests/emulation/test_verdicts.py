@@ -98,6 +98,13 @@ def test_a_case_that_the_baseline_fails_is_no_evidence(tiny):
     assert (result["conclusion"], result["shared_failures"]) == ("undecided", ["SUM(n=32)"])
 
 
+def test_a_patch_that_mends_the_baselines_failure_passes(tiny):
+    edit(tiny / "gpu/sum.cu", "distance = 16", "distance = 8")
+    commit_all(tiny)
+    patched(tiny, "sum.cu", "distance = 8", "distance = 16")
+    assert lines(emulate(tiny)) == {5: "ran"}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "state"),
     [("y[i] = 0;", "y[i] = 1;", "not-run"), ("value + 1", "value + 2", "not-run"), ("<< 1", "<< 2", "not-compiled")],
