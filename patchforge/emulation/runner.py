@@ -30,6 +30,8 @@ _MARK = "patchforge-emulator "
 _UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
 _BATCH_CASES = 400
 _BATCH_SIZE = 3e7
+# About ten seconds of a core. The largest cases take minutes.
+_HUGE_SIZE = 2e7
 
 
 class TimedOut(Exception):
@@ -50,6 +52,10 @@ class Listed(msgspec.Struct, frozen=True, tag="case"):
     @property
     def name(self) -> str:
         return f"{self.operation}({self.parameters})"
+
+    @property
+    def is_huge(self) -> bool:
+        return self.size > _HUGE_SIZE
 
     @property
     def key(self) -> str:
@@ -137,6 +143,8 @@ class Runner:
         batches = [batch for job in jobs for batch in self._batches(job)]
         # Neighbours need the same units, and would all wait for one compiler.
         random.Random(0).shuffle(batches)
+        # A case starts again for each unit that it lacks, so the others should have called for those.
+        batches.sort(key=lambda batch: any(case.is_huge for case in batch.cases))
         deadline, ticker = time.monotonic() + self.seconds_left, Ticker()
         total, ended = sum(len(batch.cases) for batch in batches), list[int]()
 

@@ -60,10 +60,10 @@ def by_operation(cases: Iterable[Listed]) -> dict[str, list[Listed]]:
     return groups
 
 
-def sampled(cases: Iterable[Listed], count: int) -> list[Listed]:
-    """So many of each operation, always the same ones. The largest tenth, which takes most time, comes last."""
+def sampled(cases: Sequence[Listed], count: int) -> list[Listed]:
+    """So many of each operation, always the same ones. The largest tenth comes last, and huge ones only if all are."""
     chosen = []
-    for group in by_operation(cases).values():
+    for group in by_operation([case for case in cases if not case.is_huge] or cases).values():
         limit = sorted(case.size for case in group)[len(group) * 9 // 10]
         chosen += sorted(group, key=lambda case: (case.size > limit, random.Random(case.key).random()))[:count]
     return sorted(chosen, key=lambda case: case.number)
