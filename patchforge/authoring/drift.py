@@ -79,7 +79,7 @@ def follow(
 
 def _verdict(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> tuple[Status, bool]:
     """Whether `apply` would succeed, by planning it, with the status of the patch in its way or else the last."""
-    chosen, trial = plan.select(names), plan.fork()
+    chosen, trial = plan.wanted(names), plan.fork()
 
     def status_of(patch: Patch) -> Status:
         return plan.status(

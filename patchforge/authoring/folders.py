@@ -33,7 +33,7 @@ def carried(plan: Plan, names: Sequence[str]) -> list[Patch]:
         in_use = [patch for patch in patches if not is_shipped(patch) or plan.is_in_use(patch)]
         if patches and not in_use:
             plan.notices.append("you have no patch of your own and none in use, so this takes the shipped ones")
-        patches = in_use or patches
+        patches = in_use or plan.wanted(names)
     return plan.in_order(patches)
 
 

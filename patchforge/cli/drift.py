@@ -21,6 +21,7 @@ def command(project: Project, names: tuple[str, ...], revisions: str, settings: 
     Exits 3 if `apply` would on the newest one.
     """
     patches = project.catalog.select(names, project.checkout.target.name)
+    patches = [patch for patch in patches if names or not patch.manifest.on_request]
     if not names and revisions in project.catalog.patches:
         raise click.UsageError("give a range after the patch, such as HEAD..origin/master.")
     check_settings(settings, patches)

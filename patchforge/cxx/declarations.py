@@ -38,7 +38,7 @@ class Declaration:
     is_forward: bool = False
     # A line such as `DEFINE_KERNEL(name)`, which declares whatever it expands to.
     is_macro_call: bool = False
-    # An enum's constants, the name that a `typedef` gives a type, or the types that an operator takes.
+    # An enum's constants, a type's name from `typedef`, the types that an operator takes, or `Class::method`.
     other_names: tuple[str, ...] = ()
 
     @property
@@ -107,6 +107,8 @@ def _described(source: Source, span: Span, namespace: tuple[str, ...]) -> Declar
         other_names = [
             word for word in re.findall(r"(\w+)[\s&*]+(?=\w)", bare[operator.end() :]) if word not in _BUILT_IN
         ]
+    elif is_function and (owner := re.search(r"(\w+)\s*::\s*$", bare[: found.start(1)])):
+        other_names = [f"{owner[1]}::{found[1]}"]
     elif re.match(r"\s*(?:typedef\s+)?enum\b(?!\s+(?:class|struct))", bare):
         other_names = re.findall(r"[{,]\s*(\w+)", source.statements[span.start : span.end])
     if re.match(r"\s*typedef\s+(?:struct|union|enum)\b", bare):

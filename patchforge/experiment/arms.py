@@ -91,7 +91,7 @@ def _switched(arm: Arm, patches: Sequence[Patch]) -> tuple[Arm, Arm]:
 
 def _chosen(plan: Plan, choice: Choice) -> list[Patch]:
     """The named patches; else those that the checkout holds; else, with no other baseline, those that fit."""
-    patches = plan.select(choice.names)
+    patches = plan.wanted(choice.names)
     statuses = {patch: plan.status(patch) for patch in patches}
     if not choice.names:
         present = [patch for patch in patches if statuses[patch].state.is_present]

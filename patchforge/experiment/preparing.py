@@ -9,6 +9,7 @@ from patchforge.experiment.arms import Arm, Choice, Design, design_of
 from patchforge.experiment.passing_edits import mutated, with_edits
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.harness_templates import harness_digest
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.render import Renderer
@@ -165,7 +166,7 @@ class _Preparation:
             prerequisites=self._prerequisites,
             measuring="; ".join(mode + stock for mode in modes) or None,
             mutation=next(filter(None, (arm.mutation for arm in design.arms)), None),
-            harnesses=digest([patch.harness_digest for patch in self._patches]),
+            harnesses=digest([harness_digest(patch, checkout.target) for patch in self._patches]),
             stand_in=(checkout.root / STAND_IN_MARKER).exists(),
         )
         earlier = (design.patches[:count] for count in range(len(design.patches) * self._is_emulated))

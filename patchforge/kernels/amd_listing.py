@@ -17,6 +17,8 @@ class Kernel:
 
     usage: Registers
     instructions: tuple[str, ...]
+    # Functions that it calls and the listing lacks. With ROCm's device libraries they would be inlined.
+    outside_calls: frozenset[str]
 
 
 def read_kernels(text: str) -> dict[str, Kernel]:
@@ -25,7 +27,7 @@ def read_kernels(text: str) -> dict[str, Kernel]:
     for key, value in re.findall(r"^    \.(name|[sv]gpr_spill_count):\s*(\S+)", text, re.MULTILINE):
         name = value if key == "name" else name
         spills[name] += 0 if key == "name" else int(value)
-    kernels = {}
+    kernels, defined = {}, set(re.findall(r"^([\w.]+):", text, re.MULTILINE))
     for symbol, body, summary in _KERNEL.findall(text):
         stated = {key: int(value) for key, value in re.findall(r"; (?:Total)?(\w+): (\d+)", summary)}
         loop = _hottest_loop(body)
@@ -39,7 +41,8 @@ def read_kernels(text: str) -> dict[str, Kernel]:
             sum("branch" in line for line in loop),
             _fmas(loop),
         )
-        kernels[short_name(symbol)] = Kernel(usage, _instructions(body))
+        outside_calls = frozenset(re.findall(r"([\w.]+)@(?:gotpc)?rel32@lo", body)) - defined
+        kernels[short_name(symbol)] = Kernel(usage, _instructions(body), outside_calls)
     return kernels
 
 

@@ -12,7 +12,7 @@ from patchforge.kernels.amd_listing import Kernel, read_kernels
 from patchforge.kernels.harness import Rig
 from patchforge.results.model import BASELINE, PATCHED, Case
 from patchforge.results.payloads import AssemblyFigures, ChangedKernel
-from patchforge.support.errors import Failed, MachineFault
+from patchforge.support.errors import Failed, MachineFault, listed
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ def inspect_assembly(rig: Rig) -> Inspection:
     old, new = kernels[BASELINE], kernels[PATCHED]
     may_differ, note = _may_differ(rig, spec.changed, [*old, *new])
     changed, problems = _compare(old, new, may_differ)
+    if calls := sorted({call for item in changed for call in new[item.kernel].outside_calls}):
+        inflated = f"Without ROCm's device libraries {listed(calls, 3)} stayed a call, which inflates the registers."
+        note = " ".join(filter(None, (note, inflated)))
     unchanged = len(new) - len(changed)
     held_fixed = sum(not may_differ(kernel) for kernel in old)
     figures = AssemblyFigures(spec.architecture, changed, unchanged, problems, compiler.version, held_fixed)

@@ -68,7 +68,8 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
     run = run.noting(found.inspection.note)
     if not compiler.backend.takes_amd_branches and (tested := rig.lifted[PATCHED].amd_conditions):
         run = run.noting(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
-    if compiler.backend.is_emulated and failures_among(found.cases) and "__shared__" in rig.lifted[PATCHED].text:
+    ran = [case for case in found.cases if case is not found.inspection.case]
+    if compiler.backend.is_emulated and failures_among(ran) and "__shared__" in rig.lifted[PATCHED].text:
         run = run.noting(
             "A wave's lanes do not run in lockstep here. If they hand each other shared memory with no __syncwarp, "
             "that fails a case which AMD's GPUs may pass."

@@ -13,6 +13,7 @@ from patchforge.experiment.passing_edits import mutated, mutations_of
 from patchforge.experiment.preparing import Experiment
 from patchforge.kernels.lift import Lifted, lift, side_by_side
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.harness_templates import HarnessTemplates
 from patchforge.patching.manifest import Harness
 from patchforge.patching.render import Renderer
 from patchforge.results.model import BASELINE, PATCHED, Run
@@ -63,7 +64,8 @@ class Rig:
         lifted = dict(self.lifted)
         if patched is not None:
             lifted[PATCHED] = lift(patched, self.experiment.checkout.layout, self.harness.lift)
-        return self.patch.templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
+        templates = HarnessTemplates(self.patch, self.experiment.checkout.target)
+        return templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
 
     def new_run(self, details: Payload, compiler: KernelCompiler) -> Run:
         """A harness has no witness. All that is known beforehand is whether it has the patched code at all."""

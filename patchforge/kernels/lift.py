@@ -179,6 +179,8 @@ class _Selection:
             for piece, item in visible:
                 if name not in called and self._may_be_a_local(piece, item, user):
                     continue
+                if _is_namesake_in_another_class(item, user, words):
+                    continue
                 completes = any(item.is_specialization or earlier.is_forward for earlier in above)
                 if piece.position <= position or completes or (name in called and self._found_by_argument(item, user)):
                     yield piece
@@ -220,6 +222,12 @@ class _Selection:
         mentioned = (item for word in _WORD.findall(overload.head) for _, item in self._declared.get(word, ()))
         is_template = user.declaration is not None and user.declaration.is_template
         return is_template and overload.is_function and overload.for_device and any(item.is_type for item in mentioned)
+
+
+def _is_namesake_in_another_class(item: Declaration, user: Piece, words: set[str]) -> bool:
+    """The head of `A::run` does not call for `B::run`."""
+    owners = [name.partition("::")[0] for name in item.other_names if "::" in name]
+    return bool(owners and user.declaration and user.declaration.name == item.name and words.isdisjoint(owners))
 
 
 def _spelled(piece: Piece, qualifiers: set[str]) -> str:

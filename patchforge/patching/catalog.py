@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from patchforge.cxx.source import CXX_ENDINGS
 from patchforge.patching.derived import PatchTemplates, patch_templates
 from patchforge.patching.expansion import load_manifest
 from patchforge.patching.manifest import Manifest, Parameter, Value
 from patchforge.support import paths
 from patchforge.support.errors import BadInput, suggest
-from patchforge.support.files import digest, file_sha256
 
 Values = Mapping[str, Value]
 
@@ -39,17 +36,6 @@ class Patch:
     @property
     def defaults(self) -> dict[str, Value]:
         return {name: parameter.default for name, parameter in self.manifest.parameters.items()}
-
-    @cached_property
-    def harness_digest(self) -> str:
-        """Changes with whatever `check` makes of the patch. A template may include any other of the folder."""
-        if self.manifest.harness is None:
-            return ""
-        files = (
-            path for path in self.folder.rglob("[!.]*") if path.name.endswith((".j2", *CXX_ENDINGS)) and path.is_file()
-        )
-        contents = {path.relative_to(self.folder).as_posix(): file_sha256(path) for path in files}
-        return digest(msgspec.to_builtins((self.manifest.harness, self.manifest.mutations)), contents)
 
     def values(self, settings: Mapping[str, object]) -> dict[str, Value]:
         """The defaults, overridden by those of the settings that name a parameter of this patch."""

@@ -199,6 +199,8 @@ class Manifest(Table, frozen=True):
     # For the tables that name none.
     file: str = ""
     requires: tuple[str, ...] = ()
+    # A command that names no patch leaves it out, unless the checkout holds it.
+    on_request: bool = False
     # The commit that the patch was last fitted to, and the one by which upstream had taken it in.
     base: str = ""
     merged: str = ""

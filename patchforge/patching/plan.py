@@ -93,6 +93,10 @@ class Plan:
     def select(self, names: Sequence[str]) -> list[Patch]:
         return self.catalog.select(names, self.checkout.target.name)
 
+    def wanted(self, names: Sequence[str]) -> list[Patch]:
+        """As `select`, without those that go in only on request and have not been asked for."""
+        return [patch for patch in self.select(names) if names or not patch.manifest.on_request or self.presence(patch)]
+
     def with_prerequisites(self, patches: Iterable[Patch]) -> list[Patch]:
         return self.catalog.with_prerequisites([patch.name for patch in patches], self.checkout.target.name)
 
@@ -151,9 +155,10 @@ class Plan:
 
         `keep_present` accepts a patch that the tree holds whatever its parameters.
         """
-        patches = self.select(names)
+        patches = self.wanted(names)
         check_settings(settings, patches)
-        required = {name for patch in patches if not patch.manifest.merged for name in patch.manifest.requires}
+        leading = (patch.manifest for patch in patches if not patch.manifest.merged and not patch.manifest.on_request)
+        required = {name for manifest in leading for name in manifest.requires}
         for patch in patches:
             if not names and patch.name in required:
                 continue
@@ -250,11 +255,7 @@ class Plan:
         presence = self.presence(patch)
         if not presence or not presence.found or is_whole(trace(presence.found.changes, self.tree)):
             return []
-        lifted: list[tuple[Patch, Values, bool]] = []
-        for other in reversed(self.present_dependants(patch)):
-            implied = other.name in self.records and self.records[other.name].implied
-            lifted.append((other, other.values(self.take_out(other, force=force).values), implied))
-        return lifted[::-1]
+        return self._lift_dependants(patch, force)
 
     def put_in(self, patch: Patch, values: Values, implied: bool, *, replacing: Tree | None = None) -> None:
         """Add a patch that is absent, and nothing else."""
@@ -309,6 +310,18 @@ class Plan:
         transaction.commit(self.checkout, files, {**texts, **(state or {})}, outside or {})
         return backup
 
+    def _lift_dependants(self, patch: Patch, force: bool) -> list[tuple[Patch, Values, bool]]:
+        lifted: list[tuple[Patch, Values, bool]] = []
+        for other in reversed(self.present_dependants(patch)):
+            implied = other.name in self.records and self.records[other.name].implied
+            lifted.append((other, other.values(self.take_out(other, force=force).values), implied))
+        return lifted[::-1]
+
+    def _feeds_facts(self, patch: Patch, before: Tree) -> bool:
+        """Whether a dependant reads other facts now than before the patch was rendered again."""
+        readers = map(self.renderer, self.present_dependants(patch))
+        return any(reader.variables(before, {}) != reader.variables(self.tree, {}) for reader in readers)
+
     def _holds(self, name: str) -> bool:
         return self.presence(self.catalog.patches[name]) is not None
 
@@ -345,6 +358,8 @@ class Plan:
         else:
             self.put_in(patch, values, implied, replacing=replaced)
         self.notices += notices.near_doubles(patch, self.records[patch.name].files, self.history)
+        if status.state.is_present and not lifted and self._feeds_facts(patch, replaced):
+            lifted = self._lift_dependants(patch, force)
         for dependant in lifted:
             self.put_in(*dependant, replacing=replaced)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")

@@ -58,7 +58,8 @@ def profile(project: Project, request: ProfileRequest) -> Answer:
 
 def gate(project: Project, names: Sequence[str], trace: Path, threshold: float | None) -> Gating:
     target = project.checkout.target
-    patches = [patch for patch in project.catalog.select(names, target.name) if patch.manifest.profile]
+    with project.planning() as plan:
+        patches = [patch for patch in plan.wanted(names) if patch.manifest.profile]
     if not patches:
         raise BadInput("none of these patches has a [profile] table, so --profile cannot judge them. Leave it out.")
     threshold = THRESHOLD_PERCENT if threshold is None else threshold

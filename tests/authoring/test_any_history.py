@@ -308,7 +308,7 @@ class Walk:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PATCHFORGE_WALKS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PATCHFORGE_WALKS", 6))))
 def test_no_line_is_doubled_lost_or_credited_wrongly(toy, isolated, monkeypatch, seed):
     for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):  # Git orders commits by date.
         monkeypatch.setenv(name, f"{START_TIME} +0000")

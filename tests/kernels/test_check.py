@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from patchforge.backends.kernel_compiler import amd_assembler
 from patchforge.backends.registry import tool_named
 from tests.helpers import ROOT, edit, pf, pf_json
 
@@ -97,3 +98,22 @@ def test_a_pass_closes_a_failure_that_the_first_release_stored(toy, patch, relea
     check(toy)
     items = pf_json("pr", "halved", "-C", toy, "--out", "pr", code=1)["readiness"]
     assert [item["ok"] for item in items if item["name"] == "check evidence"] == [True]
+
+
+@needs_clang
+def test_a_barrier_costs_no_call_and_a_call_that_stays_is_named(toy, patch):
+    edit(toy / "kernels.cu", "    out[0] = load(x) * ", "    __syncthreads();\n    out[0] = load(x) * ")
+    assert "stayed a call" not in str(check(toy)["notes"])
+    edit(toy / "kernels.cu", "__syncthreads();", "out[1] = sinf(x[0]);")
+    has_libraries = "-nogpulib" not in amd_assembler("gfx1151").flags
+    assert ("__ocml_sin_f32 stayed a call" in str(check(toy)["notes"])) != has_libraries
+
+
+def test_a_harness_includes_its_targets_files_and_a_change_to_one_outdates_the_check(toy, patch, isolated):
+    shared = next(isolated.glob("patches/**/toy.toml")).with_name("expected.h")
+    edit(patch / "check.cpp.j2", "== 6", '== {% include "@target/expected.h" %}')
+    assert "expected.h" in pf("check", "halved", "-C", toy, "--backend", "emulator", code=2).stderr
+    shared.write_text("6")
+    before = check(toy)["subject"]["harnesses"]
+    shared.write_text("7")
+    assert check(toy, 1)["subject"]["harnesses"] != before

@@ -271,3 +271,11 @@ def test_branches_for_amds_compiler_are_listed(tmp_path):
 def test_a_name_that_is_not_there_is_a_misfit(tmp_path):
     with pytest.raises(DoesNotFit, match="expected a definition of kernel"):
         lifted(tmp_path, "int other;\n")
+
+
+def test_a_method_is_lifted_without_its_namesake_in_another_class(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "int one() { return 1; }\nint A::run() { return 0; }\nint B::run() { return one(); }\n"
+    )
+    text = lift(Folder(tmp_path), LAYOUT, [Lift(file="k.cu", names=("B::run",))]).text
+    assert ("B::run" in text, "int one" in text, "A::run" in text) == (True, True, False)

@@ -35,18 +35,17 @@ LEDGER = """# Local changes
 """
 
 
-def write_mlx(folder, *, overlay=False, helper=None, chunk=2048, batched=True, by_nodes=True):
+def write_mlx(folder, *, overlay=False, helper=None, chunk=2048, batched=True, by_nodes=True, gathering=False):
     """`helper` says where the decode helper is defined: none, above, below or header.
 
-    Without `by_nodes`, kernels are launched as in the fork's older commits.
+    Without `by_nodes`, kernels are launched as in the fork's older commits. With `gathering`, the dispatch has
+    MLX's signatures and launches its kernels, but the file no longer compiles alone.
     """
     helper = helper or ("header" if overlay else "none")
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    template = environment.from_string((HERE / "qmm.hip.j2").read_text())
-    qmm, header = (
-        template.render(part=part, overlay=overlay, helper=helper, chunk=chunk, has_batched=batched, by_nodes=by_nodes)
-        for part in ("file", "header")
-    )
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE), trim_blocks=True, keep_trailing_newline=True)
+    form = {"overlay": overlay, "helper": helper, "chunk": chunk, "has_batched": batched, "by_nodes": by_nodes}
+    template = environment.get_template("qmm.hip.j2", globals=form | {"gathering": gathering})
+    qmm, header = template.render(part="file"), template.render(part="header")
     root = OVERLAY if overlay else ""
     files = {
         "STAND_IN.md": "Not MLX: a stand-in with the same structure.\n",

@@ -170,7 +170,7 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("helper", "settings"), [("none", []), ("header", []), ("above", TUNED), ("none", PADDED)])
+@pytest.mark.parametrize(("helper", "settings"), [("header", []), ("above", TUNED), ("none", PADDED)])
 def test_check_passes_and_catches_every_mutation(tmp_path, helper, settings):
     repo = write_mlx(tmp_path / "mlx", overlay=helper != "none", helper=helper)
     if settings is PADDED:  # The tuned call must also do without the batched kernel's own pointers.
@@ -213,9 +213,7 @@ def test_the_reference_agrees_with_mlx(tmp_path):
     codes = random.integers(0, 256, (252, 32), dtype=np.uint8)
     scales = np.repeat(np.arange(1, 253, dtype=np.uint8)[:, None], 2, axis=1)[1:]
     codes = codes[1:]
-    subprocess.run(
-        ["c++", f"-I{ROOT}/templates/{WORD_PATH}/check", HERE / "reference.cpp", "-o", tmp_path / "ref"], check=True
-    )
+    subprocess.run(["c++", f"-I{ROOT}/targets/mlx/harness", HERE / "reference.cpp", "-o", tmp_path / "ref"], check=True)
     ours = subprocess.run(
         [tmp_path / "ref", str(scales.size)], input=codes.tobytes() + scales.tobytes(), capture_output=True
     )

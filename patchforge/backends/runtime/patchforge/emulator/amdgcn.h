@@ -80,6 +80,17 @@ EMULATOR_INLINE float __builtin_amdgcn_fdot2(Halves a, Halves b, float sum, bool
     return emulator::dot_of_halves(same_bits<__half2>(a), same_bits<__half2>(b), sum);
 }
 
+template <typename Bfloats>
+EMULATOR_INLINE float __builtin_amdgcn_fdot2_f32_bf16(Bfloats a, Bfloats b, float sum, bool clamp) {
+    if (clamp) {
+        emulator::lack("__builtin_amdgcn_fdot2_f32_bf16 with clamping");
+    }
+    // The instruction takes a subnormal input for zero.
+    const auto widened = [](unsigned bits) { return __uint_as_float(bits & (bits & 0x7f800000 ? 0xffff0000 : 0x80000000)); };
+    const unsigned left = same_bits<unsigned>(a), right = same_bits<unsigned>(b);
+    return float(double(widened(left << 16)) * widened(right << 16) + double(widened(left)) * widened(right) + sum);
+}
+
 EMULATOR_INLINE unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) { return emulator::permute_bytes(high, low, selectors); }
 EMULATOR_INLINE unsigned __builtin_amdgcn_alignbit(unsigned high, unsigned low, unsigned shift) { return __funnelshift_r(low, high, shift); }
 EMULATOR_INLINE unsigned __builtin_amdgcn_alignbyte(unsigned high, unsigned low, unsigned shift) { return __funnelshift_r(low, high, 8 * shift); }

@@ -1,0 +1,73 @@
+"""The patches for experts and for many rows, on a stand-in whose dispatch launches its kernels."""
+
+import subprocess
+import sys
+
+import pytest
+
+from patchforge.formats.suites import read_unittest
+from tests.helpers import cloned, commit_all, contents, edit, pf, pf_json, state
+from tests.standins import QMM, write_mlx
+from tests.templates.test_mlx_patches import TUNED, needs_mlx
+
+DISPATCH, GATHER, ROWS = "mxfp4-gather-dispatch", "mxfp4-gather", "mxfp4-rows"
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return commit_all(write_mlx(tmp_path / "fork", gathering=True))
+
+
+def test_they_go_in_only_when_named_and_a_bare_apply_then_keeps_them(fork):
+    before = contents(fork)
+    assert DISPATCH in pf("apply", "-C", fork).stderr
+    assert [state(fork, name) for name in (DISPATCH, GATHER, ROWS)] == ["applicable"] * 3
+    assert "wrong results" not in pf("apply", ROWS, "-C", fork).stderr
+    added = set((fork / QMM).read_text().splitlines()) - set(before[QMM].decode().splitlines())
+    assert max(map(len, added)) <= 80
+    pf("apply", "-C", fork)
+    colleague = cloned(fork)
+    assert [state(colleague, name) for name in (DISPATCH, GATHER, ROWS)] == ["applied"] * 3
+    pf("revert", "-C", colleague)
+    assert contents(colleague) == before
+
+
+def test_the_gather_kernel_follows_the_form_of_the_word_path(fork):
+    before = contents(fork)
+    pf("apply", GATHER, "-C", fork)
+    plain = contents(fork)
+    pf("apply", "mxfp4-word-path", "-C", fork, *TUNED)
+    assert ("col_block" in (fork / QMM).read_text(), state(fork, GATHER)) == (True, "applied")
+    pf("apply", "mxfp4-word-path", "-C", fork)
+    assert contents(fork) == plain
+    pf("revert", "-C", fork)
+    assert contents(fork) == before
+
+
+def test_mlxcel_has_a_gather_word_path_of_its_own(mlxcel):
+    assert state(mlxcel, GATHER) == "superseded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "word_path"), [(DISPATCH, []), (GATHER, TUNED), (ROWS, [])])
+def test_check_passes_through_the_dispatch_and_catches_every_mutation(fork, name, word_path):
+    pf("apply", "mxfp4-word-path", "-C", fork, *word_path)
+    result = pf_json("check", name, "-C", fork, "--backend", "emulator")
+    assert (result["passed"], result["execution"]) == (True, "seen")
+    assert len(result["cases"]) > 80
+    assert [item["caught"] for item in result["mutations"]].count(True) >= 3
+
+
+@needs_mlx
+@pytest.mark.slow
+def test_the_rendered_python_tests_pass_on_mlx_and_fail_without_the_sign_bit(fork):
+    def run(file):
+        command = [sys.executable, "-m", "unittest", "discover", "-v", "-s", file.parent, "-p", file.name]
+        return read_unittest(subprocess.run(command, capture_output=True, text=True).stderr)
+
+    pf("apply", ROWS, "-C", fork)
+    for name in ("gather_modes", "gather_mxfp4", "rows_mxfp4"):
+        file = fork / f"python/tests/test_quantized_{name}.py"
+        assert {case.outcome for case in run(file).cases} == {"passed"}
+        edit(file, "mx.dequantize(w_q,", "mx.dequantize(w_q & 0x77777777,")
+        assert {case.outcome for case in run(file).cases} == {"failed"}
