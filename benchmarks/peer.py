@@ -1,8 +1,9 @@
-"""The word path against llama.cpp's mxfp4 product, alternated in one run under the guard.
+"""mxfp4-rows against llama.cpp's mxfp4 products or cuBLAS in bf16, alternated in one run under the guard.
 
-    python benchmarks/peer.py MLX_CHECKOUT PEER [KEY=VALUE]...
+    python benchmarks/peer.py MLX_CHECKOUT PEER llama.cpp|cuBLAS [WORD]...
 
-PEER is peer_mxfp4.cpp, compiled as its first lines say. It takes the baseline's place.
+PEER is peer_mxfp4.cu, compiled as its first lines say. It takes the baseline's place. The patches have the settings
+that they were applied with, and the words select shapes as in `bench --kernel`.
 """
 
 import sys
@@ -26,15 +27,14 @@ from patchforge.workflows.equipment import guard_for
 from patchforge.workflows.requests import GuardOptions
 
 
-def main(checkout: str, peer: str, *settings: str) -> None:
+def main(checkout: str, peer: str, library: str, *words: str) -> None:
     project, compiler = Project(Path(checkout)), KernelCompiler.for_timing(best_backend())
-    choice = Choice(("mxfp4-word-path",), dict(setting.split("=") for setting in settings))
-    with prepare(project, choice, None) as experiment:
+    with prepare(project, Choice(("mxfp4-rows",), {}), None) as experiment:
         rig = Rig.of(experiment, experiment.required_patches()[0])
     run = rig.new_run(KernelBenchmark(), compiler)
-    run = replace(run, subject=replace(run.subject, baseline="llama.cpp's mxfp4 product"))
+    run = replace(run, subject=replace(run.subject, baseline=library))
     programs = {BASELINE: Path(peer).resolve(), PATCHED: compile_benchmark(rig, compiler)}
-    measures = [lambda arm: time_kernels(compiler, programs[arm], (), None, arm)]
+    measures = [lambda arm: time_kernels(compiler, programs[arm], words, None, library if arm == BASELINE else arm)]
     with guard_for(project, GuardOptions(), compiler.gpu).holding() as guard:
         print_results([rounds.benchmark(Store(), Result(run), measures, guard, 3)])
 

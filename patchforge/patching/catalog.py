@@ -133,7 +133,10 @@ class Catalog:
     def select(self, names: Sequence[str], target: str) -> list[Patch]:
         """The named patches, or else all for the target, each after those that it requires."""
         wanted = names or [name for name, patch in self.patches.items() if patch.manifest.target == target]
-        return [patch for patch in self.with_prerequisites(wanted, target) if patch.name in wanted]
+        # Those on request come last, so that a new one moves no other in a listing.
+        usual = [] if names else [name for name in wanted if not self.patches[name].manifest.on_request]
+        ordered = {patch.name: patch for group in (usual, wanted) for patch in self.with_prerequisites(group, target)}
+        return [patch for name, patch in ordered.items() if name in wanted]
 
     def with_prerequisites(self, names: Iterable[str], target: str) -> list[Patch]:
         graph: dict[str, tuple[str, ...]] = {}

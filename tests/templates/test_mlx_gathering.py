@@ -21,7 +21,8 @@ def fork(tmp_path):
 def test_they_go_in_only_when_named_and_a_bare_apply_then_keeps_them(fork):
     before = contents(fork)
     assert DISPATCH in pf("apply", "-C", fork).stderr
-    assert [state(fork, name) for name in (DISPATCH, GATHER, ROWS)] == ["applicable"] * 3
+    listed = [(item["name"], item["state"]) for item in pf_json("status", "-C", fork)["patches"]]
+    assert listed[2:] == [(name, "applicable") for name in (DISPATCH, GATHER, ROWS)]
     assert "wrong results" not in pf("apply", ROWS, "-C", fork).stderr
     added = set((fork / QMM).read_text().splitlines()) - set(before[QMM].decode().splitlines())
     assert max(map(len, added)) <= 80
