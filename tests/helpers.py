@@ -21,6 +21,10 @@ needs_hipcc = pytest.mark.skipif(not tool_named("hipcc").path, reason="needs hip
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
 
 
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 def pf(*arguments, code=0, env=None, fresh=False):
     """Run the real command line, and insist on its exit code and on no traceback. `fresh` starts a new Python."""
     words, environment = list(map(str, arguments)), os.environ | (env or {})

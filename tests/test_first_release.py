@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
-from tests.helpers import ROOT, contents, edit, git, pf, pf_json, state
+from tests.helpers import ROOT, contents, edit, exhaustive, git, pf, pf_json, state
 
 pytestmark = pytest.mark.slow
 
@@ -15,8 +16,8 @@ QUALITY = {
 }
 # These say when, where and with what a command ran, so two runs differ in them.
 OF_ONE_RUN = {"id", "ids", "started", "fingerprint", "log", "seconds", "binaries", "compiler", "sensors", "notes"}
-# The command now spells every parameter.
-CHANGED = {"apply"}
+# The command now spells every parameter, and the emulator's compiler has one more flag.
+CHANGED = {"apply", "flags"}
 
 
 def assert_holds(new, old, ignored=(), where=""):
@@ -64,7 +65,7 @@ def commands(toy_on_a_gpu, isolated, request):
     ]
 
 
-@pytest.mark.parametrize("commands", QUALITY, indirect=True)
+@pytest.mark.parametrize("commands", [exhaustive("kl-divergence"), "logit-trace"], indirect=True)
 def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(commands, released, isolated, monkeypatch):
     def theirs(*arguments, **options):
         return json.loads(released("--json", *arguments, **options).stdout)
@@ -129,7 +130,9 @@ def test_its_manifests_targets_harnesses_and_check_results_still_work(llama, rel
     assert state(llama) == state(llama, None, *own) == "applied"
     old = json.loads(released("--json", "check", "-C", llama, "--backend", "emulator").stdout)
     assert_holds(pf_json("results", "show", old["id"]), old)
-    assert_holds(pf_json("check", "-C", llama, "--backend", "emulator", *own), old, OF_ONE_RUN | {"by", "flags"})
+    for kernel in old["assembly"]["kernels"] if old["assembly"] else ():  # It counted a barrier as a call.
+        kernel |= {arm: dict.fromkeys(kernel[arm], ANY) for arm in ("baseline", "patched") if kernel[arm]}
+    assert_holds(pf_json("check", "-C", llama, "--backend", "emulator", *own), old, OF_ONE_RUN | CHANGED | {"by"})
     assert pf_json("bench", "--kernel", "--backend", "emulator", "-C", llama, *own)["passed"]
     pf("pr", "moe-compact-grid", "-C", llama, "--out", llama.parent / "pr", code=1)
     assert "takes out the arithmetic" in (llama.parent / "pr/PR.md").read_text()

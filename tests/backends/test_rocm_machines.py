@@ -174,6 +174,7 @@ def test_rocms_own_clang_is_preferred_and_a_broken_one_passed_over(wheels):
 
 
 @needs_clang
+@pytest.mark.exhaustive
 def test_amd_assembly_that_fails_is_the_patchs_fault_only_if_the_baseline_compiles(fork):
     def check(code):
         result = pf_json("check", "-C", fork, "--backend", "emulator", code=code)

@@ -1,6 +1,7 @@
 """`bench --kernel` and kernel tuning: their programs compile for every backend, and the passing path runs."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,9 +60,11 @@ def test_a_benchmark_that_reads_out_of_bounds_fails_on_the_emulator(fork):
     edit(fork / QMM, "x[k - k_begin + j]", "x[k + j]")
     result = pf_json("bench", "--kernel", "--backend", "emulator", "-C", fork, code=1)
     (failure,) = (case for case in result["cases"] if case["outcome"] == "failed")
-    assert (failure["arm"], "buffer-overflow" in failure["detail"]) == ("patched", True)
+    assert failure["arm"] == "patched"
+    assert re.search("buffer-overflow|insufficient space", failure["detail"])  # Either sanitizer may see it first.
 
 
+@pytest.mark.exhaustive
 def test_tuning_on_the_emulator_checks_each_variant_and_picks_none(fork, tmp_path):
     own = shutil.copytree(ROOT / "templates" / WORD_PATH, tmp_path / "own" / WORD_PATH)
     edit(own / "tuned.hip.j2", "xs[j + 4]", "xs[j + 3]")

@@ -63,6 +63,7 @@ def test_edited_lines_are_kept_unless_forced(released, fork, with_record):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_check_runs_the_form_that_is_there_and_finds_its_misaligned_loads(released, fork):
     released("apply", "-C", fork, "--set", "kernels=shared")
     result = pf_json("check", "-C", fork)

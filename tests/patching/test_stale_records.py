@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.authoring.test_own_patches import own_patch
-from tests.helpers import cloned, commit_all, contents, edit, git, pf, pf_json, state, status
+from tests.helpers import cloned, commit_all, contents, edit, exhaustive, git, pf, pf_json, state, status
 from tests.patching.test_transaction import with_fault
 
 INSERT = 'file = "kernel.c"\naction = "insert-before"\nfind = "return a + b;"\ntext = "a += 1;"'
@@ -94,7 +94,9 @@ def test_reverting_committed_lines_names_the_commit(toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["apply", "revert"])
-@pytest.mark.parametrize("then", [["reset", "--hard"], ["checkout", "--force", "patched"], ["stash"], []])
+@pytest.mark.parametrize(
+    "then", [exhaustive(["reset", "--hard"]), ["checkout", "--force", "patched"], exhaustive(["stash"]), []]
+)
 def test_a_kill_at_every_step_and_then_git(toy, isolated, command, then):
     own_patch(isolated, "insert", f'{INSERT}\n[[edits]]\nfile = "main.c"\naction = "insert-after"\ntext = "int last;"')
     git(toy, "checkout", "-qb", "patched")

@@ -32,6 +32,7 @@ def write_model_with_tokenizer(path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypatch):
     tree = tmp_path / "llama.cpp"
     git(tmp_path, "clone", "-q", snapshot("0.3.34"), tree)

@@ -17,7 +17,7 @@ from patchforge.patching.catalog import Catalog
 from patchforge.patching.plan import Plan
 from patchforge.project import Project
 from patchforge.workspace.trees import Folder
-from tests.helpers import ROOT, cloned, commit_all, contents, edit, git, pf, pf_json, state
+from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, git, pf, pf_json, state
 from tests.standins import HERE, LEDGER, OLD_OVERLAY, OVERLAY, QMM, write_mlx
 
 WORD_PATH = "mxfp4-word-path"
@@ -170,7 +170,7 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("helper", "settings"), [("header", []), ("above", TUNED), ("none", PADDED)])
+@pytest.mark.parametrize(("helper", "settings"), [("header", []), ("above", TUNED), exhaustive("none", PADDED)])
 def test_check_passes_and_catches_every_mutation(tmp_path, helper, settings):
     repo = write_mlx(tmp_path / "mlx", overlay=helper != "none", helper=helper)
     if settings is PADDED:  # The tuned call must also do without the batched kernel's own pointers.

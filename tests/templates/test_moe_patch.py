@@ -11,7 +11,7 @@ from patchforge.experiment.arms import Choice
 from patchforge.experiment.preparing import prepare
 from patchforge.kernels.amd_listing import read_kernels
 from patchforge.project import Project
-from tests.helpers import MMQ_CU, MMQ_CUH, ROOT, cloned, contents, edit, git, pf, pf_json, state, status
+from tests.helpers import MMQ_CU, MMQ_CUH, ROOT, cloned, contents, edit, exhaustive, git, pf, pf_json, state, status
 
 LAYOUTS = ["0.3.17", "0.3.34", "0.3.36"]
 STATES = {
@@ -81,7 +81,9 @@ def test_a_launch_that_the_patch_would_miss_is_drift(llama):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("version", "settings"), [("0.3.17", []), ("0.3.34", []), ("0.3.36", TUNED)])
+@pytest.mark.parametrize(
+    ("version", "settings"), [exhaustive("0.3.17", []), ("0.3.34", []), exhaustive("0.3.36", TUNED)]
+)
 def test_check_passes_and_catches_every_mutation(snapshot, version, settings):
     result = pf_json("check", "-C", snapshot(version), "--backend", "emulator", *settings)
     assert (result["passed"], result["executed"], result["level"]) == (True, True, "emulated")
@@ -113,7 +115,7 @@ UNITS = [MMQ_CU, "ggml/src/ggml-cuda/template-instances/mmq-instance-q8_0.cu"]
 
 @pytest.mark.slow
 @pytest.mark.skipif(not tool_named("nvcc").path, reason="needs nvcc")
-@pytest.mark.parametrize("version", LAYOUTS)
+@pytest.mark.parametrize("version", ["0.3.17", exhaustive("0.3.34"), exhaustive("0.3.36")])
 def test_patched_units_compile_with_nvcc(snapshot, version, tmp_path):
     nvcc = [tool_named("nvcc").path, "-std=c++17", "-arch=sm_90", "-extended-lambda", "-Xptxas=-O0", "-c"]
     host, instance = compile_units(snapshot, version, tmp_path, nvcc, UNITS)
@@ -123,7 +125,7 @@ def test_patched_units_compile_with_nvcc(snapshot, version, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not amd_assembler("gfx1151"), reason="needs Clang and the HIP headers")
-@pytest.mark.parametrize("version", LAYOUTS)
+@pytest.mark.parametrize("version", [exhaustive("0.3.17"), exhaustive("0.3.34"), "0.3.36"])
 def test_patched_units_compile_for_gfx1151(snapshot, version, tmp_path):
     clang = amd_assembler("gfx1151")
     command = [clang.program, *clang.flags, "-DGGML_USE_HIP", "-D__HIP_PLATFORM_AMD__", "-DGGML_HIP_NO_VMM"]
