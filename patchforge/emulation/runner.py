@@ -218,7 +218,8 @@ class Runner:
         )
         if gap := next((item for item in sightings if item.kind == "gap"), None):
             raise Gap(gap.detail, f"in {case.name}" + "".join(f", at {place}." for place in gap.places[:1]))
-        detail = " ".join(" ".join(said).split())[:300] if outcome == "failed" else ""
+        # A case that fails may be run twice, and say the same again.
+        detail = " ".join(" ".join(dict.fromkeys(said)).split())[:300] if outcome == "failed" else ""
         self.attempts[mode][case.key] = Attempt(outcome, detail, sightings)
 
     def _start(

@@ -140,6 +140,18 @@ def test_lanes_that_count_on_lockstep_pass_with_a_remark(tiny):
     assert "NVIDIA's need a __syncwarp" in pf("results", "show").stdout
 
 
+def test_lockstep_is_found_when_the_first_blocks_have_no_work(tiny):
+    edit(tiny / "gpu/reverse.cu", "<<<1,", "<<<5,")
+    patched(tiny, "reverse.cu", "__syncthreads();", "if (blockIdx.x != 2) return; if (n > 32) __syncthreads();")
+    assert faults(emulate(tiny), "lockstep") == [("lockstep", "gpu/reverse.cu:7")]
+
+
+def test_a_race_in_a_later_block_is_named_once_the_case_fails(tiny):
+    edit(tiny / "gpu/reverse.cu", "<<<1,", "<<<5,")
+    patched(tiny, "reverse.cu", "__syncthreads();", "if (blockIdx.x != 2) return; __syncwarp();")
+    assert ("race", "gpu/reverse.cu:5") in faults(emulate(tiny, code=1))
+
+
 def test_a_failure_that_may_come_from_lockstep_says_so(tiny):
     shuffles = "if (threadIdx.x % 2) total += __shfl_xor(total, distance);\n else total += __shfl_xor(total, distance);"
     patched(tiny, "sum.cu", "total += __shfl_xor(total, distance, 32);", shuffles)

@@ -104,6 +104,18 @@ static void tell_cases() {
     }
 }
 
+// A launch's first blocks may have no work, and so not show that the others count on lockstep.
+static suite::Outcome run_case(size_t number) {
+    const suite::Outcome outcome = suite::run(number);
+    if (outcome != suite::Outcome::failed || is_tainted || !shared_watch.has_skipped_blocks()) {
+        return outcome;
+    }
+    const size_t known = shared_watch.launches_in_lockstep();
+    shared_watch.record_every_block();
+    const suite::Outcome repeated = suite::run(number);
+    return shared_watch.launches_in_lockstep() > known ? repeated : outcome;
+}
+
 } // namespace emulator
 
 int main(int argc, char ** argv) {
@@ -122,7 +134,7 @@ int main(int argc, char ** argv) {
         tell("start", "\"number\": " + std::to_string(number));
         const auto supported = [&] { return suite::is_supported(number) ? suite::Outcome::passed : suite::Outcome::unsupported; };
         const char * const names[] = {"passed", "failed", "unsupported"};
-        tell("end", "\"outcome\": " + quoted(names[int(mode == "support" ? supported() : suite::run(number))]));
+        tell("end", "\"outcome\": " + quoted(names[int(mode == "support" ? supported() : run_case(number))]));
     }
     _exit(0);
 }

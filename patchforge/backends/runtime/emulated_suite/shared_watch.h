@@ -6,6 +6,7 @@
 
 #include <sanitizer/asan_interface.h>
 
+#include <climits>
 #include <unordered_set>
 
 #include <patchforge/emulator/scheduler.h>
@@ -21,7 +22,7 @@ public:
 
     void launch_starts(const void * site) override {
         site_ = site;
-        blocks_to_record_ = recorded_blocks;
+        blocks_to_record_ = records_all_ ? INT_MAX : recorded_blocks;
         needs_lockstep_ = lockstep_sites_.count(site);
     }
 
@@ -29,7 +30,16 @@ public:
         tell_finding("launch", "a GPU refuses this launch's grid, block or shared memory");
     }
 
-    void case_starts() { lockstep_sites_.clear(); }
+    void case_starts() {
+        lockstep_sites_.clear();
+        records_all_ = has_skipped_blocks_ = false;
+    }
+
+    // Until the next case.
+    void record_every_block() { records_all_ = true; }
+
+    bool has_skipped_blocks() const { return has_skipped_blocks_; }
+    size_t launches_in_lockstep() const { return lockstep_sites_.size(); }
 
     void block_starts() override {
         blocks_started = blocks_started + 1;
@@ -42,6 +52,8 @@ public:
             watched_.push_back({region, first});
             cells_.resize(std::max(cells_.size(), first + region.bytes));
             __asan_poison_memory_region(region.data, region.bytes);
+        } else if (region.bytes) {
+            has_skipped_blocks_ = true;
         }
     }
 
@@ -131,7 +143,7 @@ private:
     std::unordered_set<const void *> lockstep_sites_;
     const void * site_ = nullptr;
     int blocks_to_record_ = 0;
-    bool was_touched_ = false, needs_lockstep_ = false;
+    bool was_touched_ = false, needs_lockstep_ = false, records_all_ = false, has_skipped_blocks_ = false;
 };
 
 inline SharedWatch shared_watch;
