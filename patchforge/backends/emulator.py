@@ -23,10 +23,13 @@ class EmulatedGpu:
     is_integrated: bool = False
 
     @property
+    def macros(self) -> tuple[str, ...]:
+        return (f"__{self.architecture}__", f"__{self.family}__")
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return (
-            f"-D__{self.architecture}__",
-            f"-D__{self.family}__",
+            *(f"-D{name}" for name in self.macros),
             "-D__HIP_PLATFORM_AMD__",
             f'-DEMULATOR_ARCHITECTURE="{self.architecture}"',
             f"-DEMULATOR_WAVE_SIZE={self.wave_size}",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from patchforge.backends import host, llvm
 from patchforge.backends.emulator import EMULATOR, emulated_gpu
@@ -11,12 +12,13 @@ from patchforge.emulation.build import Build, Setup
 from patchforge.emulation.changes import Change, Difference
 from patchforge.emulation.code import Code
 from patchforge.emulation.compiler import Compiler
+from patchforge.emulation.preprocessing import Preprocessing
 from patchforge.experiment.preparing import Experiment
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.targets import Emulation, script_of
 
-# The changes of a comparison with another commit, in which no patch takes part.
+# The changes that no patch makes, in a comparison with another commit.
 NO_PATCH = ""
 _OFF = ("", "0", "OFF", "NO", "FALSE", "N")
 _ON = ("ON", "YES", "TRUE", "Y")
@@ -54,6 +56,10 @@ class Arms:
     @property
     def all_changes(self) -> list[Change]:
         return [change for changes in self.changes.values() for change in changes]
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.reference, self.patched)
 
     @property
     def changed_units(self) -> list[str]:
@@ -94,6 +100,14 @@ def emulated(experiment: Experiment, options: Options) -> Iterator[Arms]:
         watched = [file for file in own.files if file in after.device_files]
         changes[name] = [later.carried(change) for file in watched for change in own.changes(file)]
         unwatched |= set(own.files) - set(watched)
+    if experiment.patches and experiment.arms[0].arm.ref:
+        whole, known = Difference(old, new), {change.place for found in changes.values() for change in found}
+        others = set(whole.files) & set(Difference(old, steps[0]).files)
+        unwatched |= others - new.device_files
+        if rest := [
+            it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known
+        ]:
+            changes[NO_PATCH] = rest
     defines = _macros(options, (old, new))
     with Compiler(llvm.require(), (cases.parent, prelude.parent)) as compiler:
         setup = Setup(compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())

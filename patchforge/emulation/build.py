@@ -21,6 +21,7 @@ from patchforge.support.parallel import in_parallel
 
 HANG_SECONDS = 30
 _COMMON = ("-w", "-fPIC", "-march=native", "-fsigned-char", "-ffile-compilation-dir=.", "-fno-color-diagnostics")
+_DEVICE_PASS = "__HIP_DEVICE_COMPILE__"
 _CXX = ("-x", "c++", "-std=c++17")
 _CHECKS = (
     "address,signed-integer-overflow,integer-divide-by-zero,shift-exponent,array-bounds,float-cast-overflow,"
@@ -83,6 +84,12 @@ class Build:
         with self._lock:
             return dict(self._libraries)
 
+    @cached_property
+    def files(self) -> set[str]:
+        """All of the checkout's that may be compiled."""
+        code = self.code
+        return code.device_files | code.read_by(*code.host_units, *code.included_in(self._cases_text))
+
     def is_watched(self, unit: str) -> bool:
         return bool(self._watched & self.code.read_by(unit))
 
@@ -115,8 +122,10 @@ class Build:
         if symbol not in self._symbols:
             raise self._failure(f"error: undefined reference to {name}")
 
-    def preprocessed(self, unit: str) -> str:
-        flags = (*self._device_flags, "-E", "-dD", unit)
+    def preprocessed(self, unit: str, for_host: bool = False) -> str:
+        """With its macros defined, but not expanded. `for_host` leaves out those of hipcc's pass for the GPU."""
+        undefined = (f"-U{name}" for name in (_DEVICE_PASS, *self.setup.gpu.macros) if for_host)
+        flags = (*self._device_flags, *undefined, "-E", "-fdirectives-only", unit)
         return self._make(unit, flags, self._files_of(unit), ".i", self.setup.digest).read_text(errors="replace")
 
     @cached_property
@@ -124,6 +133,10 @@ class Build:
         """Of all that decides how a case comes out, whichever units it calls."""
         files = {path: self.code.compiled_text(path) for path in self.code.device_files}
         return digest(self.program.name, files, self._device_flags, self.setup.digest)
+
+    @cached_property
+    def _cases_text(self) -> str:
+        return decode(self.setup.cases.read_bytes())
 
     @cached_property
     def _includes(self) -> tuple[str, ...]:
@@ -136,6 +149,7 @@ class Build:
         return (
             *ours,
             *setup.gpu.flags,
+            f"-D{_DEVICE_PASS}",
             *self.code.settings.device_flags,
             *setup.defines,
             "-include",
@@ -148,7 +162,7 @@ class Build:
         host = (*_COMMON, "-c", *self._includes, *code.settings.host_flags)
 
         def cases() -> Path:
-            text = decode(setup.cases.read_bytes())
+            text = self._cases_text
             files = {path: code.text(path) for path in code.read_by(*code.included_in(text))}
             header = (RUNTIME / "emulated_suite" / "suite.h").read_text()
             return self._make(

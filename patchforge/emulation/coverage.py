@@ -9,14 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from patchforge.emulation.build import Build
+from patchforge.emulation.arms import Arms
 from patchforge.emulation.changes import Change
 from patchforge.emulation.outline import Entity, Outline, outline_of
 from patchforge.results.payloads import ChangedLines, LineState
 from patchforge.support import process
 
 RAN: tuple[LineState, ...] = ("ran", "used")
-_LINE_MARKER = re.compile(r'# (\d+) "(.*)"')
 
 
 class _Segment(NamedTuple):
@@ -33,10 +32,10 @@ class _Segment(NamedTuple):
 class Coverage:
     """Of the runs whose counters lie in some folders."""
 
-    def __init__(self, build: Build, folders: Iterable[Path]) -> None:
-        self._build, self._code = build, build.code
+    def __init__(self, arms: Arms, folders: Iterable[Path]) -> None:
+        build = arms.patched
+        self._code, self._preprocessing = build.code, arms.preprocessing
         self._segments: dict[str, list[_Segment]] = {}
-        self._active: dict[str, set[int]] = {}
         self._units = {unit: library for unit, library in build.libraries.items() if build.is_watched(unit)}
         folders = [folder for folder in folders if any(folder.glob("*.profraw"))]
         if folders and self._units:
@@ -64,6 +63,10 @@ class Coverage:
             return None if entity.is_forward else "unknown"
         if not any(file in self._code.read_by(unit) for unit in self._units):
             return "not-run"
+        if self._preprocessing.is_without_effect(change):
+            return "not-compiled"
+        if self._is_in_unused_lambda(file, line):
+            return "not-run" if self._is_active(file, entity, line) else "not-compiled"
         if entity.body and line < entity.body[0] + is_between:
             segments = self._over(file, entity.body[0], entity.body[1], entity.body[1])
         elif is_between:
@@ -122,11 +125,13 @@ class Coverage:
 
     def _is_active(self, file: str, entity: Entity, line: int) -> bool:
         """Whether the preprocessor keeps it. Coverage says so only within functions that were compiled."""
-        if file not in self._active:
-            unit = next(unit for unit in self._units if file in self._code.read_by(unit))
-            self._active[file] = _kept_lines(self._build.preprocessed(unit), file)
         is_directive = self._outline(file).lines[line - 1].lstrip().startswith("#")
-        return (entity.first if entity.is_macro or entity.body or is_directive else line) in self._active[file]
+        return self._preprocessing.keeps(file, entity.first if entity.is_macro or is_directive else line)
+
+    def _is_in_unused_lambda(self, file: str, line: int) -> bool:
+        """It has no counter of its own, so its lines seem to have that of the code around it."""
+        brace = self._outline(file).lambda_around(line)
+        return brace is not None and all(item[:2] != brace for item in self._over(file, *brace, brace[1]))
 
     def _is_used(self, entity: Entity) -> bool:
         """By a line that ran, maybe through other constants, macros and types."""
@@ -157,18 +162,6 @@ class Coverage:
                         if any(item.runs for item in self._over(file, line, 1, len(outline.lines[line - 1]))):
                             words |= outline.words_on(line)
         return words
-
-
-def _kept_lines(preprocessed: str, file: str) -> set[int]:
-    kept, is_inside, line = set(), False, 0
-    for text in preprocessed.split("\n"):
-        if marker := _LINE_MARKER.match(text):
-            is_inside, line = os.path.normpath(marker[2]) == file, int(marker[1])
-            continue
-        if is_inside and text.strip():
-            kept.add(line)
-        line += 1
-    return kept
 
 
 def in_runs(states: Sequence[tuple[Change, LineState]]) -> tuple[ChangedLines, ...]:

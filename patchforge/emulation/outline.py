@@ -9,6 +9,8 @@ from patchforge.cxx.declarations import declarations
 from patchforge.cxx.source import Source
 
 _DEFINE = re.compile(r"\s*#\s*define\s+(\w+)")
+_CONDITIONAL = re.compile(r"\s*#\s*(if|el|endif)")
+_LAMBDA = re.compile(r"(?:[=(,]|\breturn)\s*\[[^\[\]]*\]\s*(?=[({]|__device__)")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -23,6 +25,7 @@ class Entity:
     # The line and column of a function's opening brace.
     body: tuple[int, int] | None = None
     is_constexpr: bool = False
+    is_for_device: bool = False
     is_forward: bool = False
     is_macro: bool = False
     is_macro_call: bool = False
@@ -51,8 +54,9 @@ class Outline:
             entity = Entity(
                 (item.name, *item.other_names),
                 *self._extent(*item.span),
-                body=(self._line(brace), brace - self._starts[self._line(brace) - 1] + 1) if has_body else None,
+                body=self._position(brace) if has_body else None,
                 is_constexpr=bool(re.search(r"\bconstexpr\b", item.head)),
+                is_for_device=item.for_device,
                 is_forward=item.is_forward,
                 is_macro_call=item.is_macro_call,
                 is_type=item.is_type,
@@ -60,11 +64,43 @@ class Outline:
             found.append(entity)
         return found
 
+    @cached_property
+    def conditionals(self) -> list[list[int]]:
+        """The lines of each #if, its #elif and #else, and its #endif."""
+        found, unclosed = list[list[int]](), list[list[int]]()
+        for number, text in enumerate(self.lines, 1):
+            if directive := _CONDITIONAL.match(text):
+                unclosed += [[]] * (directive[1] == "if" or not unclosed)
+                unclosed[-1].append(number)
+                if directive[1] == "endif":
+                    found.append(unclosed.pop())
+        return found
+
+    def conditions_around(self, line: int) -> list[int]:
+        """The lines of the directives that decide whether this one is compiled, and its own if it is one."""
+        return [at for lines in self.conditionals if line <= lines[-1] for at in lines if at <= line]
+
+    def lambda_around(self, line: int) -> tuple[int, int] | None:
+        """The line and column of the opening brace of the innermost one that began on an earlier line."""
+        return max((brace for brace, last in self._lambdas if brace[0] < line <= last), default=None)
+
     def entity_at(self, line: int) -> Entity | None:
         return next((entity for entity in self.entities if entity.first <= line <= entity.last), None)
 
     def words_on(self, line: int) -> set[str]:
         return set(_WORD.findall(self.lines[line - 1]))
+
+    @cached_property
+    def _lambdas(self) -> list[tuple[tuple[int, int], int]]:
+        source, found = self._source, []
+        for start in _LAMBDA.finditer(source.skeleton):
+            brace = source.skeleton.find("{", start.end())
+            if brace >= 0 and (end := source.after_brackets(brace)):
+                found.append((self._position(brace), self._line(end - 1)))
+        return found
+
+    def _position(self, offset: int) -> tuple[int, int]:
+        return self._line(offset), offset - self._starts[self._line(offset) - 1] + 1
 
     def _line(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from patchforge.backends.emulator import EMULATOR
 from patchforge.emulation import selection
-from patchforge.emulation.arms import Arms
+from patchforge.emulation.arms import NO_PATCH, Arms
 from patchforge.emulation.build import Build
-from patchforge.emulation.changes import Difference
+from patchforge.emulation.changes import Change, Difference
 from patchforge.emulation.comparison import attempts_of, case_of, compare, faults_of
 from patchforge.emulation.coverage import Coverage
 from patchforge.emulation.reach import reach_of
@@ -69,6 +69,7 @@ class _Testing:
             repeat=("test", *arms.options.spelled, *experiment.options, *work.spelled),
             notes=(*experiment.notes, *arms.patched.code.notes),
         )
+        self._unjudged = self._folder("unjudged")
         symbolizer = Symbolizer(setup.compiler)
 
         def runner(build: Build) -> Runner:
@@ -89,7 +90,7 @@ class _Testing:
             if names and not before and not after:
                 raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
             supported = self._supported(new, after)
-            chosen = sampled(supported, self._work.sample) if self._work.sample else supported
+            chosen = self._sample(supported, before)
             left_out = {case.key for case in supported} - {case.key for case in chosen}
             before, after = ([case for case in cases if case.key not in left_out] for cases in (before, after))
             if names:
@@ -106,11 +107,18 @@ class _Testing:
 
     def _names(self) -> list[str]:
         arms, cases = self._arms, self._new.listed()
-        if only := self._filter.only or self._work.only or operations_of(arms.experiment):
-            return selection.names_in(only, [*cases, *self._old.listed()])
+        asked = self._filter.only or self._work.only
+        if only := asked or operations_of(arms.experiment):
+            names = selection.names_in(only, [*cases, *self._old.listed()])
+            outside = arms.changes.get(NO_PATCH) if not asked else None
+            return list(dict.fromkeys((*names, *self._reaching(outside, cases)))) if outside else names
         if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
             return sorted({case.operation for case in cases})
-        reach = reach_of(arms.patched.code, arms.all_changes, cases)
+        return self._reaching(arms.all_changes, cases)
+
+    def _reaching(self, changes: Sequence[Change], cases: Sequence[Listed]) -> list[str]:
+        arms = self._arms
+        reach = reach_of(arms.patched.code, changes, cases)
         if not reach.possible:
             return reach.likely
         say(f"trying a few cases of {listed(reach.possible)}, which may reach the change")
@@ -123,25 +131,32 @@ class _Testing:
         groups = by_operation(sampled(self._supported(trial, candidates), _TRIAL_CASES))
         folders = {name: self._folder(f"trial-{number}") for number, name in enumerate(groups)}
         trial.run([Job(group, "forward", folders[name]) for name, group in groups.items()])
-        entered = [
-            name for name in groups if any(map(Coverage(arms.patched, [folders[name]]).entered, arms.all_changes))
-        ]
+        entered = [name for name in groups if any(map(Coverage(arms, [folders[name]]).entered, changes))]
         return sorted({*reach.likely, *entered})
+
+    def _sample(self, cases: list[Listed], before: Sequence[Listed]) -> list[Listed]:
+        """Cases that the change adds were written for it, so they get a sample of their own."""
+        if not self._work.sample:
+            return cases
+        known = {case.key for case in before}
+        old, added = ([case for case in cases if (case.key in known) == is_old] for is_old in (True, False))
+        return sorted([*sampled(old, self._work.sample), *sampled(added, self._work.sample)], key=lambda it: it.number)
 
     def _supported(self, runner: Runner, cases: Sequence[Listed]) -> list[Listed]:
         runner.run([Job(cases, "support", self._scratch)])
         return [case for case in cases if runner.attempts["support"][case.key].outcome == "passed"]
 
     def _run_patched(self, cases: Sequence[Listed]) -> tuple[dict[str, Path], str | None]:
-        """Where each operation's coverage lies. A case that fails in both arms can show nothing, and adds none."""
+        """Where each operation's coverage lies. That of the cases which fail in both arms is kept apart."""
         groups, new = by_operation(cases), self._new
         folders = {name: self._folder(f"operation-{number}") for number, name in enumerate(groups)}
-        doubtful = [case for case in cases if _has_failed(self._old, case)]
+        doubtful = [case for case in cases if _has_failed(self._old, case)] if self._arms.all_changes else []
         try:
             new.run([Job(doubtful, order, self._scratch) for order in ORDERS])
+            failing = [case for case in doubtful if _has_failed(new, case)]
             for case in doubtful:
-                if not _has_failed(new, case):
-                    del new.attempts["forward"][case.key]  # It runs again, and now counts.
+                del new.attempts["forward"][case.key]  # It runs again, now that its folder is known.
+            new.run([Job(failing, "forward", self._unjudged)])
             new.run([Job(group, order, folders[name]) for name, group in groups.items() for order in ORDERS])
         except TimedOut:
             return folders, f"it timed out. {_LESS_WORK}"
@@ -162,7 +177,7 @@ class _Testing:
             *found.cases,
             *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),
         ]
-        seen = witnessed(arms, folders)
+        seen = witnessed(arms, folders, self._unjudged)
         emulated = Emulated(
             arms.patched.setup.gpu.architecture,
             seen.lines,

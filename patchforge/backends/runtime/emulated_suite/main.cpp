@@ -104,16 +104,22 @@ static void tell_cases() {
     }
 }
 
-// A launch's first blocks may have no work, and so not show that the others count on lockstep.
 static suite::Outcome run_case(size_t number) {
-    const suite::Outcome outcome = suite::run(number);
-    if (outcome != suite::Outcome::failed || is_tainted || !shared_watch.has_skipped_blocks()) {
-        return outcome;
+    suite::Outcome outcome = suite::run(number);
+    const auto may_be_repeated = [&] { return outcome == suite::Outcome::failed && !is_tainted; };
+    // A launch's first blocks may have no work, and so not show that the others race or count on lockstep.
+    if (may_be_repeated() && shared_watch.has_skipped_blocks() && !shared_watch.has_raced()) {
+        const size_t known = shared_watch.launches_in_lockstep();
+        shared_watch.record_every_block();
+        const suite::Outcome repeated = suite::run(number);
+        outcome = shared_watch.launches_in_lockstep() > known ? repeated : outcome;
     }
-    const size_t known = shared_watch.launches_in_lockstep();
-    shared_watch.record_every_block();
-    const suite::Outcome repeated = suite::run(number);
-    return shared_watch.launches_in_lockstep() > known ? repeated : outcome;
+    // The race is told already. With the timing that a GPU mostly has, the output can show what else is wrong.
+    if (may_be_repeated() && shared_watch.has_raced()) {
+        waves_keep_step = true;
+        outcome = suite::run(number);
+    }
+    return outcome;
 }
 
 } // namespace emulator

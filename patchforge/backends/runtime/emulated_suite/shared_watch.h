@@ -22,8 +22,8 @@ public:
 
     void launch_starts(const void * site) override {
         site_ = site;
-        blocks_to_record_ = records_all_ ? INT_MAX : recorded_blocks;
-        needs_lockstep_ = lockstep_sites_.count(site);
+        blocks_to_record_ = waves_keep_step ? 0 : records_all_ ? INT_MAX : recorded_blocks;
+        needs_lockstep_ = waves_keep_step || lockstep_sites_.count(site);
     }
 
     void launch_is_refused() override {
@@ -32,12 +32,13 @@ public:
 
     void case_starts() {
         lockstep_sites_.clear();
-        records_all_ = has_skipped_blocks_ = false;
+        records_all_ = has_skipped_blocks_ = has_raced_ = waves_keep_step = false;
     }
 
     // Until the next case.
     void record_every_block() { records_all_ = true; }
 
+    bool has_raced() const { return has_raced_; }
     bool has_skipped_blocks() const { return has_skipped_blocks_; }
     size_t launches_in_lockstep() const { return lockstep_sites_.size(); }
 
@@ -128,6 +129,7 @@ private:
             return;
         }
         if (earlier.thread != several && earlier.thread / wave_size != now.thread / wave_size) {
+            has_raced_ = true;
             if (is_news(now.site, earlier.site)) {
                 tell_finding("race", std::string(does) + " another wave " + other_does + ", with no barrier between", earlier.site);
             }
@@ -143,7 +145,7 @@ private:
     std::unordered_set<const void *> lockstep_sites_;
     const void * site_ = nullptr;
     int blocks_to_record_ = 0;
-    bool was_touched_ = false, needs_lockstep_ = false, records_all_ = false, has_skipped_blocks_ = false;
+    bool was_touched_ = false, needs_lockstep_ = false, records_all_ = false, has_skipped_blocks_ = false, has_raced_ = false;
 };
 
 inline SharedWatch shared_watch;

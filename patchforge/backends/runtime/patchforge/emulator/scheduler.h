@@ -52,6 +52,8 @@ inline uint64_t runnable, at_store, at_load, at_meeting, at_barrier;
 // It moves on whenever lanes have waited for each other, and `barrier_time` follows when the whole block has.
 inline uint64_t sync_time, barrier_time;
 inline bool is_atomic;
+// Whether a wave gives way to the others at each access to shared memory that is watched.
+inline bool waves_keep_step;
 
 inline Meeting meetings[2];
 inline Meeting * gathering = meetings, * held;
@@ -88,12 +90,18 @@ inline void hold_meeting() {
     ++sync_time;
 }
 
+// Where lanes have drifted apart, a store is more often meant for a load than the other way round.
+inline void take_next_access() { std::swap(runnable, at_store ? at_store : at_load); }
+
 // Goes to the wave's next lane, or to the scheduler once all are done or at the barrier.
 inline void hand_over(Context & from) {
     if (!runnable) {
-        // Where lanes have drifted apart, a store is more often meant for a load than the other way round.
         if (at_store | at_load) {
-            std::swap(runnable, at_store ? at_store : at_load);
+            // The offers of a meeting would not outlast another wave's turn.
+            if (waves_keep_step && !at_meeting) {
+                return from.switch_to(scheduler);
+            }
+            take_next_access();
         } else if (at_meeting) {
             hold_meeting();
         } else {
@@ -171,6 +179,32 @@ inline void run_threads() {
     }
 }
 
+// The lanes of a wave that is not running.
+struct Waiting { uint64_t at_store, at_load, at_barrier; };
+
+// Runs each wave once, from the barrier if it `is_released`. True if one has stopped short of the next.
+inline bool take_turns(Waiting * waiting, int waves, bool is_released) {
+    bool has_more = false;
+    for (int step = 0; step < waves; ++step) {
+        const int number = is_reversed ? waves - 1 - step : step;
+        Waiting & own = waiting[number];
+        at_store = own.at_store, at_load = own.at_load, at_barrier = own.at_barrier;
+        if (is_released) {
+            std::swap(runnable, at_barrier);
+        } else {
+            take_next_access();
+        }
+        if (runnable) {
+            wave = fibres + number * wave_size;
+            ++sync_time;
+            hand_over(scheduler);
+        }
+        own = {at_store, at_load, at_barrier};
+        has_more |= at_store || at_load;
+    }
+    return has_more;
+}
+
 inline void run_block(int threads, size_t shared_bytes) {
     observer->block_starts();
     block_regions.clear();
@@ -180,23 +214,15 @@ inline void run_block(int threads, size_t shared_bytes) {
     std::for_each(lasting_regions().begin(), lasting_regions().end(), take_into_block);
 
     const int waves = (threads + wave_size - 1) / wave_size;
-    uint64_t unfinished[max_threads / wave_size];
+    Waiting waiting[max_threads / wave_size];
     for (int number = 0; number < waves; ++number) {
-        unfinished[number] = ~uint64_t(0) >> (64 - std::min(wave_size, threads - number * wave_size));
+        waiting[number] = {0, 0, ~uint64_t(0) >> (64 - std::min(wave_size, threads - number * wave_size))};
     }
     do {
         votes_counted = votes_cast;
         votes_cast = {};
         barrier_time = ++sync_time;
-        for (int step = 0; step < waves; ++step) {
-            const int number = is_reversed ? waves - 1 - step : step;
-            if ((runnable = unfinished[number])) {
-                wave = fibres + number * wave_size;
-                at_barrier = 0;
-                ++sync_time;
-                hand_over(scheduler);
-                unfinished[number] = at_barrier;
-            }
+        for (bool is_released = true; take_turns(waiting, waves, is_released); is_released = false) {
         }
     } while (votes_cast.all);
     wave = nullptr;
