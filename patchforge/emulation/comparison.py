@@ -43,7 +43,8 @@ def attempts_of(attempts: Attempts, case: Listed) -> list[Attempt]:
 def case_of(case: Listed, attempts: Sequence[Attempt], arm: str, new: Sequence[Sighting] = ()) -> Case:
     failed = [item for item in attempts if item.outcome == "failed"]
     outcome: Outcome = "failed" if failed or new else attempts[0].outcome
-    causes = new or [it for item in failed for it in item.sightings if it.kind not in LOCKSTEP_KINDS]
+    # An old race is not the cause, since the case failed with its waves in step too.
+    causes = new or [it for item in failed for it in item.sightings if it.kind not in (*LOCKSTEP_KINDS, "race")]
     details = [
         *(f"{it.kind} at {it.places[0]}" if it.places else it.kind for it in causes[:1]),
         *(item.detail for item in failed[:1]),

@@ -75,6 +75,10 @@ class _Start(msgspec.Struct, tag="start"):
     number: int
 
 
+class _Again(msgspec.Struct, tag="again"):
+    """What the case printed so far is not about the output that counts."""
+
+
 class _Finding(msgspec.Struct, tag="finding"):
     kind: str
     detail: str
@@ -86,7 +90,7 @@ class _End(msgspec.Struct, tag="end"):
     outcome: Outcome
 
 
-_Event = Listed | _Start | _Finding | _End
+_Event = Listed | _Start | _Again | _Finding | _End
 _DECODER = msgspec.json.Decoder(_Event)
 
 
@@ -184,6 +188,8 @@ class Runner:
             for event in _events(finished.stdout):
                 if isinstance(event, _Start):
                     running, findings, said = pending[event.number], [], []
+                elif isinstance(event, _Again):
+                    said = []
                 elif isinstance(event, _Finding):
                     findings.append(event)
                 elif isinstance(event, str):

@@ -22,6 +22,7 @@ def test_the_baselines_race_hides_no_wrong_result(tiny, factor, conclusion):
     result = emulate(tiny, code=int(conclusion != "passed"))
     assert (result["conclusion"], result["shared_failures"], faults(result)) == (conclusion, [], [])
     assert {kind for kind, _ in faults(result, "upstream_faults")} == {"race"}
+    assert not any("race" in case["detail"] for case in result["cases"])
 
 
 def test_a_change_that_a_failing_case_runs_too_has_not_passed(tiny):

@@ -117,6 +117,7 @@ static suite::Outcome run_case(size_t number) {
     // The race is told already. With the timing that a GPU mostly has, the output can show what else is wrong.
     if (may_be_repeated() && shared_watch.has_raced()) {
         waves_keep_step = true;
+        tell("again", "\"number\": " + std::to_string(number));
         outcome = suite::run(number);
     }
     return outcome;
