@@ -1,5 +1,7 @@
 """What counts as evidence that a change is right, where a line that ran could mislead."""
 
+import platform
+
 import pytest
 
 from tests.emulation.commands import DOUBLING, emulate, faults, lines, patched
@@ -23,6 +25,25 @@ def test_the_baselines_race_hides_no_wrong_result(tiny, factor, conclusion):
     assert (result["conclusion"], result["shared_failures"], faults(result)) == (conclusion, [], [])
     assert {kind for kind, _ in faults(result, "upstream_faults")} == {"race"}
     assert not any("race" in case["detail"] for case in result["cases"])
+
+
+@pytest.mark.parametrize(("factor", "conclusion"), [("1", "passed"), ("7", "failed")])
+def test_a_kernel_goes_on_after_the_baselines_division_by_zero_as_on_a_gpu(tiny, factor, conclusion):
+    divisions = ("i % zero", "unsigned(i) / zero", "i / long(zero)", "size_t(i) % zero")
+    unused = "int zero = n - n; volatile long kept;" + "".join(f"kept = {it};" for it in divisions)
+    edit(tiny / "gpu/scale.cu", GUARD, f"    {unused}\n{GUARD}")
+    commit_all(tiny)
+    patched(tiny, "scale.cu", DOUBLING, f"y[i] = {factor} * (x[i] + x[i]);")
+    result = emulate(tiny, code=int(conclusion != "passed"))
+    assert (result["conclusion"], result["shared_failures"], faults(result)) == (conclusion, [], [])
+    assert {kind for kind, _ in faults(result, "upstream_faults")} == {"division"}
+
+
+@pytest.mark.parametrize(("line", "kinds"), [(GUARD, {"division"}), (LAUNCH, {"division", "crash"})])
+def test_a_new_division_by_zero_fails_and_on_the_host_it_may_crash(tiny, line, kinds):
+    patched(tiny, "scale.cu", line, f"    volatile int kept = n / (n - n);\n{line}")
+    expected = kinds if platform.machine() == "x86_64" else {"division"}
+    assert {kind for kind, _ in faults(emulate(tiny, code=1))} == expected
 
 
 def test_a_change_that_a_failing_case_runs_too_has_not_passed(tiny):

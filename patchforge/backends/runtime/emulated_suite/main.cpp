@@ -63,12 +63,15 @@ void fill(void * to, int byte, size_t bytes) {
 void suite::close_off(void * data, size_t bytes) { __asan_poison_memory_region(data, bytes); }
 void suite::open_up(void * data, size_t bytes) { __asan_unpoison_memory_region(data, bytes); }
 
-static void on_crash(int number) {
+static void on_crash(int number, siginfo_t *, void * context) {
+    if (number == SIGFPE && steps_over_division(*static_cast<ucontext_t *>(context))) {
+        return;
+    }
     tell_finding("crash", strsignal(number));
     _exit(1);
 }
 
-static void on_tick(int) {
+static void on_tick(int, siginfo_t *, void *) {
     static uint64_t blocks_before = UINT64_MAX;
     if (wave && shared_watch.blocks_started == blocks_before) {
         tell_finding("hang", "a block does not end");
@@ -82,9 +85,9 @@ static void catch_signals() {
     const stack_t spare{stack, 0, sizeof(stack)};
     sigaltstack(&spare, nullptr);
     struct sigaction action{};
-    action.sa_flags = SA_ONSTACK | SA_RESTART;
+    action.sa_flags = SA_ONSTACK | SA_RESTART | SA_SIGINFO;
     for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGVTALRM}) {
-        action.sa_handler = number == SIGVTALRM ? on_tick : on_crash;
+        action.sa_sigaction = number == SIGVTALRM ? on_tick : on_crash;
         sigaction(number, &action, nullptr);
     }
     // Of this process's own time, so that a busy machine makes no hang.

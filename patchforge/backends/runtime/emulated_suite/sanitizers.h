@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "division.h"
 #include "shared_watch.h"
 
 namespace emulator {
@@ -135,12 +136,16 @@ UNDEFINED(add_overflow, "overflow", "a signed sum overflows")
 UNDEFINED(sub_overflow, "overflow", "a signed difference overflows")
 UNDEFINED(mul_overflow, "overflow", "a signed product overflows")
 UNDEFINED(negate_overflow, "overflow", "a negation overflows")
-UNDEFINED(divrem_overflow, "division", "an integer is divided by zero, or the quotient overflows")
 UNDEFINED(shift_out_of_bounds, "shift", "the shift is negative, or as wide as its type")
 UNDEFINED(out_of_bounds, "bad index", "the index is outside the array")
 UNDEFINED(float_cast_overflow, "conversion", "the float is NaN, or outside the integer's range")
 UNDEFINED(type_mismatch_v1, "alignment", "the address is not aligned for its type")
 UNDEFINED(load_invalid_value, "bad value", "a bool holds neither 0 nor 1")
+
+void __wrap___ubsan_handle_divrem_overflow() {
+    emulator::on_undefined("division", "an integer is divided by zero, or the quotient overflows", CALLER);
+    emulator::expects_bad_division = emulator::wave != nullptr;
+}
 
 const char * __asan_default_options() {
     return "detect_leaks=0:halt_on_error=0:detect_stack_use_after_return=0:replace_intrin=0:detect_odr_violation=0:"
