@@ -15,6 +15,7 @@ from patchforge.backends import host
 from patchforge.experiment import rounds
 from patchforge.experiment.arms import Arm
 from patchforge.experiment.guard import Guard
+from patchforge.kernels.promise import by_promise
 from patchforge.patching.catalog import Patch, Values, spell
 from patchforge.results.model import Case, Result, Run, Sample
 from patchforge.results.payloads import Rank, Tuning
@@ -90,12 +91,9 @@ class Search:
 
     def _screen(self, run: Run) -> bool:
         """Returns whether every variant has had its look."""
-        result = self.store.get(run.id)
-        seen = {sample.arm for sample in result.samples} | {case.arm for case in result.cases}
-        pending = [label for label in run.arms if label not in seen]
-        expected = _tests_of(sample for sample in result.samples if sample.arm == run.reference)
+        expected = _tests_of(sample for sample in self.store.get(run.id).samples if sample.arm == run.reference)
         size, batch_seconds = host.cpu_count() if self.variants.parallel else 1, 0.0
-        while pending:
+        while pending := self._pending(run):
             now = time.monotonic()
             is_late = now + batch_seconds - self.started > _SCREENING_SHARE * self.budget_seconds
             if is_late and run.reference not in pending:
@@ -109,6 +107,11 @@ class Search:
                     expected = timed if label == run.reference else expected
             batch_seconds = time.monotonic() - now
         return True
+
+    def _pending(self, run: Run) -> list[str]:
+        result = self.store.get(run.id)
+        tried = {sample.arm for sample in result.samples} | {case.arm for case in result.cases}
+        return by_promise(self.arms, tried, {label: looks[_FIRST_LOOK] for label, looks in _scores(result).items()})
 
     def _look_at(self, run: Run, label: str, timer: Timer, expected: TimedTests) -> TimedTests:
         """Returns the tests that were stored. `expected` are the starting point's, once it has had its look."""
@@ -165,7 +168,7 @@ class Search:
 
 
 def variant_arms(patch: Patch, start: Values, fixed: Collection[str], measuring: bool | None) -> list[Arm]:
-    """The starting point first, and the rest shuffled, so that a short budget still samples it all."""
+    """The starting point first, and the rest shuffled, so that the order of the parameters favours none."""
     free = [name for name, item in patch.manifest.parameters.items() if item.tune and name not in fixed]
     others = [values for values in patch.combinations(free, start) if values != start and not patch.refusal(values)]
     random.Random(0).shuffle(others)

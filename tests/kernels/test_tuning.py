@@ -1,10 +1,12 @@
 """The search's own logic. Timings are scripted, since noise and failures cannot be had on demand."""
 
+import math
 import shlex
 
 import pytest
 
 from patchforge.experiment.guard import Guard
+from patchforge.kernels.promise import by_promise
 from patchforge.kernels.tuning import Search, variant_arms
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
@@ -67,6 +69,18 @@ def test_the_budget_ends_the_search_and_says_so():
     run = search(variants, budget=0).run
     assert (set(variants.prepared), run.finished) == ({"batch"}, False)
     assert "budget ended" in run.notes[-1]
+
+
+def test_the_best_of_many_variants_is_among_the_first_few_tried():
+    patch, best = Catalog().named("mxfp4-rows"), {"row_words": 4, "row_lanes": 64, "few_columns": 16, "tiles_ahead": 1}
+    arms, speeds = variant_arms(patch, patch.defaults, (), None), {}
+    settings = {arm.label: arm.settings for arm in arms}
+    while len(speeds) < 20:
+        label = by_promise(arms, speeds, speeds)[0]
+        changed = [item for item in settings[label].items() if item not in patch.defaults.items()]
+        speeds[label] = math.prod(1.1 if item in best.items() else 0.9 for item in changed)
+    assert len(arms) > 1000
+    assert settings[max(speeds, key=speeds.get)] == patch.defaults | best
 
 
 def test_timing_without_a_gpu_is_refused(fork):
