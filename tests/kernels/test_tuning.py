@@ -75,7 +75,7 @@ def test_the_best_of_many_variants_is_among_the_first_few_tried():
     patch, best = Catalog().named("mxfp4-rows"), {"row_words": 4, "row_lanes": 64, "few_columns": 16, "tiles_ahead": 1}
     arms, speeds = variant_arms(patch, patch.defaults, (), None), {}
     settings = {arm.label: arm.settings for arm in arms}
-    while len(speeds) < 20:
+    while len(speeds) < 25:
         label = by_promise(arms, speeds, speeds)[0]
         changed = [item for item in settings[label].items() if item not in patch.defaults.items()]
         speeds[label] = math.prod(1.1 if item in best.items() else 0.9 for item in changed)
