@@ -11,7 +11,7 @@ from patchforge.patching.recognise import Recognised, Recogniser, parts_held
 from patchforge.patching.records import Record
 from patchforge.patching.removals import were_made
 from patchforge.patching.render import Renderer
-from patchforge.patching.tracing import Finding, Spot, is_gone, is_whole, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, changed_hunks, is_gone, is_whole, lines_of, take_out, trace
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.workspace.trees import Edited, Tree, file_changes, with_changes, without_changes
 
@@ -40,6 +40,8 @@ class Search:
     """The search for one patch in one tree."""
 
     renderer: Renderer
+    # The files as the user sees them, and without the patches above this one.
+    whole_tree: Tree
     tree: Tree
     record: Record | None
     history: History
@@ -118,17 +120,25 @@ class Search:
         first = first or next(spot for spot in spots if spot.finding is not Finding.INTACT)
         is_usable = not self.renderer.marks(without_changes(self.tree, found.changes))
         verb = "edited" if first.finding is Finding.EDITED else "taken out"
+        written = set(lines_of(record.files[first.path].after))
+        index = next((index for index, line in enumerate(first.lines, first.start) if line not in written), first.start)
         return Presence(
             self._with_its_form(record, found) if is_usable else None,
-            f"the generated lines were {verb} at {first.where}",
+            f"the generated lines were {verb} at {self._where(first.path, index)}",
         )
 
     def _first_mark(self) -> str | None:
         for mark in self.renderer.marks(self.tree):
             path = path_of(mark.file, self.renderer.layout)
             here = locate(mark, path, self.tree.read(path) or "")
-            return f"{path}:{here.source.line_number(here.matches()[0].whole.start)}"
+            return self._where(path, here.source.line_number(here.matches()[0].whole.start) - 1)
         return None
+
+    def _where(self, path: str, index: int) -> str:
+        """A line of `tree`, by its number in the user's file."""
+        hunks = changed_hunks(self.tree.read(path), self.whole_tree.read(path))
+        shift = next((last - end for _, end, _, last in reversed(hunks) if end <= index), 0)
+        return f"{path}:{index + shift + 1}"
 
     def _is_all_committed(self) -> bool:
         is_same = (self.settled.read(path) == self.tree.read(path) for path in self.renderer.paths)
@@ -151,7 +161,7 @@ class Search:
             for first, last, label in conflicts(self.tree.read(spot.path)):
                 is_around = first <= spot.end and spot.start <= last
                 if is_around and (label == self.renderer.patch.name or self.history.is_unmerged(spot.path)):
-                    damage = f"its lines are in an unresolved conflict at {spot.path}:{first + 1}"
+                    damage = f"its lines are in an unresolved conflict at {self._where(spot.path, first)}"
                     return Presence(None, damage, is_conflicted=True)
         return presence
 

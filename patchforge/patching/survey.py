@@ -71,7 +71,7 @@ class Survey:
             return self._is_anothers(spot, patch, tree, settled)
 
         renderer, record = Renderer(patch, self._checkout.layout), self._records.get(patch.name)
-        return Search(renderer, tree, record, self._history, settled, is_in_a_stack, is_anothers)
+        return Search(renderer, self._tree, tree, record, self._history, settled, is_in_a_stack, is_anothers)
 
     def _is_anothers(self, spot: Spot, patch: Patch, tree: Tree, settled: Tree) -> bool:
         for other in self._catalog.patches.values():

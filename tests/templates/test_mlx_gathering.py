@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from patchforge.formats.suites import read_unittest
-from tests.helpers import cloned, commit_all, contents, edit, pf, pf_json, state
+from tests.helpers import cloned, commit_all, contents, edit, pf, pf_json, state, status
 from tests.standins import QMM, write_mlx
 from tests.templates.test_mlx_patches import TUNED, needs_mlx
 
@@ -43,6 +43,26 @@ def test_the_gather_kernel_follows_the_form_of_the_word_path(fork):
     assert contents(fork) == plain
     pf("revert", "-C", fork)
     assert contents(fork) == before
+
+
+def test_an_edit_below_other_patches_is_named_by_its_line_in_the_file(fork):
+    pf("apply", ROWS, "-C", fork)
+    edit(fork / QMM, "  grid = fast_grid;", "  grid = fast_grid; // mine")
+    number = (fork / QMM).read_text().partition("// mine")[0].count("\n") + 1
+    assert status(fork, GATHER)["reason"].endswith(f"{QMM}:{number}")
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "verdict"),
+    [
+        (ROWS, "qmv_warp_shared_batched_kernel<hip_bfloat16, unsigned char, 4, 32, false, 16>", "patch"),
+        (DISPATCH, "gather_qmv_kernel<hip_bfloat16, hip_bfloat16, 4, 32, true>", "patch"),
+        (DISPATCH, "gather_qmv_kernel<hip_bfloat16, hip_bfloat16, 4, 64, true>", "skip"),
+    ],
+)
+def test_a_profile_counts_the_kernels_whose_work_the_patch_takes_over(fork, tmp_path, name, kernel, verdict):
+    (tmp_path / "stats.csv").write_text(f'Name,Calls,TotalDurationNs\n"void {kernel}(int)",9,900\nother_kernel,1,100\n')
+    assert pf_json("profile", name, "-C", fork, "--from", tmp_path / "stats.csv")["verdict"] == verdict
 
 
 def test_mlxcel_has_a_gather_word_path_of_its_own(mlxcel):

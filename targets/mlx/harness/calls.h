@@ -9,6 +9,8 @@ enum class Activation { f32, f16, bf16 };
 // One call of quantized_matmul or, with `experts`, of gather_qmm. The pointers are the device's.
 struct Call {
     Format format = Format::mxfp4;
+    // MLX lets a caller pass other ones than the format's own, for which 0 stands.
+    int bits = 0, group_size = 0;
     Activation type = Activation::bf16;
     // Of the weights as [..., N, K], before they are packed.
     std::vector<int> x_shape, w_shape, out_shape;
@@ -44,7 +46,9 @@ struct Picked {
 
 // What the dispatch is told of the GPU, and what it has launched since `launches` was cleared.
 struct Machine {
-    bool has_matrix_units = false;
+    bool has_matrix_units = false, is_small_igpu = false;
+    // For a call that has no data.
+    bool only_records = false;
     harness::Stream stream = nullptr;
     std::string launches;
 

@@ -7,6 +7,9 @@ enum class Routing {
     sorted,     // A matrix of x for each index, as mlx-lm passes a prefill.
     skewed,     // Sorted, with most rows on one expert, and some experts idle.
     repeated,   // Sorted, with all rows on one expert.
+    one_input,  // Sorted, with one matrix of x for all.
+    in_pairs,   // Sorted, with one matrix of x for each two indices.
+    spaced,     // Sorted, and every other element of an array of experts.
     stray,      // Sorted, and the last experts do not exist. Their rows are zero.
     stray_decode,
 };
@@ -27,7 +30,7 @@ struct Product {
 
     std::string name() const {
         const char * const formats[] = {"mxfp4", "mxfp8", "nvfp4", "affine"};
-        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "stray", "stray decode"};
+        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "spaced", "stray", "stray decode"};
         return harness::format("%s, wave%d, %s, %d x M=%d N=%d K=%d", formats[int(format)], WARP_SIZE, routings[int(routing)], matrices, M, N, K) +
             (experts > 1 ? harness::format(", %d experts", experts) : "") + (scale_byte >= 0 ? harness::format(", scale byte %d", scale_byte) : "") +
             (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "");
@@ -106,7 +109,7 @@ private:
         const Product & p = product_;
         const bool is_decode = p.routing == Routing::decode || p.routing == Routing::stray_decode;
         const bool has_strays = p.routing == Routing::stray || p.routing == Routing::stray_decode;
-        const int used = is_decode ? 2 : 1, tokens = p.matrices / used;
+        const int used = p.routing == Routing::one_input ? p.matrices : is_decode || p.routing == Routing::in_pairs ? 2 : 1, tokens = p.matrices / used;
         call_.format = p.format, call_.type = activation_of<T>, call_.is_sorted = !is_decode && p.routing >= Routing::sorted;
         for (int index = 0; index < p.matrices; ++index) {
             const bool is_crowded = p.routing == Routing::repeated || (p.routing == Routing::skewed && random_.below(4));
@@ -119,7 +122,7 @@ private:
         if (call_.is_sorted) {
             std::sort(experts_.begin(), experts_.end());
         }
-        const int gap = p.routing == Routing::shuffled ? 2 : 1;
+        const int gap = p.routing == Routing::shuffled || p.routing == Routing::spaced ? 2 : 1;
         stored_experts_.assign(gap * p.matrices, ~0u);
         for (int index = 0; index < p.matrices; ++index) {
             stored_experts_[gap * index] = experts_[index];
@@ -180,9 +183,15 @@ void check_unchanged(harness::Cases & cases, const Product & product) {
 #if HAS_BASELINE
     cases.start(product.name() + ", as before");
     const Problem<T> problem(product);
-    problem.solved_by(baseline::evaluate);
-    const std::string before = machine.launches;
-    problem.solved_by(patched::evaluate);
-    cases.finish(!before.empty() && machine.launches == before, machine.launches + (machine.launches == before ? "" : ", and before " + before));
+    const auto outcome_of = [&](void (*evaluate)(const Call &)) -> std::string {
+        try {
+            problem.solved_by(evaluate);
+        } catch (const std::runtime_error & error) { // The fork refuses dense nvfp4.
+            return error.what();
+        }
+        return machine.launches;
+    };
+    const std::string before = outcome_of(baseline::evaluate), after = outcome_of(patched::evaluate);
+    cases.finish(!before.empty() && after == before, after + (after == before ? "" : ", and before " + before));
 #endif
 }

@@ -27,7 +27,8 @@ public:
     size_t size() const { return std::accumulate(shape_.begin(), shape_.end(), size_t(1), std::multiplies<>()); }
     size_t nbytes() const { return size() * type_.size; }
     Dtype dtype() const { return type_; }
-    void * data() const { return const_cast<void *>(data_); }
+    template <typename T = void>
+    T * data() const { return static_cast<T *>(const_cast<void *>(data_)); }
     void set_data(int) {}
 
 private:
@@ -103,7 +104,7 @@ using Strides = hip_array<int64_t, MAX_NDIM>;
 
 struct HWInfo {
     int warp_size = WARP_SIZE, num_cus = 40, max_threads_per_cu = 2048;
-    bool is_low_cu_igpu = false;
+    bool is_low_cu_igpu = machine.is_small_igpu;
 };
 
 struct ArchTuning {
@@ -117,13 +118,14 @@ struct CommandEncoder {
     void set_input_array(const array &) {}
     void set_output_array(const array &) {}
     void add_temporary(const array &) {}
+    void synchronize() {}
 
     template <typename... Parameters, typename... Arguments>
     void add_kernel_node(Picked<void (*)(Parameters...)> kernel, dim3 grid, dim3 block, uint32_t shared_bytes, Arguments... arguments) {
         // MLX hands over the arguments' bytes, with no conversion and no defaults.
         static_assert(((sizeof(Parameters) == sizeof(Arguments)) && ...), "an argument has another size than its parameter");
         machine.record(kernel.name, grid, block, kernel.address);
-        if (const auto address = kernel.address) {
+        if (const auto address = kernel.address; address && !machine.only_records) {
             address<<<grid, block, shared_bytes, machine.stream>>>(arguments...);
         }
     }
@@ -174,3 +176,7 @@ const auto should_use_dequant_gemm_path = [](const auto &...) { return false; };
 const auto through_rocblas = [](const auto &...) { harness::fail("the dispatch called rocBLAS, which the harness lacks"); };
 const auto dequant_fp8_gemm = through_rocblas, dequant_rocblas_gemm = through_rocblas, dequant_rocblas_gemm_batched = through_rocblas,
     affine_dequantize = through_rocblas, fp_dequantize = through_rocblas;
+
+// Older revisions read indices back for affine experts.
+constexpr int hipMemcpyDeviceToHost = 0;
+const auto hipMemcpy = [](const auto &...) { return harness::fail("the dispatch read from the GPU, which the harness does not allow"), 0; };
