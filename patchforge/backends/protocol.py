@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patchforge.backends.tools import Tool
+from patchforge.support.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,14 @@ class Backend:
 
     def __str__(self) -> str:
         return self.name
+
+    def installed_at(self, folder: str) -> "Backend":
+        """The same backend with the toolkit in that folder, whatever the environment names."""
+        raise BadInput(f"the {self} backend does not use ROCm. Take `rocm` out of the arm, or set its backend to hip.")
+
+    def overrides(self) -> dict[str, str]:
+        """Variables that win over the user's, for a toolkit that was named."""
+        return {}
 
     def devices(self) -> list[Gpu]:
         """All that the driver lists."""

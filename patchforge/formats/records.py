@@ -15,6 +15,7 @@ class BenchRow(msgspec.Struct, frozen=True):
     samples: tuple[float, ...] = ()
     variant: str = ""
     fields: dict[str, Any] = {}
+    unit: str = "t/s"
 
     @property
     def label(self) -> str:

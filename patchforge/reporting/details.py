@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from patchforge.reporting.bisection import add_bisection
+from patchforge.reporting.declared_arms import add_arms
 from patchforge.reporting.phrases import Table, View, change_of, comparison_table, count_of_cases, figure, listing
 from patchforge.reporting.suites import add_tests
 from patchforge.results.conclusions import conclusion_of_outputs
@@ -12,6 +14,7 @@ from patchforge.results.payloads import (
     Agreement,
     AssemblyFigures,
     Benchmark,
+    Bisection,
     Breakdown,
     Check,
     Compilation,
@@ -41,6 +44,10 @@ def add_details(result: Result, view: View) -> None:
     match result.run.details:
         case KernelBenchmark() | Tuning() if result.run.level == "emulated":
             _cases(result, view)
+        case Benchmark() as benchmark if benchmark.declared:
+            add_arms(result, benchmark, view)
+        case Bisection() as bisection:
+            add_bisection(bisection, view)
         case Benchmark() as benchmark:
             _bench(result, benchmark, view)
         case KernelBenchmark(breakdown=breakdown):
@@ -91,6 +98,8 @@ def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
         rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
         headers = ("model", *(column.replace("_", " ") for column in columns))
         view.tables.append(Table(headers, rows, "Counted by the patch's witness in one untimed pass."))
+    if benchmark.sequential:
+        view.notes.append("These intervals hold all together, and after every round, since the verdicts ended the run.")
     if result.samples and not result.run.alternated:
         view.notes.append("The arms were not alternated, so drift between them counts as change.")
     _gaps(result, benchmark.breakdown, view)

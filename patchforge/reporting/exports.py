@@ -10,6 +10,7 @@ from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
 from patchforge.results.bundle import dump_bundle
 from patchforge.results.model import Result, Run
+from patchforge.results.placings import placings_of
 from patchforge.results.statistics import comparisons_of
 from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
@@ -23,6 +24,7 @@ def document(result: Result) -> dict[str, Any]:
         **details,
         **run,
         "comparisons": comparisons_of(result),
+        **({"rows": placings} if (placings := placings_of(result)) else {}),
         "samples": result.samples,
         "cases": result.cases,
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Execution
-from patchforge.results.statistics import Comparison, Spread
+from patchforge.results.statistics import MIN_ROUNDS, Comparison, Spread
 
 _LISTED_ROWS = 20
 _EXECUTIONS = {
@@ -82,7 +82,8 @@ def change_of(item: Comparison, *, as_ratio: bool = False) -> tuple[str, str]:
     def show(percent: float) -> str:
         return f"{1 + percent / 100:.2f}x" if as_ratio else f"{percent:+.1f}%"
 
-    interval = " to ".join(map(show, item.interval_percent)) if item.interval_percent else "needs 3 rounds"
+    needed = "needs 3 rounds" if item.rounds < MIN_ROUNDS else "needs more rounds"
+    interval = " to ".join(map(show, item.interval_percent)) if item.interval_percent else needed
     return show(item.change_percent), interval
 
 

@@ -9,6 +9,7 @@ from patchforge.results.model import Conclusion, Result
 from patchforge.results.payloads import (
     Agreement,
     Benchmark,
+    Bisection,
     Breakdown,
     Check,
     Compilation,
@@ -69,6 +70,12 @@ def _by_kind(result: Result) -> Conclusion:
             return _passed_if(all(_passes_tests(result, tests, arm) for arm in run.candidates))
         case KernelBenchmark() | Tuning() if run.level == "emulated":
             return _passed_if(cases_pass)
+        case Benchmark(declared=declared, dropouts=dropouts) if declared:
+            if dropouts or not result.samples:
+                return Conclusion.FAILED if run.finished else Conclusion.UNFINISHED
+            return Conclusion.SLOWER if any(item.regression for item in comparisons_of(result)) else Conclusion.DONE
+        case Bisection(culprit=culprit):
+            return Conclusion.DONE if culprit else Conclusion.UNDECIDED
         case Benchmark(breakdown=breakdown) | KernelBenchmark(breakdown=breakdown):
             return _of_benchmark(result, breakdown)
         case Compilation(problem=problem):

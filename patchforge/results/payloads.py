@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
-Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import", "build"]
+Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import", "build", "bisect"]
 
 
 class Execution(StrEnum):
@@ -150,12 +150,44 @@ class Breakdown(msgspec.Struct, frozen=True):
     spares_reference: bool
 
 
+class ArmFacts(msgspec.Struct, frozen=True):
+    """What one declared arm was. What comes from its build is empty if that failed."""
+
+    ref: str | None = None
+    commit: str | None = None
+    # Each with its settings.
+    patches: tuple[str, ...] = ()
+    backend: str = ""
+    rocm: str | None = None
+    flags: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    arguments: tuple[str, ...] = ()
+    device: str = ""
+    compiler: str = ""
+    # Whether its patches ran, by model.
+    executions: dict[str, Execution] = {}
+
+
+class Dropout(msgspec.Struct, frozen=True):
+    """A declared arm that the others went on without."""
+
+    arm: str
+    # None when it was never built.
+    model: str | None
+    message: str
+
+
 class Benchmark(Payload, frozen=True):
     kind = "bench"
     # Both by model.
     witness: dict[str, dict[str, int]] = {}
     executions: dict[str, Execution] = {}
     breakdown: Breakdown | None = None
+    # By label, for the arms of `bench --arm`.
+    declared: dict[str, ArmFacts] = {}
+    dropouts: tuple[Dropout, ...] = ()
+    # Its verdicts decided when it stopped, so it needs intervals that hold after every round.
+    sequential: bool = False
 
 
 class KernelBenchmark(Payload, frozen=True):
@@ -256,7 +288,34 @@ class Compilation(Payload, frozen=True):
     problem: str | None = None
 
 
-PAYLOADS: dict[str, type[Payload]] = {
-    payload.kind: payload
-    for payload in (Check, Tests, Benchmark, KernelBenchmark, Tuning, Shares, Outputs, Imported, Compilation)
-}
+class Visit(msgspec.Struct, frozen=True):
+    """A commit that a bisection tried."""
+
+    commit: str
+    title: str
+    verdict: Literal["good", "bad", "skipped"]
+    detail: str = ""
+
+
+class Bisection(Payload, frozen=True):
+    kind = "bisect"
+    good: str = ""
+    bad: str = ""
+    # The benchmark's row, or the test cases, that the search follows.
+    symptom: tuple[str, ...] = ()
+    # Of the commits between the two, and of those that change the build.
+    commits: int = 0
+    candidates: int = 0
+    visits: tuple[Visit, ...] = ()
+    # Set only once it is confirmed against its parent.
+    culprit: str | None = None
+    # When the step is confirmed, but lies among commits that cannot be tried.
+    suspects: tuple[str, ...] = ()
+    # The confirmed step of a benchmark.
+    change_percent: float | None = None
+    interval_percent: tuple[float, float] | None = None
+    # The answer, in a sentence.
+    finding: str = ""
+
+
+PAYLOADS: dict[str, type[Payload]] = {payload.kind: payload for payload in Payload.__subclasses__()}

@@ -32,6 +32,8 @@ class BackendSettings(Table, frozen=True):
     flags: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     variables: dict[str, str] = {}
+    # Patterns for files that only this backend's build reads, or that of another one which lists them too.
+    sources: tuple[str, ...] = ()
 
 
 class Build(Table, frozen=True):
@@ -156,11 +158,15 @@ class Layout(Table, frozen=True):
     # Where `root` stood in older trees. Markers may then hold `{root}`.
     earlier_roots: tuple[str, ...] = ()
     include_folders: tuple[str, ...] = ("",)
+    # Patterns for files that no build reads. `bisect` passes over a commit that changes no other.
+    unbuilt: tuple[str, ...] = ()
     backends: dict[BackendName, BackendSettings] = {}
     build: Build | None = None
     test: Program | None = None
     emulation: Emulation | None = None
     bench: Program | None = None
+    # Times the operations in `only`, with no model.
+    operation_bench: Program | None = None
     quality: Quality | None = None
     profile_environment: dict[str, str] = {}
     pr_templates: tuple[str, ...] = (".github/pull_request_template.md", ".github/PULL_REQUEST_TEMPLATE.md")
