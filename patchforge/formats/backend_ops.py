@@ -6,7 +6,7 @@ from patchforge.formats.records import SuiteLog
 from patchforge.formats.text import Unreadable, clean_lines
 from patchforge.results.model import Case, Outcome
 
-_CASE = re.compile(r"(?<![\w\[])([A-Z][A-Z0-9_]*\((?:\w+=.*?)?\)):(?: (.*))?$")
+CASE = re.compile(r"(?<![\w\[])([A-Z][A-Z0-9_]*\((?:\w+=.*?)?\)):(?: (.*))?$")
 _ENDING = re.compile(r"(?:^|\s)(OK|FAIL)\s*$|^(not supported|skipping)")
 _OUTCOMES: dict[str, Outcome] = {"OK": "passed", "FAIL": "failed"}
 
@@ -14,7 +14,7 @@ _OUTCOMES: dict[str, Outcome] = {"OK": "passed", "FAIL": "failed"}
 def recognises(text: str) -> bool:
     return any(
         re.match(r"\s*(Testing \d+ (devices|backends)|Backend \d+/\d+|\d+/\d+ (tests|backends) passed)", line)
-        or (_CASE.search(line) and _ENDING.search(line))
+        or (CASE.search(line) and _ENDING.search(line))
         for line in clean_lines(text[:1_000_000])
     )
 
@@ -26,7 +26,7 @@ def read(text: str) -> SuiteLog:
     device, counted_from = "", 0
     for number, line in enumerate(clean_lines(text), 1):
         rest = line
-        if len(line) < 10_000 and (found := _CASE.search(line)):
+        if len(line) < 10_000 and (found := CASE.search(line)):
             name, detail, rest = found[1], line[: found.start()].strip(), found[2] or ""
             finished = False
         # A driver's message can land between a case's name and its outcome.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from patchforge.formats import backend_ops, llama_bench, mlx, suites
+from patchforge.formats import backend_ops, llama_bench, mlx, op_timings, suites
 from patchforge.formats.records import BenchLog, SuiteLog
 from patchforge.support.errors import BadInput, suggest
 
@@ -13,6 +13,7 @@ BENCH_READERS: dict[str, Callable[[str], BenchLog]] = {
     "llama-bench": llama_bench.read,
     "mlx-lm": mlx.read_mlx_lm,
     "mlxcel-bench": mlx.read_mlxcel,
+    "test-backend-ops-perf": op_timings.read,
 }
 TEST_READERS: dict[str, Callable[[str], SuiteLog]] = {
     "test-backend-ops": backend_ops.read,
