@@ -59,11 +59,12 @@ class KernelCompiler:
 
     @staticmethod
     def for_checking(backend: Backend) -> "KernelCompiler":
-        return KernelCompiler.for_timing(backend if backend.needs_gpu else EMULATOR)
+        return KernelCompiler.for_timing(backend if backend.needs_gpu and not backend.compiles_shaders else EMULATOR)
 
     @staticmethod
     def for_timing(backend: Backend) -> "KernelCompiler":
         """The emulator gives no speed, so it is used only when asked for."""
+        require_lifted_kernels(backend)
         warn_of_unused_gpus(backend, first_only=True)
         if backend.is_emulated:
             return KernelCompiler.of(backend).sanitized_if_possible()
@@ -202,6 +203,14 @@ class KernelCompiler:
                 "Run it again when no upgrade is under way."
             )
         self._seen.update(read.states)
+
+
+def require_lifted_kernels(backend: Backend) -> None:
+    if backend.compiles_shaders:
+        raise BadInput(
+            f"the {backend} backend has no lifted kernels, which are HIP or CUDA code. Name one of those, or the "
+            f"emulator, with --backend. `test` and `bench` run shaders with `--backend {backend}`."
+        )
 
 
 def _output(record: Path, read: Inputs) -> Path:

@@ -1,11 +1,14 @@
 """What every backend answers. The defaults are those of one that has no GPU."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from patchforge.backends.tools import Tool
 from patchforge.support.errors import BadInput
+
+# Ends the name of a device that only imitates a GPU, also in stored results.
+SOFTWARE = "software on the CPU"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Gpu:
     # The number by which the AMD driver's list of processes names it.
     kfd_id: str = ""
 
+    @property
+    def is_software(self) -> bool:
+        return self.name.endswith(SOFTWARE)
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -36,7 +43,7 @@ class Recording:
 
 
 class Backend:
-    """One way to compile and run GPU code. All that differs between HIP, CUDA, the CPU and the emulator is here."""
+    """One way to compile and run GPU code. All that differs between the backends is here."""
 
     name: str
     compiler: Tool
@@ -44,6 +51,8 @@ class Backend:
     needs_gpu = False
     # It runs kernels faithfully, but says nothing about their speed.
     is_emulated = False
+    # Its compiler takes shaders and no C++, for any device. So it has no lifted kernels, and needs no architecture.
+    compiles_shaders = False
     # Whether code under the macros of AMD's compiler is compiled.
     takes_amd_branches = False
     # For a harness that does not compile without them, since it defines a name that the backend has gained.
@@ -68,17 +77,24 @@ class Backend:
         """Variables that win over the user's, for a toolkit that was named."""
         return {}
 
+    def started_with(self, variables: Mapping[str, str]) -> "Backend":
+        """The same backend as a program with these variables sees it, where they may choose a driver or a device."""
+        return self
+
     def devices(self) -> list[Gpu]:
-        """All that the driver lists."""
+        """All the GPUs that the driver lists."""
         return []
 
     def visible_devices(self) -> list[Gpu]:
-        """Those that a program started now would see, in its order."""
+        """Those that a program started now would see, in its order. A software device may be among them."""
         return self.devices()
 
     @property
     def device(self) -> Gpu | None:
         return next(iter(self.visible_devices()), None)
+
+    def why_no_device(self) -> str:
+        return "`patchforge doctor` shows what can run here."
 
     def unlisted_devices(self) -> list[str]:
         """A sentence for hardware that is there, and that the driver does not offer."""

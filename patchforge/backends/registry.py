@@ -9,10 +9,12 @@ from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.hip import HIP
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.tools import BUILD_TOOLS, Tool, usual_folders
+from patchforge.backends.vulkan import VULKAN
 
 # In the order of preference.
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (HIP, CUDA, CPU, EMULATOR)}
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (HIP, CUDA, VULKAN, CPU, EMULATOR)}
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.needs_gpu]
+KERNEL_BACKENDS = [backend for backend in GPU_BACKENDS if not backend.compiles_shaders]
 TOOLS = {
     tool.name: tool
     for tool in (*BUILD_TOOLS, *(tool for it in BACKENDS.values() for tool in (it.compiler, *it.other_tools)))
@@ -20,7 +22,8 @@ TOOLS = {
 
 
 def best_backend() -> Backend:
-    return next((backend for backend in GPU_BACKENDS if backend.device and backend.compiler.path), CPU)
+    """Vulkan runs only when it is named, since it holds no HIP or CUDA kernel and not every target has it."""
+    return next((backend for backend in KERNEL_BACKENDS if backend.device and backend.compiler.path), CPU)
 
 
 def backend_named(name: str | None) -> Backend:
@@ -39,7 +42,10 @@ def search_path() -> str:
 
 
 def visible_gpus() -> list[Gpu]:
-    return [gpu for backend in GPU_BACKENDS for gpu in backend.visible_devices()]
+    """Each once, though two drivers may list it."""
+    gpus = [gpu for backend in KERNEL_BACKENDS for gpu in backend.visible_devices()]
+    known = {gpu.id for gpu in gpus}
+    return gpus + [gpu for gpu in VULKAN.visible_devices() if not gpu.is_software and gpu.id not in known]
 
 
 def sensors(gpu: Gpu | None) -> dict[str, str]:

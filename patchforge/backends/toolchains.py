@@ -22,6 +22,8 @@ class Toolchain:
         compiler, gpu = backend.compiler.require(), backend.device
         for warning in backend.warnings():
             warn_once(warning)
+        if backend.compiles_shaders:
+            return Toolchain(backend, compiler, "", gpu)
         architecture = architecture or (gpu.architecture if gpu else "")
         if backend.needs_gpu and not architecture:
             raise BadInput(
@@ -33,6 +35,5 @@ class Toolchain:
     def require_gpu(self) -> None:
         if self.backend.needs_gpu and self.gpu is None:
             raise BadInput(
-                f"the {self.backend} backend needs a GPU to run on, and none was found. "
-                "`patchforge doctor` shows what can run here."
+                f"the {self.backend} backend needs a GPU to run on, and none was found. {self.backend.why_no_device()}"
             )

@@ -87,6 +87,10 @@ class Findings:
             self._command(words, source, may_compile=not self._has_records)
         if not self._has_records:
             self._unrecorded_compilers()
+        if self.toolchain.backend.compiles_shaders:
+            # A generator starts it, so no record shows it as a program that ran.
+            self.reads.add(drivers.of_program(self.toolchain.compiler, self.environment))
+            self._versions.add(self.toolchain.backend.compiler.version)
 
     def _depfile(self, file: Path) -> None:
         text = text_of(file)
@@ -176,7 +180,7 @@ class Findings:
             for word in self.environment.get(variable, default).split()
             if (path := self._program(word, Path()))
         ]
-        if (backend := self.toolchain.backend).needs_gpu:
+        if (backend := self.toolchain.backend).needs_gpu and not backend.compiles_shaders:
             flags = backend.kernel_flags(self.toolchain.architecture)
             usual.append(self._driver(self.toolchain.compiler, flags, ".cpp"))
         for driver in (driver for driver in usual if driver.is_understood):

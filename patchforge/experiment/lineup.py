@@ -97,7 +97,7 @@ class Lineup:
 
     def _fault_of_the_test_program(self, finished: Finished) -> str | None:
         toolchain = self.toolchain
-        if toolchain.gpu is None or finished.timed_out:
+        if toolchain.gpu is None or toolchain.backend.compiles_shaders or finished.timed_out:
             return None
         trial = KernelCompiler.of(toolchain.backend, toolchain.gpu.architecture).try_out()
         # An upstream that merely ran no case is not explained by a compiler that it may not even use.

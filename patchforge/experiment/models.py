@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from patchforge.backends.cpu import CPU
+from patchforge.backends.registry import BACKENDS
 from patchforge.patching.catalog import spell
 from patchforge.support import paths, process
 from patchforge.support.errors import BadInput, suggest
@@ -37,6 +39,8 @@ class Model:
 
 
 def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[Model]:
+    if not names and (device := BACKENDS[backend].device) and device.is_software:
+        backend = CPU.name
     names = list(dict.fromkeys(names)) or [
         SYNTHETIC + name for name, shape in target.models.items() if backend in spell(shape.get(DEFAULT_ON)).split(",")
     ]

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from patchforge.backends.protocol import SOFTWARE
 from patchforge.backends.registry import GPU_BACKENDS
 from patchforge.experiment.preparing import Experiment
 from patchforge.patching.catalog import Patch
@@ -136,7 +137,8 @@ class Readiness:
     def _is_as_shipped(self, run: Run) -> bool:
         backends = self.patch.manifest.backends or [backend.name for backend in GPU_BACKENDS]
         is_in_gate = any(fnmatch.fnmatchcase(run.machine.architecture, pattern) for pattern in self._gate or ("*",))
-        return run.backend in backends and is_in_gate and not run.subject.measuring
+        is_real = not run.subject.measuring and not run.machine.device.endswith(SOFTWARE)
+        return run.backend in backends and is_in_gate and is_real
 
     def _guarded(self) -> Item:
         benchmarks = [result for result in self.evidence.of("bench") if self._counts(result)]

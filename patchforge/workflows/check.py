@@ -1,6 +1,6 @@
 """`check`."""
 
-from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.kernel_compiler import KernelCompiler, require_lifted_kernels
 from patchforge.backends.registry import backend_named
 from patchforge.experiment.preparing import prepare
 from patchforge.kernels.check import run_check
@@ -11,6 +11,7 @@ from patchforge.workflows.requests import CheckRequest
 
 
 def check(project: Project, request: CheckRequest) -> Answer:
-    store, compiler = Store().check(), KernelCompiler.for_checking(backend_named(request.build.backend))
+    require_lifted_kernels(backend := backend_named(request.build.backend))
+    store, compiler = Store().check(), KernelCompiler.for_checking(backend)
     with prepare(project, request.choice, None) as experiment:
         return Answer.of([run_check(experiment, patch, compiler, store) for patch in experiment.required_patches()])

@@ -7,7 +7,7 @@ from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.hip import CLANG, HIP
 from patchforge.backends.kernel_compiler import KernelCompiler, Trial, amd_assembler
 from patchforge.backends.protocol import Gpu
-from patchforge.backends.registry import GPU_BACKENDS, TOOLS, best_backend, visible_gpus
+from patchforge.backends.registry import KERNEL_BACKENDS, TOOLS, best_backend, visible_gpus
 from patchforge.backends.unused_gpus import unused_gpus
 from patchforge.support import paths
 
@@ -102,7 +102,7 @@ def _trials() -> dict[str, Trial]:
         if trials[EMULATOR.name].fault and (without := plain.try_out(afresh=True)).works:
             fault = "Sanitizers do not work here. They need libasan and libubsan, no LD_PRELOAD and no `ulimit -v`."
             trials[EMULATOR.name] = Trial(without.steps, fault)
-    for backend in GPU_BACKENDS:
+    for backend in KERNEL_BACKENDS:
         gpu = backend.device
         if backend.compiler.path and (gpu or backend is HIP):
             compiler = KernelCompiler.of(backend, gpu.architecture if gpu else backend.example_architecture)

@@ -11,7 +11,7 @@ from patchforge.support import paths, tomlfile
 from patchforge.support.errors import BadInput
 from patchforge.support.tomlfile import Table
 
-BackendName = Literal["hip", "cuda", "cpu"]
+BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
 # A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
 Shape = dict[str, bool | int | float | str | tuple[str, ...]]
 DEFAULT_ON = "default_on"

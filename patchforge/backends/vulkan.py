@@ -1,0 +1,133 @@
+"""Any GPU with a Vulkan driver, or a software device: glslc, and the devices that ggml would take."""
+
+import os
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from patchforge.backends.cuda import CUDA
+from patchforge.backends.hip import HIP
+from patchforge.backends.protocol import SOFTWARE, Backend, Gpu, Recording
+from patchforge.backends.tools import Tool, first_of, version_of
+from patchforge.backends.vulkan_devices import Kind, Listed, listed_by, taken_by_default, taken_by_number
+from patchforge.support.errors import BadInput
+
+_SELECTION = "GGML_VK_VISIBLE_DEVICES"
+_LOADER = "libvulkan.so.1"
+_GET_A_DRIVER = "install its driver (Debian and Fedora: mesa-vulkan-drivers), and give a container /dev/dri"
+
+
+def _sdk_folders() -> list[str]:
+    return [f"{sdk}/bin"] if (sdk := os.environ.get("VULKAN_SDK")) else []
+
+
+class Vulkan(Backend):
+    name = "vulkan"
+    compiler = Tool(
+        "glslc",
+        "for Vulkan, install it with the headers (Debian: glslc libvulkan-dev spirv-headers), or set VULKAN_SDK",
+        lambda: first_of([*(f"{folder}/glslc" for folder in _sdk_folders()), "glslc"]),
+        lambda program: f"glslc {version_of(program)}",
+    )
+    needs_gpu = True
+    compiles_shaders = True
+    visibility_variables = (_SELECTION,)
+
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        self._variables = dict(variables or {})
+
+    def started_with(self, variables: Mapping[str, str]) -> "Vulkan":
+        return Vulkan(self._variables | dict(variables))
+
+    def devices(self) -> list[Gpu]:
+        return [_as_gpu(device) for device in taken_by_default(self._listed)]
+
+    def visible_devices(self) -> list[Gpu]:
+        selection = self.environment().get(_SELECTION, self._selection)
+        if selection is None:
+            return self.devices()
+        return [_as_gpu(device) for device in taken_by_number(self._listed, selection)]
+
+    def environment(self) -> dict[str, str]:
+        """ggml takes a software device only when it is named."""
+        is_software_only = self._listed and not taken_by_default(self._listed)
+        return {_SELECTION: "0"} if is_software_only and self._selection is None else {}
+
+    def why_no_device(self) -> str:
+        if isinstance(self._listing, str):
+            return f"A Vulkan driver is broken: {self._listing}. Name one that works in VK_DRIVER_FILES."
+        if not self._listed:
+            return f"Vulkan lists no device. To use a GPU, {_GET_A_DRIVER}."
+        numbered = "; ".join(f"{number} is {_as_gpu(device).name}" for number, device in enumerate(self._listed))
+        return f"{_SELECTION} is '{self._selection}', which names no device. Unset it, or choose: {numbered}."
+
+    def warnings(self) -> list[str]:
+        advice = f"Unset {_SELECTION} to use a GPU" if self.devices() else f"To use a GPU, {_GET_A_DRIVER}"
+        return [
+            f"Vulkan runs on {device.name}. That shows whether shaders are right, and no GPU's speed. {advice}."
+            for device in self.visible_devices()
+            if device.is_software
+        ]
+
+    def processes_on(self, gpu: Gpu) -> set[int] | None:
+        if gpu.is_software:
+            return set()
+        return next((owner.processes_on(twin) for owner, twin in _compute_devices() if twin.id == gpu.id), None)
+
+    def sensors(self, gpu: Gpu) -> dict[str, str]:
+        return next((owner.sensors(twin) for owner, twin in _compute_devices() if twin.id == gpu.id), {})
+
+    def build_variables(self) -> dict[str, str]:
+        return {"vulkan_sdk": self._sdk}
+
+    def recording(self, folder: Path) -> Recording:
+        raise BadInput("no profiler here records Vulkan's shaders. Use hip or cuda, or read a trace with --from FILE.")
+
+    @property
+    def _sdk(self) -> str:
+        """The folder that holds glslc and the headers, unless CMake looks there by itself."""
+        prefix = Path(os.path.realpath(self.compiler.path or "/usr/bin/glslc")).parent.parent
+        is_an_sdk = prefix != Path("/usr") and (prefix / "include/vulkan/vulkan.h").is_file()
+        return os.environ.get("VULKAN_SDK") or (str(prefix) if is_an_sdk else "")
+
+    @property
+    def _selection(self) -> str | None:
+        return self._variables.get(_SELECTION, os.environ.get(_SELECTION))
+
+    @property
+    def _listing(self) -> list[Listed] | str:
+        # What is built against an SDK runs with that one's loader.
+        loaders = (f"{self._sdk}/lib/{_LOADER}", _LOADER) if self._sdk else (_LOADER,)
+        return listed_by(loaders, tuple(sorted(self._variables.items())))
+
+    @property
+    def _listed(self) -> list[Listed]:
+        return [] if isinstance(listing := self._listing, str) else listing
+
+
+VULKAN = Vulkan()
+
+
+def _compute_devices() -> list[tuple[Backend, Gpu]]:
+    return [(owner, gpu) for owner in (HIP, CUDA) for gpu in owner.devices()]
+
+
+def _as_gpu(device: Listed) -> Gpu:
+    """One that HIP or CUDA lists too takes its id from there, and with that the guard's lock."""
+    if device.kind is Kind.CPU:
+        return Gpu(Vulkan.name, "cpu", f"{device.name}, {SOFTWARE}", platform.machine(), device.driver, "", device.uuid)
+    twin = next((gpu for _, gpu in _compute_devices() if _is_the_same(device, gpu)), None)
+    # RADV's name has the real architecture, where HSA_OVERRIDE_GFX_VERSION may give HIP another.
+    named = re.search(r"\bgfx\d+\w*", device.name.lower())
+    architecture = named[0] if named else twin.architecture if twin else ""
+    identity, memory = twin.id if twin else f"vulkan-{device.uuid}", f"{device.memory_bytes >> 20} MiB"
+    return Gpu(Vulkan.name, identity, device.name, architecture, device.driver, memory, device.uuid)
+
+
+def _is_the_same(device: Listed, gpu: Gpu) -> bool:
+    if gpu.sysfs:
+        return (
+            gpu.sysfs.parent.name == f"renderD{device.render_minor}" or gpu.sysfs.resolve().name == device.pci_address
+        )
+    return gpu.uuid.lower().removeprefix("gpu-").replace("-", "") == device.uuid
