@@ -39,7 +39,7 @@ class Project:
 
     @cached_property
     def catalog(self) -> Catalog:
-        catalog = Catalog(self.folders)
+        catalog = Catalog(self.folders, self.targets.values())
         for name in self.config.parameters:
             catalog.named(name)
         for patch in catalog.patches.values():

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.changes import renames
-from patchforge.authoring.renaming import files_named
 from patchforge.patching.catalog import Patch, Values
-from patchforge.patching.places import path_of, rooted_in
+from patchforge.patching.manifest import files_named
+from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import of_absent, of_merged
@@ -42,7 +42,7 @@ class Bases:
             self._plans[self._given] = plan.on(Folder(Path(self._given)))
 
     def of(self, patch: Patch, values: Values) -> OnBase:
-        name = self._given or patch.manifest.base
+        name = self._given or self._own_base(patch)
         if not name:
             raise NoBase("its patch.toml names no `base`")
         old = self._plan_at(name)
@@ -57,26 +57,34 @@ class Bases:
 
     def renames(self, patch: Patch) -> dict[str, str]:
         """Where the files that the patch names have gone since its base, or else since it was last applied."""
-        plan, manifest, layout = self._plan, patch.manifest, self._plan.checkout.layout
-        missing = [file for file in files_named(manifest) if plan.original.read(path_of(file, layout)) is None]
+        plan, manifest, renderer = self._plan, patch.manifest, self._plan.renderer(patch)
+        missing = [file for file in files_named(manifest) if plan.original.read(renderer.path_of(file)) is None]
         record = plan.records.get(patch.name) or plan.shelf.get(patch.name)
         names = filter(None, (self._given or manifest.base, record.head if record else None))
         commit = next(filter(None, map(plan.history.resolve, names)), None) if missing else None
         if not commit or not plan.history.head:
             return {}
         old = self._plan_at(commit)
-        layout_then = self._renderer(old, patch).layout
-        sources = {path_of(file, layout_then): path_of(file, layout) for file in missing}
+        renderer_then = self._renderer(old, patch)
+        sources = {renderer_then.path_of(file): renderer.path_of(file) for file in missing}
         sources = {then: now for then, now in sources.items() if old.tree.read(then) is not None}
         moved = renames(plan.checkout.root, commit, plan.history.head, sources) if sources else {}
         # A patch that has both names was written for the trees on either side of the rename.
-        known = {path_of(place.file, layout) for place in (*manifest.edits, *manifest.facts.values())}
+        known = {renderer.path_of(place.file) for place in (*manifest.edits, *manifest.facts.values())}
         return {sources[source]: target for source, target in moved.items() if target not in known}
+
+    def _own_base(self, patch: Patch) -> str:
+        """`base` may be a commit of another upstream that shares the files. Then it is where the patch last was."""
+        plan, base = self._plan, patch.manifest.base
+        record = plan.records.get(patch.name) or plan.shelf.get(patch.name)
+        is_elsewhere = base and plan.checkout.layout.shares and not plan.history.resolve(base)
+        return record.head if is_elsewhere and record and record.head else base
 
     def _plan_at(self, name: str) -> Plan:
         if name not in self._plans:
             if (commit := self._plan.history.resolve(name)) is None:
-                raise NoBase(f"its base {name[:12]} is not in this repository, which may be a shallow clone")
+                others = "".join(f", or the commit may be {it}'s" for it in self._plan.checkout.layout.shares)
+                raise NoBase(f"its base {name[:12]} is not in this repository, which may be a shallow clone{others}")
             history = self._plan.history.up_to(commit)
             self._plans[name] = self._plan.on(history.at(commit), history)
         return self._plans[name]

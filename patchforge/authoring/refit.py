@@ -250,11 +250,16 @@ class Refit:
         label = f"the template {edit.template}" if edit.template else f"edit {self._table_numbers[number] + 1}"
         return f"{label} (with {describe(edit.turn)})" if edit.each else label
 
+    def _as_written(self, derived: Edit) -> Edit:
+        return msgspec.structs.replace(derived, file=self._renderer.file_for(derived.file))
+
     def _taking_over(self, number: int, edit: Edit) -> Edit:
         old = self._old[number]
         is_own = old.template and sum(other.template == old.template for other in self._old) == 1
         return self.draft.stored(
-            msgspec.structs.replace(edit, intent=old.intent), number + 1, old.template if is_own else None
+            msgspec.structs.replace(self._as_written(edit), intent=old.intent),
+            number + 1,
+            old.template if is_own else None,
         )
 
     def _with_twins_moved(self, edits: dict[int, Edit]) -> dict[int, Edit]:
@@ -275,7 +280,7 @@ class Refit:
         entries: list[Entry] = []
         for number in range(len(self._old) + 1):
             for edit in added.get(number, ()):
-                entries.append((None, self.draft.stored(edit, len(entries) + 1)))
+                entries.append((None, self.draft.stored(self._as_written(edit), len(entries) + 1)))
             entries += [(number, edits[number])] if number in edits else []
         self.draft.set_edits(self._old, entries)
         self._drop_templates({edit.template for edit in self._old} - {edit.template for _, edit in entries})

@@ -9,8 +9,7 @@ import tomlkit
 from patchforge.authoring.drafts import MANIFEST, Draft
 from patchforge.authoring.quoting import as_template
 from patchforge.patching.expansion import Turn
-from patchforge.patching.manifest import Manifest
-from patchforge.patching.places import path_of
+from patchforge.patching.manifest import files_named
 from patchforge.patching.render import Renderer
 
 # From a file's old path in the checkout to its new one.
@@ -20,20 +19,10 @@ Renames = Mapping[str, str]
 _HOLDERS = ("edits", "marks", "witness", "mutations", "measuring", "both_arms", "patched_arm", "harness", "lift")
 
 
-def files_named(manifest: Manifest) -> list[str]:
-    """Each `file` of a loaded manifest, but for those that the patch creates."""
-    edits = [*manifest.edits, *manifest.witness, *(edit for mutation in manifest.mutations for edit in mutation.edits)]
-    edits += manifest.measuring.both_arms + manifest.measuring.patched_arm if manifest.measuring else ()
-    files = [edit.file for edit in edits if edit.action != "create"]
-    files += [place.file for place in (*manifest.facts.values(), *manifest.marks)]
-    files += [lift.file for lift in manifest.harness.lift] if manifest.harness else []
-    return list(dict.fromkeys(files))
-
-
 def renamed(renderer: Renderer, renames: Renames) -> Renderer:
     """For the patch as it reads after the renames, or this very one if it names none of those files."""
     patch = renderer.patch
-    if not any(path_of(file, renderer.layout) in renames for file in files_named(patch.manifest)):
+    if not any(renderer.path_of(file) in renames for file in files_named(patch.manifest)):
         return renderer
     with renamed_draft(renderer, renames).loaded() as moved:
         return replace(renderer, patch=replace(patch, manifest=moved.manifest))
@@ -77,6 +66,6 @@ def _file_key(renderer: Renderer, renames: Renames, written: str, turns: Sequenc
 
 
 def _new_name(renderer: Renderer, renames: Renames, file: str) -> str | None:
-    path, root = renames.get(path_of(file, renderer.layout)), renderer.layout.root
+    path, root = renames.get(renderer.path_of(file)), renderer.layout.root
     is_under_root = path and file.startswith("{root}") and path.startswith(root)
-    return "{root}" + path.removeprefix(root) if path and is_under_root else path
+    return "{root}" + path.removeprefix(root) if path and is_under_root else path and renderer.file_for(path)

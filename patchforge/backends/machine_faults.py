@@ -71,6 +71,16 @@ _FAULTS = (
         "Clang does not find its linker",
         "Install the lld of the same release as Clang (Debian: lld-N for clang-N).",
     ),
+    (
+        r'Could NOT find Vulkan.*|configuration file provided by\s+"SPIRV-Headers"|spirv\.hpp: No such file',
+        "the build lacks a part of Vulkan",
+        "Install it (Debian: glslc libvulkan-dev spirv-headers), or set VULKAN_SDK to a folder that has it.",
+    ),
+    (
+        r"failed to optimize: Invalid (?:capability operand|opcode).*",
+        "glslc's optimizer is older than its compiler",
+        "Install a glslc whose SPIRV-Tools are of the same release, or set VULKAN_SDK to one.",
+    ),
     (_DISK_FULL, "the disk is full", "Free some space, or move the caches with PATCHFORGE_HOME."),
     (
         r"Killed signal terminated program.*|unable to execute command: Killed",

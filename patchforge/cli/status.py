@@ -4,6 +4,7 @@ from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.patching.catalog import check_settings
 from patchforge.patching.records import REBASE_FILE_NAME
+from patchforge.patching.state import State, Status
 from patchforge.project import Project
 
 
@@ -14,9 +15,12 @@ from patchforge.project import Project
 def command(project: Project, names: tuple[str, ...], settings: dict[str, str]) -> None:
     """Show the state of each patch. With --set, a patch applied with other parameters is outdated."""
     with project.planning() as plan:
-        patches = plan.select(names)
-        check_settings(settings, patches)
+        foreign = plan.catalog.foreign_to(plan.checkout.target.name)
+        others = [name for name in names if name not in foreign]
+        patches = plan.select(others) if others or not names else []
+        check_settings(settings, [*patches, *(plan.catalog.named(name) for name in names)])
         statuses = [plan.status(patch, plan.values(patch, settings) if settings else None) for patch in patches]
+    statuses += [Status(name, State.FOREIGN, why) for name, why in foreign.items() if name in names or not names]
     rows = [
         {
             "name": status.name,

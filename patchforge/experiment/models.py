@@ -39,6 +39,13 @@ class Model:
 
 
 def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[Model]:
+    if not any(layout.bench or layout.quality for layout in target.layouts):
+        instead = (
+            "Time an operation with `bench -o OP`"
+            if any(it.operation_bench for it in target.layouts)
+            else "Add `bench` to its target file"
+        )
+        raise BadInput(f"{target.name} has no program that runs a model. {instead}.")
     if not names and (device := BACKENDS[backend].device) and device.is_software:
         backend = CPU.name
     names = list(dict.fromkeys(names)) or [

@@ -42,8 +42,8 @@ class Rig:
             raise BadInput(f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`.")
         reference, candidate = experiment.arms
         lifted = {
-            BASELINE: lift(reference.tree, layout, harness.lift),
-            PATCHED: lift(candidate.tree, layout, harness.lift),
+            BASELINE: lift(reference.tree, layout, harness.lift, patch.manifest.target),
+            PATCHED: lift(candidate.tree, layout, harness.lift, patch.manifest.target),
         }
         variables = Renderer(patch, layout).variables(candidate.tree, experiment.change.values[patch])
         return Rig(patch, harness, experiment, lifted, variables)
@@ -63,7 +63,9 @@ class Rig:
     def source(self, template: str, patched: Tree | None = None, **more: object) -> str:
         lifted = dict(self.lifted)
         if patched is not None:
-            lifted[PATCHED] = lift(patched, self.experiment.checkout.layout, self.harness.lift)
+            lifted[PATCHED] = lift(
+                patched, self.experiment.checkout.layout, self.harness.lift, self.patch.manifest.target
+            )
         templates = HarnessTemplates(self.patch, self.experiment.checkout.target)
         return templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
 

@@ -37,9 +37,9 @@ class Lifted:
     amd_conditions: tuple[str, ...] = ()
 
 
-def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift]) -> Lifted:
+def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift], written_for: str = "") -> Lifted:
     layout = rooted_in(tree, layout, [wanted.file for wanted in lifts])
-    parts = [_lift_file(tree, layout, wanted) for wanted in lifts]
+    parts = [_lift_file(tree, layout, wanted, path_of(wanted.file, layout, written_for)) for wanted in lifts]
     macros = frozenset[str]().union(*(part.macros for part in parts))
     conditions = tuple(condition for part in parts for condition in part.amd_conditions)
     return Lifted("\n".join(part.text for part in parts), macros, conditions)
@@ -53,8 +53,7 @@ def side_by_side(arms: Mapping[str, Lifted]) -> dict[str, str]:
     return {arm: restore + lifted.text for arm, lifted in arms.items()}
 
 
-def _lift_file(tree: Tree, layout: Layout, wanted: Lift) -> Lifted:
-    path = path_of(wanted.file, layout)
+def _lift_file(tree: Tree, layout: Layout, wanted: Lift, path: str) -> Lifted:
     if tree.read(path) is None:
         raise DoesNotFit(f"{path}: expected this file, to lift its kernels, but it does not exist")
     selection = _Selection(Unit(tree, layout, path, follow_includes=wanted.includes), path, wanted.provided)

@@ -1,5 +1,6 @@
 """Patch folders: finding them, ordering them and settling their parameters."""
 
+import copy
 import graphlib
 import itertools
 from collections import deque
@@ -12,9 +13,11 @@ from msgspec.structs import replace
 
 from patchforge.patching.derived import PatchTemplates, patch_templates
 from patchforge.patching.expansion import load_manifest
-from patchforge.patching.manifest import Manifest, Parameter, Value
+from patchforge.patching.manifest import Manifest, Parameter, Value, files_named
 from patchforge.support import paths
-from patchforge.support.errors import BadInput, suggest
+from patchforge.support.errors import BadInput, DoesNotFit, listed, suggest
+from patchforge.workspace.sharing import counterpart, inverted
+from patchforge.workspace.targets import Target
 
 Values = Mapping[str, Value]
 
@@ -112,27 +115,75 @@ def load_patch(folder: Path) -> Patch:
 class Catalog:
     """The shipped patches and the user's, which win on a clash of names."""
 
-    def __init__(self, extra_folders: Iterable[Path] = ()) -> None:
+    def __init__(self, extra_folders: Iterable[Path] = (), targets: Iterable[Target] = ()) -> None:
+        # For a checkout's target and a patch's, the paths in the second that the first holds too.
+        self._shared = {
+            (target.name, other): inverted(shared)
+            for target in targets
+            for layout in target.layouts
+            for other, shared in layout.shares.items()
+        }
+        self._foreign: dict[str, dict[str, str]] = {}
+        self._target: str | None = None
         self.patches: dict[str, Patch] = {}
         for folder in (paths.bundled("templates"), *extra_folders):
             for path in (*sorted(folder.glob("*/patch.toml")), *folder.glob("patch.toml")):
                 home = path.parent.resolve()
                 self.patches[home.name] = load_patch(home)
 
+    def seen_from(self, target: str) -> "Catalog":
+        """One whose stacks leave out the patches that cannot be in a checkout of this target."""
+        if self._target == target:
+            return self
+        seen = copy.copy(self)
+        seen._target = target
+        seen.__dict__.pop("_required_by", None)
+        return seen
+
+    def suits(self, patch: Patch, target: str) -> bool:
+        """Whether it is for this target, or for another and only on files that the two share."""
+        return self._is_akin(patch, target) and patch.name not in self.foreign_to(target)
+
+    def foreign_to(self, target: str) -> dict[str, str]:
+        """With the reason, those that need files which their own target does not share with this one."""
+        if target not in self._foreign:
+            reasons = self._foreign[target] = {}
+            for patch in self.patches.values():
+                shared = self._shared.get((target, patch.manifest.target))
+                files = [
+                    it for it in files_named(patch.manifest, created=True) if shared and not counterpart(it, shared)
+                ]
+                if files:
+                    reasons[patch.name] = (
+                        f"it needs {patch.manifest.target}'s {listed(files, 3)}, which {target} does not share"
+                    )
+            while above := {
+                name: f"its prerequisite {required} is foreign"
+                for name in self.patches.keys() - reasons.keys()
+                for required in self._requires(name)
+                if required in reasons
+            }:
+                reasons |= dict(sorted(above.items()))
+        return self._foreign[target]
+
     def named(self, name: str, target: str | None = None) -> Patch:
         if name not in self.patches:
             raise BadInput(f"there is no patch '{name}'. {suggest(name, self.patches)}")
         patch = self.patches[name]
-        if target and patch.manifest.target != target:
+        if target and not self._is_akin(patch, target):
             raise BadInput(
                 f"{name} is a patch for {patch.manifest.target}, but this is a checkout of {target}. "
                 "Name the right one with -C."
+            )
+        if target and name in self.foreign_to(target):
+            raise DoesNotFit(
+                f"{name} is foreign: {self.foreign_to(target)[name]}. Name its own upstream's checkout with -C."
             )
         return patch
 
     def select(self, names: Sequence[str], target: str) -> list[Patch]:
         """The named patches, or else all for the target, each after those that it requires."""
-        wanted = names or [name for name, patch in self.patches.items() if patch.manifest.target == target]
+        wanted = names or [name for name, patch in self.patches.items() if self.suits(patch, target)]
         # Those on request come last, so that a new one moves no other in a listing.
         usual = [] if names else [name for name in wanted if not self.patches[name].manifest.on_request]
         ordered = {patch.name: patch for group in (usual, wanted) for patch in self.with_prerequisites(group, target)}
@@ -166,19 +217,25 @@ class Catalog:
 
     def stack_of(self, patch: Patch) -> list[Patch]:
         """All that are tied to it by `requires` in either direction, each after those that it requires."""
-        target = patch.manifest.target
+        target = self._target or patch.manifest.target
 
         def neighbours(name: str) -> list[str]:
-            requires = (other for other in self.patches[name].manifest.requires if other in self.patches)
-            return [*requires, *self._required_by.get(name, ())]
+            return [*self._requires(name), *self._required_by.get(name, ())]
 
         return self.with_prerequisites(sorted(self._reachable(patch.name, neighbours)), target)
+
+    def _is_akin(self, patch: Patch, target: str) -> bool:
+        return patch.manifest.target == target or (target, patch.manifest.target) in self._shared
+
+    def _requires(self, name: str) -> list[str]:
+        return [other for other in self.patches[name].manifest.requires if other in self.patches]
 
     @cached_property
     def _required_by(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
+        foreign = self.foreign_to(self._target) if self._target else {}
         for patch in self.patches.values():
-            for required in patch.manifest.requires:
+            for required in () if patch.name in foreign else patch.manifest.requires:
                 names.setdefault(required, []).append(patch.name)
         return names
 

@@ -245,6 +245,16 @@ class Manifest(Table, frozen=True):
             raise ValueError("write `date` as `2026-01-31T12:00:00+01:00`.")
 
 
+def files_named(manifest: Manifest, *, created: bool = False) -> list[str]:
+    """Each `file` of a loaded manifest. Those that the patch creates are left out unless asked for."""
+    edits = [*manifest.edits, *manifest.witness, *(edit for mutation in manifest.mutations for edit in mutation.edits)]
+    edits += manifest.measuring.both_arms + manifest.measuring.patched_arm if manifest.measuring else ()
+    files = [edit.file for edit in edits if created or edit.action != "create"]
+    files += [place.file for place in (*manifest.facts.values(), *manifest.marks)]
+    files += [lift.file for lift in manifest.harness.lift] if manifest.harness else []
+    return list(dict.fromkeys(files))
+
+
 def _is_moment(text: str) -> bool:
     try:
         return datetime.fromisoformat(text).tzinfo is not None

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from patchforge.patching import ledger
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.history import History
-from patchforge.patching.places import path_of
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.removals import telling_line
 from patchforge.patching.render import Renderer
@@ -39,7 +38,7 @@ def committed_lines(removed: Iterable[Recognised], result: Tree, history: Histor
 def near_doubles(patch: Patch, changes: FileChanges, history: History) -> Iterator[str]:
     """Lines that the patch adds close to a copy that upstream has added since the patch's base."""
     base = patch.manifest.base
-    if not base or history.committed is None or base == history.head:
+    if not base or history.committed is None or base == history.head or not history.resolve(base):
         return
     for path, change in changes.items():
         old, new = lines_of(change.before), lines_of(change.after)
@@ -76,7 +75,7 @@ def commit_of(spots: Iterable[Spot], history: History) -> str | None:
 def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Iterator[str]:
     """Later entries are not renumbered, since other texts cite them by number."""
     paths = {
-        path_of(edit.file, renderer.layout)
+        renderer.path_of(edit.file)
         for renderer in renderers
         for edit in renderer.patch.manifest.edits
         if edit.action == "ledger"

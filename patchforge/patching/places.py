@@ -9,11 +9,16 @@ from patchforge.cxx.anchors import Anchor, Match, literal, parse_anchor
 from patchforge.cxx.source import CXX_ENDINGS, Source, Span, parse
 from patchforge.patching.manifest import Place
 from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.sharing import counterpart, inverted
 from patchforge.workspace.targets import Layout
 from patchforge.workspace.trees import Tree
 
 
-def path_of(place_file: str, layout: Layout) -> str:
+def path_of(place_file: str, layout: Layout, written_for: str = "") -> str:
+    """`written_for` is the manifest's target, which may hold the file under another path than this layout."""
+    if written_for in layout.shares:
+        # The same path here may be quite another file.
+        return counterpart(place_file, inverted(layout.shares[written_for])) or f"{written_for}:{place_file}"
     return place_file.replace("{root}", layout.root)
 
 

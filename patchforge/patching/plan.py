@@ -44,7 +44,7 @@ class Plan:
         history: History | None = None,
     ) -> None:
         self.checkout = checkout
-        self.catalog = catalog
+        self.catalog = catalog.seen_from(checkout.target.name)
         self.history = history or History()
         self.original = tree
         self.records = dict(records)
@@ -58,7 +58,7 @@ class Plan:
         self._tree = tree
         self._preferences = preferences or {}
         self._original_records = dict(records)
-        self._survey = Survey(checkout, catalog, tree, records, self.history)
+        self._survey = Survey(checkout, self.catalog, tree, records, self.history)
         self._since_survey: dict[str, Presence | None] = {}
         # For each patch asked about, this plan with its prerequisites added. The next in a stack builds on that.
         self._trials: dict[str, Plan] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from patchforge.patching.authorship import Authorship
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.history import History
-from patchforge.patching.places import locate, path_of
+from patchforge.patching.places import locate
 from patchforge.patching.recognise import Recognised, Recogniser, parts_held
 from patchforge.patching.records import Record
 from patchforge.patching.removals import were_made
@@ -129,7 +129,7 @@ class Search:
 
     def _first_mark(self) -> str | None:
         for mark in self.renderer.marks(self.tree):
-            path = path_of(mark.file, self.renderer.layout)
+            path = self.renderer.path_of(mark.file)
             here = locate(mark, path, self.tree.read(path) or "")
             return self._where(path, here.source.line_number(here.matches()[0].whole.start) - 1)
         return None

@@ -12,6 +12,7 @@ from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.manifest import Condition, Edit, Fact, Mutation, Place
 from patchforge.patching.places import locate, path_of, with_includes
 from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.workspace.sharing import counterpart
 from patchforge.workspace.targets import Layout
 from patchforge.workspace.trees import Edited, Mode, Tree
 
@@ -31,7 +32,22 @@ class Renderer:
     @property
     def paths(self) -> list[str]:
         """The files that its edits name."""
-        return list(dict.fromkeys(path_of(edit.file, self.layout) for edit in self.patch.manifest.edits))
+        return list(dict.fromkeys(self.path_of(edit.file) for edit in self.patch.manifest.edits))
+
+    def path_of(self, file: str) -> str:
+        """Where the checkout has a `file` of the manifest."""
+        return path_of(file, self.layout, self.patch.manifest.target)
+
+    def file_for(self, path: str) -> str:
+        """How the manifest must name a file of the checkout."""
+        name, target = self.patch.name, self.patch.manifest.target
+        file = counterpart(path, self.layout.shares[target]) if target in self.layout.shares else path
+        if file is None:
+            raise DoesNotFit(
+                f"{name} is a patch for {target}, which does not hold {path}. Nothing was written. "
+                "Keep that change out of it: stash it, or make it a patch of its own."
+            )
+        return file
 
     def variables(self, tree: Tree, values: Values) -> dict[str, object]:
         """The patch's templates add the derived values to these."""
@@ -45,7 +61,7 @@ class Renderer:
         return {"layout": self.layout.name, **facts, **values}
 
     def fact(self, fact: Fact, tree: Tree) -> object:
-        path = path_of(fact.file, self.layout)
+        path = self.path_of(fact.file)
         text = tree.read(path)
         files = with_includes(tree, path, self.layout) if fact.includes else [(path, text)]
         matches = [match for name, body in files if body is not None for match in locate(fact, name, body).matches()]
@@ -57,7 +73,7 @@ class Renderer:
         """A name that the templates need must have been found."""
         for fact in self.patch.manifest.facts.values():
             if fact.find and parse_anchor(fact.find).captures and not self.fact(fact, tree):
-                path = path_of(fact.file, self.layout)
+                path = self.path_of(fact.file)
                 if (text := tree.read(path)) is None:
                     raise DoesNotFit(f"{path}: expected this file, but it does not exist")
                 raise locate(fact, path, text).misfit(1, [])
@@ -80,8 +96,7 @@ class Renderer:
         return [
             mark
             for mark in self.patch.manifest.marks
-            if (text := tree.read(path := path_of(mark.file, self.layout))) is not None
-            and locate(mark, path, text).matches()
+            if (text := tree.read(path := self.path_of(mark.file))) is not None and locate(mark, path, text).matches()
         ]
 
     def render(self, edits: Iterable[Edit], variables: Variables) -> list[Rendered]:
@@ -90,7 +105,7 @@ class Renderer:
     def render_one(self, edit: Edit, variables: Variables) -> Rendered:
         templates, variables = self.patch.templates, {**variables, **edit.turn}
         text = templates.file(edit.template, variables) if edit.template else templates.text(edit.text or "", variables)
-        path, indent = path_of(edit.file, self.layout), self.patch.manifest.indent
+        path, indent = self.path_of(edit.file), self.patch.manifest.indent
         if edit.count == "all":
             return Rendered(edit, path, text, None, indent)
         count = templates.value(edit.count, variables) if isinstance(edit.count, str) else edit.count

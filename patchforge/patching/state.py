@@ -22,6 +22,7 @@ class State(StrEnum):
     SUPERSEDED = "superseded"
     TOO_OLD = "too-old"
     DRIFTED = "drifted"
+    FOREIGN = "foreign"
 
     @property
     def is_present(self) -> bool:

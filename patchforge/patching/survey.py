@@ -75,7 +75,7 @@ class Survey:
 
     def _is_anothers(self, spot: Spot, patch: Patch, tree: Tree, settled: Tree) -> bool:
         for other in self._catalog.patches.values():
-            is_rival = other is not patch and other.manifest.target == patch.manifest.target
+            is_rival = other is not patch and self._catalog.suits(other, self._checkout.target.name)
             if is_rival and spot.path in Renderer(other, self._checkout.layout).paths:
                 with suppress(BadInput, DoesNotFit):  # Its faults are not this patch's.
                     whole = self._search(other, tree, settled, True).whole()
@@ -111,7 +111,7 @@ class Survey:
     def _is_mirage(self, patch: Patch, found: Found, trial: Found) -> bool:
         """Without it the tree makes sense: the stack up to it would go in, or nothing shows that it was there."""
         tree, lacks_any = self._tree, False
-        for below in self._catalog.with_prerequisites([patch.name], patch.manifest.target):
+        for below in self._catalog.with_prerequisites([patch.name], self._checkout.target.name):
             if trial[below.name] or of_merged(below, self._history):
                 continue
             lacks_any |= below is not patch

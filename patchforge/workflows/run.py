@@ -45,7 +45,9 @@ def run(project: Project, request: RunRequest, show: Callable[[Result], None] | 
     else:
         builder = builder_for(project, request.build)
         builder.toolchain.require_gpu()
-        on_a_device = partial(_device_stages, project, request, builder, workload_for(project, request, backend), store)
+        is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
+        workload = workload_for(project, request, backend) if is_timed else None
+        on_a_device = partial(_device_stages, project, request, builder, workload, store)
     with project.planning() as plan:
         plan.apply(request.choice.names, request.choice.settings, keep_present=not request.choice.settings)
         plan.write()
@@ -97,10 +99,13 @@ def _asks_for_a_benchmark(request: RunRequest) -> bool:
 
 
 def _device_stages(
-    project: Project, request: RunRequest, builder: Builder, workload: Workload, store: Store
+    project: Project, request: RunRequest, builder: Builder, workload: Workload | None, store: Store
 ) -> Iterator[Result]:
     lineup = lineup_for(project, request.choice, builder)
     yield run_tests(lineup, store, (), None, DEFAULT_TIMEOUT_S)
+    if workload is None:
+        say(f"Nothing is timed, since {project.checkout.target.name} has no benchmark that runs a model.")
+        return
     yield run_benchmark(lineup, store, guard_for(project, request.guarding, builder.toolchain.gpu), workload)
 
 

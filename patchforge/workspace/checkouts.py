@@ -74,6 +74,10 @@ def _up_to_the_repository(start: Path) -> list[Path]:
 
 
 def _is_overlay_of(inner: Checkout, outer: Checkout) -> bool:
+    """Or its copy of another upstream, as llama.cpp has of ggml."""
+    shared = outer.layout.shares.get(inner.target.name, {})
+    if any(outer.root / path == inner.root / same for path, same in shared.items()):
+        return True
     overlays = (outer.root / root for root in outer.layout.earlier_roots)
     return inner.target.name == outer.target.name and inner.root in overlays
 

@@ -1,20 +1,24 @@
 """A target file: how to recognise, obtain, build, test and benchmark one upstream."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
 from patchforge.support import paths, tomlfile
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, suggest
 from patchforge.support.tomlfile import Table
+from patchforge.workspace.sharing import SharedPaths, counterpart, inverted
 
 BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
+Borrowed = Literal["unbuilt", "backends", "build", "test", "emulation", "bench", "operation_bench", "quality"]
 # A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
 Shape = dict[str, bool | int | float | str | tuple[str, ...]]
 DEFAULT_ON = "default_on"
+
+T = TypeVar("T", bound=Table)
 
 
 class Snapshots(Table, frozen=True):
@@ -158,6 +162,10 @@ class Layout(Table, frozen=True):
     # Where `root` stood in older trees. Markers may then hold `{root}`.
     earlier_roots: tuple[str, ...] = ()
     include_folders: tuple[str, ...] = ("",)
+    # For each other target that holds some of the same files: their paths here, and there.
+    shares: dict[str, dict[str, str]] = {}
+    # The keys that it takes from the first of those.
+    borrows: tuple[Borrowed, ...] = ()
     # Patterns for files that no build reads. `bisect` passes over a commit that changes no other.
     unbuilt: tuple[str, ...] = ()
     backends: dict[BackendName, BackendSettings] = {}
@@ -171,9 +179,16 @@ class Layout(Table, frozen=True):
     profile_environment: dict[str, str] = {}
     pr_templates: tuple[str, ...] = (".github/pull_request_template.md", ".github/PULL_REQUEST_TEMPLATE.md")
 
+    def __post_init__(self) -> None:
+        if self.borrows and not self.shares:
+            raise ValueError("`borrows` takes keys from the first target in `shares`. Add that table.")
+        for path in (path for shared in self.shares.values() for pair in shared.items() for path in pair):
+            if {"", ".", ".."} & set(path.split("/")):
+                raise ValueError(f"`shares` cannot hold '{path}'. Write a path from the root, such as 'ggml/src'.")
+
     def at_each_root(self) -> list["Layout"]:
         roots = list(dict.fromkeys((self.root, *self.earlier_roots)))
-        return [msgspec.structs.replace(self, root=root, earlier_roots=tuple(roots)) for root in roots]
+        return [replace(self, root=root, earlier_roots=tuple(roots)) for root in roots]
 
 
 class ForeignGuard(Table, frozen=True):
@@ -203,8 +218,12 @@ class Target(Table, frozen=True):
 def load_targets(extra_folders: Iterable[Path] = ()) -> dict[str, Target]:
     """The shipped targets, and the user's, which win on a clash of names."""
     shipped = _targets_in(paths.bundled("targets"))
-    own = (_completed(target, shipped) for folder in extra_folders for target in _targets_in(folder))
-    return {target.name: target for target in (*shipped, *own)}
+    own = [_completed(target, shipped) for folder in extra_folders for target in _targets_in(folder)]
+    targets: dict[str, Target] = {}
+    for group in (shipped, own):
+        targets |= {target.name: target for target in group}
+        targets |= {target.name: _with_borrowed(target, targets) for target in group}
+    return {name: _sharing_back(target, targets) for name, target in targets.items()}
 
 
 def script_of(target: Target, name: str) -> Path:
@@ -219,7 +238,50 @@ def script_of(target: Target, name: str) -> Path:
 
 def _targets_in(folder: Path) -> list[Target]:
     targets = (tomlfile.load(path, Target) for path in sorted(folder.glob("*.toml")))
-    return [msgspec.structs.replace(target, folder=str(folder)) for target in targets]
+    return [replace(target, folder=str(folder)) for target in targets]
+
+
+def _with_borrowed(target: Target, known: Mapping[str, Target]) -> Target:
+    layouts = []
+    for layout in target.layouts:
+        for name in layout.shares:
+            if name not in known or not known[name].layouts:
+                raise BadInput(
+                    f"the target {target.name} shares files with '{name}', which is unknown. {suggest(name, known)}"
+                )
+        if layout.borrows:
+            name, shared = next(iter(layout.shares.items()))
+            lender = _moved(known[name].layouts[0], inverted(shared))
+            layout = replace(layout, **{key: getattr(layout, key) or getattr(lender, key) for key in layout.borrows})
+        layouts.append(layout)
+    return replace(target, layouts=tuple(layouts))
+
+
+def _moved(layout: Layout, shared: SharedPaths) -> Layout:
+    """With its lists of paths as the other upstream spells them."""
+
+    def moved(table: T, *keys: str) -> T:
+        return replace(
+            table, **{key: tuple(counterpart(it, shared) or it for it in getattr(table, key)) for key in keys}
+        )
+
+    emulation = layout.emulation
+    return replace(
+        moved(layout, "unbuilt"),
+        backends={name: moved(settings, "sources") for name, settings in layout.backends.items()},
+        emulation=emulation and moved(emulation, "host_sources", "device_sources", "excluded", "include_folders"),
+    )
+
+
+def _sharing_back(target: Target, known: Mapping[str, Target]) -> Target:
+    """Only one of two targets needs to say what they share."""
+    theirs = {
+        other.name: inverted(layout.shares[target.name])
+        for other in known.values()
+        for layout in other.layouts
+        if target.name in layout.shares
+    }
+    return replace(target, layouts=tuple(replace(layout, shares=theirs | layout.shares) for layout in target.layouts))
 
 
 def _completed(target: Target, shipped: list[Target]) -> Target:
@@ -228,4 +290,4 @@ def _completed(target: Target, shipped: list[Target]) -> Target:
     if target.models and not files.writer:
         files = next(other.model_files for other in shipped if other.model_files.writer)
     marks = target.phase_marks or tuple(marks for other in shipped for marks in other.phase_marks)
-    return msgspec.structs.replace(target, model_files=files, phase_marks=marks)
+    return replace(target, model_files=files, phase_marks=marks)

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from patchforge.authoring.renaming import files_named, renamed
+from patchforge.authoring.renaming import renamed
 from patchforge.patching.catalog import load_patch
+from patchforge.patching.manifest import files_named
 from patchforge.patching.render import Renderer
 from patchforge.workspace.targets import Layout
 from tests.authoring.test_rebase import KERNEL, outcomes
