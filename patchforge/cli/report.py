@@ -30,5 +30,5 @@ def command(project: Project, ids: tuple[str, ...], out: Path, plots: Path | Non
     results = store.get_all(ids or [run.id for run in wanted.select(store.runs())])
     if not results:
         raise BadInput("there is no such result to report. Record one with `bench`, or bring one in with `import`.")
-    files = write_report(results, stale_among(project, [result.run for result in results]), out, plots, form)
+    files = write_report(results, stale_among(project, [result.run for result in results]), out, plots, form, wanted)
     answer({"files": files, "results": len(results)}, "\n".join(f"wrote {path}" for path in files))

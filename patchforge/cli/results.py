@@ -8,12 +8,16 @@ from patchforge.cli.output import answer, wants_json
 from patchforge.cli.serving import present
 from patchforge.experiment.preparing import current_subjects
 from patchforge.project import Project
-from patchforge.reporting.exports import EXPORTS, arm_label
-from patchforge.reporting.phrases import Table, evidence, outcome_of, patches_of
+from patchforge.reporting.exports import EXPORTS, compared_arms
+from patchforge.reporting.listing import table_of_runs
+from patchforge.reporting.rankings import Rankings, crash_table, overview_table, ranking_table
 from patchforge.reporting.terminal import print_table
-from patchforge.results.model import BASELINE, PATCHED, Run
+from patchforge.results.labels import label_of
+from patchforge.results.model import Run
+from patchforge.results.pairing import as_arms
 from patchforge.results.payloads import Kind
-from patchforge.results.selection import Filter, as_arms, staleness
+from patchforge.results.points import is_ranked
+from patchforge.results.selection import Filter, staleness
 from patchforge.results.store import Store
 from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
@@ -28,6 +32,7 @@ filter_options = comparing.gathered(
     click.option("--patch", metavar="NAME"),
     click.option("--device", metavar="TEXT", help="Part of a device's name or architecture."),
     click.option("--model", metavar="TEXT", help="Part of a model's name."),
+    click.option("--label", metavar="TEXT", help="Part of an import's label or an arm's name."),
     click.option("--commit", metavar="SHA"),
     click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the latest N."),
 )
@@ -37,7 +42,7 @@ filter_options = comparing.gathered(
 @filter_options
 @options.with_project
 def command(project: Project, wanted: Filter) -> None:
-    """List, show, compare and export recorded results. Alone, it lists them."""
+    """List, show, rank, compare, export and remove recorded results. Alone, it lists them."""
     context = click.get_current_context()
     context.meta["filter"] = wanted
     if context.invoked_subcommand is None:
@@ -53,22 +58,9 @@ def stale_among(project: Project, runs: list[Run]) -> dict[str, str]:
 def _list(project: Project, wanted: Filter) -> None:
     runs = wanted.select(Store().runs())
     stale = stale_among(project, runs)
-    rows = [
-        (
-            run.id,
-            run.started[:16].replace("T", " "),
-            run.kind,
-            patches_of(run),
-            outcome_of(run),
-            evidence(run),
-            stale.get(run.id, ""),
-        )
-        for run in runs
-    ]
-    table = Table(("id", "started (UTC)", "kind", "patch", "outcome", "evidence", "stale"), rows)
     answer(
-        {"results": list(map(run_to_json, runs)), "stale": stale},
-        (lambda: print_table(table)) if runs else "No results.",
+        {"results": [run_to_json(run) | {"label": label_of(run)} for run in runs], "stale": stale},
+        (lambda: print_table(table_of_runs(runs, stale))) if runs else "No results.",
     )
 
 
@@ -95,11 +87,44 @@ def show(project: Project, result: str) -> None:
 
 
 @command.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@filter_options
+@options.with_project
+def rank(project: Project, ids: tuple[str, ...], wanted: Filter) -> None:
+    """Rank imports and the arms of `bench --arm` (default: all that match) for each model and test, best first."""
+    store, wanted = Store(), _either(wanted)
+    runs = store.runs() if not ids else [result.run for result in store.get_all(ids)]
+    rankings = Rankings.of(store.get_all([run.id for run in wanted.select(filter(is_ranked, runs))]), wanted)
+
+    def show() -> None:
+        tables = [ranking_table(rankings.rows)] if rankings.rows else []
+        tables += [crash_table(rankings.unplaced)] if rankings.unplaced else []
+        tables += [overview_table(rankings)] if rankings.rows[1:] else []
+        for table in tables:
+            print_table(table)
+            print()
+        if not tables:
+            print("No benchmark to rank. Bring logs in with `import`, or record one with `bench --arm`.")
+
+    answer({"rows": rankings.rows, "crashed": rankings.crashes}, show)
+
+
+@command.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@options.with_project
+def remove(project: Project, ids: tuple[str, ...]) -> None:
+    """Remove results for good. If one id names no result, none is removed."""
+    runs = Store().remove(ids)
+    lines = (f"removed {run.kind} {run.id} {label_of(run)}".strip() for run in runs)
+    answer({"removed": [run.id for run in runs]}, "\n".join(lines))
+
+
+@command.command()
 @click.argument("baseline")
 @click.argument("patched")
 @options.with_project
 def compare(project: Project, baseline: str, patched: str) -> int:
-    """Compare two imports as arms. Several ids joined by commas make one arm, each being a round."""
+    """Compare two imports as arms. Several ids joined by commas make one arm, and each process is a round."""
     store = Store()
     old, new = (store.get_all(arm.split(",")) for arm in (baseline, patched))
     return present(Answer.of([as_arms(old, new, project.config.bench.margin_percent)]))
@@ -121,7 +146,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
         store.keep_off(out)
     text = EXPORTS[form](results)
     if form == "llama-bench":
-        old, new = (arm_label(results[-1].run, arm) for arm in (BASELINE, PATCHED))
+        old, new = compared_arms(results)
         say(f"read it with: scripts/compare-llama-bench.py -t llama-bench -i {out or 'FILE.jsonl'} -b {old} -c {new}")
     if out:
         write_atomically(out, text.encode(errors="replace"))

@@ -36,6 +36,11 @@ _NANOSECONDS = {
     "second": 1e9,
 }
 _NSIGHT_ROW = re.compile(r"\s*[\d.]+\s+([\d,]+)\s+([\d,]+)\s+(?:[\d,.]+\s+)+(\S.*)")
+# What a profiler's other files list: calls of the runtime, copies, and sums by domain.
+_NO_KERNEL = re.compile(
+    r"(?:__)?(?:hip|cuda|cu|nccl|roctx)[A-Z]\w*|hsa_\w+|\[CUDA mem.*|Copy(?:Host|Device)To\w+"
+    r"|(?:HIP|HSA|MARKER|RCCL|MEMORY|SCRATCH)_[A-Z_]+|KERNEL_DISPATCH"
+)
 
 _BY_DISPATCH = """
     SELECT symbol.kernel_name, calls, total FROM (
@@ -76,6 +81,12 @@ def read(path: Path, windows: Sequence[Window] = ()) -> Trace:
     trace = Trace(_tidied(trace.kernels), list(map(_tidied, trace.windows)), trace.is_decode_only)
     if not sum(usage.total_ns for usage in trace.kernels.values()):
         raise Unreadable(None, "it holds no kernel time, or no names. Check that the program ran on the GPU.")
+    if all(map(_NO_KERNEL.fullmatch, trace.kernels)):
+        raise Unreadable(
+            None,
+            f"no kernel is in it, only calls or copies such as {next(iter(trace.kernels))}. "
+            "Use the kernel_stats or kernel_trace file that `rocprofv3 --kernel-trace` writes.",
+        )
     return trace
 
 
@@ -130,7 +141,8 @@ def _cells(header: Header, line: str, number: int) -> list[str] | None:
 def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) -> Trace:
     spans = [(0, _LAST_NS), *windows]
     totals: list[Kernels] = [defaultdict(Usage) for _ in spans]
-    for names, starts, ends in _dispatches(header, stream):
+    chunks = _dispatches(header, stream)
+    for names, starts, ends in _once_each(chunks) if "counter_name" in header.names else chunks:
         took = ends - starts
         if (took < 0).any():
             began = starts[took < 0][0]
@@ -159,6 +171,16 @@ def _dispatches(header: Header, stream: TextIO) -> Iterator[Dispatches]:
             starts, ends = (np.array([_stamp(c[at], n) for n, c in rows], np.int64) for at in (start_at, end_at))
             yield [cells[name_at] for _, cells in rows], starts, ends
         first += len(lines)
+
+
+def _once_each(chunks: Iterator[Dispatches]) -> Iterator[Dispatches]:
+    """A collection of counters repeats each dispatch for every counter, in neighbouring rows."""
+    previous: dict[tuple[str, int, int], int] = {}
+    for names, starts, ends in chunks:
+        rows = {key: row for row, key in enumerate(zip(names, starts.tolist(), ends.tolist(), strict=True))}
+        kept = [row for key, row in rows.items() if key not in previous]
+        yield [names[row] for row in kept], starts[kept], ends[kept]
+        previous = rows
 
 
 def _plain_dispatches(header: Header, lines: list[str], name_at: int, start_at: int, end_at: int) -> Dispatches | None:

@@ -3,23 +3,31 @@
 import re
 import statistics
 
+from msgspec.structs import replace
+
+from patchforge.formats import tables
 from patchforge.formats.records import BenchLog, BenchRow
 from patchforge.formats.text import Unreadable, clean_lines
 
 
 def _row(test: str, speeds: list[str]) -> BenchRow:
-    samples = tuple(map(float, speeds))
+    samples = tuple(tables.measurement(speed, 0, "a speed") for speed in speeds)
     return BenchRow("", test, statistics.fmean(samples), statistics.pstdev(samples), samples)
 
 
 def read_mlx_lm(text: str) -> BenchLog:
-    plain = "\n".join(clean_lines(text))
-    sizes = re.search(r"prompt_tokens=(\d+), generation_tokens=(\d+)", plain)
-    trials = re.findall(r"^Trial \d+: +prompt_tps=([\d.]+), generation_tps=([\d.]+)", plain, re.MULTILINE)
-    if not sizes or not trials or "Averages:" not in plain:
+    runs = re.split(r"(?=\bprompt_tokens=\d)", "\n".join(clean_lines(text)))[1:] or [""]
+    return BenchLog(tuple(replace(row, process=number) for number, run in enumerate(runs) for row in _mlx_lm_rows(run)))
+
+
+def _mlx_lm_rows(run: str) -> list[BenchRow]:
+    sizes = re.match(r"prompt_tokens=(\d+), generation_tokens=(\d+)(?:, batch_size=(\d+))?", run)
+    trials = re.findall(r"^ *Trial \d+: +prompt_tps=([\d.]+), generation_tps=([\d.]+)", run, re.MULTILINE)
+    if not sizes or not trials or "Averages:" not in run:
         raise Unreadable(None, "expected the trials and averages of `mlx_lm benchmark`. Check that it ran to its end.")
     prefill, decode = map(list, zip(*trials, strict=True))
-    return BenchLog((_row(f"pp{sizes[1]}", prefill), _row(f"tg{sizes[2]}", decode)))
+    fields = {} if sizes[3] in (None, "1") else {"batch_size": sizes[3]}
+    return [replace(row, fields=fields) for row in (_row(f"pp{sizes[1]}", prefill), _row(f"tg{sizes[2]}", decode))]
 
 
 def read_mlxcel(text: str) -> BenchLog:

@@ -3,8 +3,8 @@
 import re
 
 from patchforge.formats import tables
-from patchforge.formats.backend_ops import CASE
-from patchforge.formats.records import BenchLog, BenchRow
+from patchforge.formats.backend_ops import CASE, RUN_START, origin_after
+from patchforge.formats.records import BenchLog, BenchRow, Origin
 from patchforge.formats.text import Unreadable, clean_lines, last_trouble
 
 _TIMING = re.compile(r"(?<!\d)\d+ runs - +(\S+) us/run")
@@ -16,21 +16,19 @@ def recognises(text: str) -> bool:
 
 def read(text: str) -> BenchLog:
     lines, rows = clean_lines(text), []
-    name, backend, device = None, "", ""
+    name, origin, process = None, Origin(), 0
     for number, line in enumerate(lines, 1):
-        if started := re.match(r"\s*Backend \d+/\d+:? \(?([^\s)]+)", line):
-            name, backend, device = None, started[1], ""
-        elif described := re.match(r"\s*Device description: (.*)", line):
-            device = described[1].strip()
+        origin = origin_after(line, origin)
+        if RUN_START.search(line):
+            name, process = None, process + 1
         elif len(line) < 10_000 and (found := CASE.search(line)):
             name = found[1]
         # A driver's message can land between a case's name and its time.
         if name and (timing := _TIMING.search(line)):
             operation, _, parameters = name[:-1].partition("(")
-            fields = {"backend_name": backend, "device_description": device}
             # A view or a reshape takes no time that the program can print.
-            if (time_us := tables.number(timing[1], number, "the time")) > 0:
-                rows.append(BenchRow(operation, parameters, time_us, 0, fields=fields, unit="us"))
+            if time_us := tables.measurement(timing[1], number, "the time"):
+                rows.append(BenchRow(operation, parameters, time_us, 0, unit="us", origin=origin, process=process))
             name = None
     trouble = last_trouble(lines)
     if not rows:
@@ -39,5 +37,4 @@ def read(text: str) -> BenchLog:
             trouble[0] if trouble else None,
             f"test-backend-ops timed no case{cause}. Check the operation's name, and that the backend supports it.",
         )
-    facts = {"device": rows[0].fields["device_description"]} if rows[0].fields["device_description"] else {}
-    return BenchLog(tuple(rows), facts, (f"line {trouble[0]} reports: {trouble[1]}",) if trouble else ())
+    return BenchLog.of(rows, trouble)

@@ -1,10 +1,20 @@
 """What the readers of benchmarks and test logs return."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from patchforge.results.model import Case
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What gave a figure, as far as the log says."""
+
+    build: str = ""
+    backend: str = ""
+    device: str = ""
+    architecture: str = ""
 
 
 class BenchRow(msgspec.Struct, frozen=True):
@@ -16,6 +26,9 @@ class BenchRow(msgspec.Struct, frozen=True):
     variant: str = ""
     fields: dict[str, Any] = {}
     unit: str = "t/s"
+    origin: Origin = Origin()
+    # Rows with the same number come from one run of the program.
+    process: int = 0
 
     @property
     def label(self) -> str:
@@ -27,6 +40,11 @@ class BenchLog(msgspec.Struct, frozen=True):
     facts: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
 
+    @staticmethod
+    def of(rows: Sequence[BenchRow], trouble: tuple[int, str] | None) -> "BenchLog":
+        facts = {name: value for name, value in msgspec.structs.asdict(rows[0].origin).items() if value}
+        return BenchLog(tuple(rows), facts, (f"line {trouble[0]} reports: {trouble[1]}",) if trouble else ())
+
 
 class SuiteLog(msgspec.Struct, frozen=True):
     cases: tuple[Case, ...]
@@ -34,6 +52,8 @@ class SuiteLog(msgspec.Struct, frozen=True):
     # The program's own closing verdict was a failure.
     reported_failure: bool = False
     device: str = ""
+    # CSV and SQL have no closing line, so a run that died looks like one that ended.
+    shows_its_end: bool = True
 
     def count(self, outcome: str) -> int:
         return sum(case.outcome == outcome for case in self.cases)

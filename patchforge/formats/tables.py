@@ -11,6 +11,11 @@ from patchforge.formats.text import Unreadable
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 10_000
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,. '\xa0\u202f])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_SQL_INSERT = re.compile(r"\s*INSERT INTO \w+ \((.*?)\) VALUES \((.*)", re.IGNORECASE)
+_SQL_VALUE = re.compile(r"'(.*?)'(?:, ?(?=')|\);\s*$)")
+CUT_SHORT = "the file is cut short here. Copy it again, or delete this line to keep the rows above it."
+# No speed in tokens a second, and no time in microseconds, lies outside this.
+_SMALLEST, _LARGEST = 1e-6, 1e12
 
 csv.field_size_limit(1 << 20)  # Kernel names with all their template arguments.
 
@@ -57,6 +62,49 @@ def split(line: str, separator: str) -> list[str]:
         return next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return [line]
+
+
+def sql_row(line: str, number: int) -> dict[str, str] | None:
+    if not line.lstrip().upper().startswith("INSERT INTO"):
+        return None
+    insert = _SQL_INSERT.match(line)
+    if not insert or len(names := insert[1].split(",")) != len(values := _SQL_VALUE.findall(insert[2])):
+        raise Unreadable(number, CUT_SHORT)
+    return dict(zip(map(key_of, names), values, strict=True))
+
+
+def cells_of(header: Header, line: str, number: int) -> dict[str, str] | None:
+    """None for a line that is not a row: a log line, a rule or a blank."""
+    is_markdown = header.separator == "|" and header.names[0] == ""
+    cells = _markdown_cells(header, line) if is_markdown else split(line, header.separator)
+    cells = [cell.strip() for cell in cells]
+    if not re.search(r"[^\s|:,;\"-]", line) or (is_markdown and cells[0]) or any(map(is_total, cells[:2])):
+        return None
+    needed = len(header.names) if is_markdown else max(i for i, name in enumerate(header.names) if name) + 1
+    if len(cells) < needed or (not is_markdown and line.count('"') % 2):
+        if is_markdown or line.startswith('"') or len(cells) > len(header.names) // 2:
+            raise Unreadable(number, CUT_SHORT)
+        return None
+    if any(cells[len(header.names) :]):
+        raise Unreadable(number, "this row has more cells than the header. Quote values that hold the separator.")
+    return {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
+
+
+def _markdown_cells(header: Header, line: str) -> list[str]:
+    """llama-bench does not escape the bars in the regular expression of its column `ot`."""
+    cells = [cell.replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line.strip())]
+    at, surplus = header.column("ot", "tensor_overrides"), len(cells) - len(header.names)
+    if at is not None and surplus > 0:
+        cells[at : at + surplus + 1] = ["|".join(cells[at : at + surplus + 1])]
+    return cells
+
+
+def measurement(cell: object, line: int, column: str) -> float:
+    """Zero, or a number of a size that a benchmark can give."""
+    value = number(cell, line, column)
+    if value and not _SMALLEST <= value <= _LARGEST:
+        raise Unreadable(line, f"{column} is {value:g}, which no benchmark gives. Correct or delete that row.")
+    return value
 
 
 def number(cell: object, line: int, column: str, *, whole: bool = False) -> float:

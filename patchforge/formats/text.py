@@ -13,7 +13,10 @@ MAX_BYTES = 64 << 20
 _HEAD_BYTES = 1 << 16
 
 _COLOUR = re.compile(r"(?:\x1b|←)\[[0-9;]*[A-Za-z]")
-_TROUBLE = re.compile(r"error|fail|abort|terminate|exception|fault|killed|what\(\)|out of memory", re.IGNORECASE)
+_TROUBLE = re.compile(
+    r"error|fail|abort|terminate|exception|(?<!de)fault|killed|what\(\)|out of memory|core dumped|GPU Hang|GGML_ASSERT",
+    re.IGNORECASE,
+)
 
 
 class Unreadable(BadInput):
@@ -21,6 +24,17 @@ class Unreadable(BadInput):
 
     def __init__(self, line: int | None, cause: str) -> None:
         super().__init__(f"line {line}: {cause}" if line else cause)
+
+
+class NoResult(Unreadable):
+    """A benchmark's log without a figure. `crash` says how it ended, if it shows that the run went wrong."""
+
+    UNEXPLAINED = "it ended before its first result, with no message"
+
+    def __init__(self, line: int | None, cause: str, crash: str = "") -> None:
+        super().__init__(line, cause)
+        self.crash = crash
+        self.has_message = crash not in ("", self.UNEXPLAINED)
 
 
 @contextmanager
@@ -43,7 +57,7 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     text = _as_text(_bytes_of(path, limit, limit + 1), path).text
     if not text or text.isspace():
-        raise Unreadable(1, "the file is empty. Check that the program's output was redirected into it.")
+        raise NoResult(1, "the file is empty. Check that the program's output was redirected into it.")
     return text
 
 

@@ -6,7 +6,16 @@ import msgspec
 
 from patchforge.reporting.bisection import add_bisection
 from patchforge.reporting.declared_arms import add_arms
-from patchforge.reporting.phrases import Table, View, change_of, comparison_table, count_of_cases, figure, listing
+from patchforge.reporting.phrases import (
+    Table,
+    View,
+    change_of,
+    comparison_table,
+    count_of_cases,
+    figure,
+    listing,
+    with_spread,
+)
 from patchforge.reporting.suites import add_tests
 from patchforge.results.conclusions import conclusion_of_outputs
 from patchforge.results.model import PATCHED, Conclusion, Result
@@ -19,6 +28,7 @@ from patchforge.results.payloads import (
     Check,
     Compilation,
     Divergence,
+    Imported,
     KernelBenchmark,
     Outputs,
     Shares,
@@ -91,8 +101,11 @@ def share_of(shares: Shares) -> str:
 
 
 def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
-    if items := comparisons_of(result):
-        view.tables.append(comparison_table(items, result.run.margin_percent))
+    items = comparisons_of(result)
+    if single := [item for item in items if item.rounds == 1 and benchmark.labels]:
+        view.tables.append(_single_runs(result, single))
+    if repeated := [item for item in items if item.rounds > 1 or not benchmark.labels]:
+        view.tables.append(comparison_table(repeated, result.run.margin_percent))
     if counted := {name: counts for name, counts in benchmark.witness.items() if counts}:
         columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))
         rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
@@ -103,6 +116,24 @@ def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
     if result.samples and not result.run.alternated:
         view.notes.append("The arms were not alternated, so drift between them counts as change.")
     _gaps(result, benchmark.breakdown, view)
+
+
+def _single_runs(result: Result, items: list[Comparison]) -> Table:
+    firsts = {(it.model, it.test, it.arm): it for it in result.samples if it.round == 1}
+    rows = []
+    for item in items:
+        arms = [firsts[item.model, item.test, arm] for arm in result.run.arms]
+        spreads = [sample.fields["stddev_ts"] for sample in arms]
+        place = "within" if abs(arms[0].value - arms[1].value) <= sum(spreads) else "beyond"
+        figures = (with_spread(sample.value, spread) for sample, spread in zip(arms, spreads, strict=True))
+        against = f"{place} the logs' own spread" if any(spreads) else "the logs give no spread"
+        rows.append((item.model, item.test, *figures, change_of(item)[0], f"inconclusive (one round; {against})"))
+    caption = (
+        "One round an arm. +/- is each log's own spread within one process, which is no confidence interval: "
+        "separate runs differ by more. A verdict needs 3 runs an arm."
+    )
+    unit = items[0].unit
+    return Table(("model", "test", f"baseline {unit}", f"patched {unit}", "change", "verdict"), rows, caption)
 
 
 def _gaps(result: Result, breakdown: Breakdown | None, view: View) -> None:
@@ -237,9 +268,9 @@ def _quality(figures: Agreement | Divergence | None, view: View) -> None:
 def _import(result: Result, view: View) -> None:
     if result.samples:
         rows = [
-            (sample.model, sample.test, f"{sample.value:.2f} +/- {sample.fields.get('stddev_ts', 0):.2f}")
+            (sample.model, sample.test, with_spread(sample.value, sample.fields.get("stddev_ts", 0)))
             for sample in result.samples
         ]
-        view.tables.append(Table(("model", "test", "t/s"), rows))
-    else:
+        view.tables.append(Table(("model", "test", result.samples[0].unit), rows))
+    elif not (isinstance(result.run.details, Imported) and result.run.details.crashed):
         _cases(result, view)

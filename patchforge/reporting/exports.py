@@ -9,11 +9,14 @@ from typing import Any
 from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
 from patchforge.results.bundle import dump_bundle
+from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run
+from patchforge.results.payloads import Benchmark
 from patchforge.results.placings import placings_of
 from patchforge.results.statistics import comparisons_of
 from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
+from patchforge.support.files import digest
 
 
 def document(result: Result) -> dict[str, Any]:
@@ -39,7 +42,7 @@ def _csv(results: Sequence[Result]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     of_run = ("id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded")
-    of_conditions = ("settings", "baseline", "measuring", "mutation", "conclusion")
+    of_conditions = ("settings", "baseline", "measuring", "mutation", "conclusion", "label", "build", "backend")
     writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome", *of_conditions))
     for result in results:
         run, subject = result.run, result.run.subject
@@ -52,22 +55,39 @@ def _csv(results: Sequence[Result]) -> str:
             *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, "") for s in result.samples),
             *((case.arm, "", "", case.name, "", "", "", case.outcome) for case in result.cases),
         ]
-        writer.writerows([map(_cell, (*shared, *shared_too, *row, *conditions)) for row in rows or [("",) * 8]])
+        for row in rows or [("",) * 8]:
+            writer.writerow(map(_cell, (*shared, *shared_too, *row, *conditions, *_of_arm(run, str(row[0])))))
     return stream.getvalue()
+
+
+def _of_arm(run: Run, arm: str) -> tuple[str, str | None, str]:
+    """Its label, build and backend."""
+    if isinstance(run.details, Benchmark) and (facts := run.details.declared.get(arm)):
+        return arm, facts.commit, facts.backend
+    return label_of(run), run.subject.commit, run.backend
+
+
+def compared_arms(results: Sequence[Result]) -> tuple[str, str]:
+    """The `build_commit` of the last result's first and last arms, or of the first and last import."""
+    first, last = results[0 if len(results[-1].run.arms) == 1 else -1].run, results[-1].run
+    return arm_label(first, first.reference), arm_label(last, last.arms[-1])
 
 
 def arm_label(run: Run, arm: str) -> str:
     """llama-bench names only the commit, which both arms share. These stand in its `build_commit`."""
     digits = run.subject.arm_sources.get(arm) or run.id.ljust(16, "0")
+    if isinstance(run.details, Benchmark) and run.details.declared:
+        digits = digest(digits, arm)  # These arms may share their sources.
     return ("0" if arm == run.reference else "1") + digits[:8]
 
 
 def _llama_bench(results: Sequence[Result]) -> str:
     lines = [
-        json.dumps({**sample.fields, "build_commit": arm_label(result.run, sample.arm)}) + "\n"
-        for result in results
-        for sample in result.samples
-        if not sample.contended and "avg_ns" in sample.fields
+        json.dumps(it.fields | {"build_commit": arm_label(run, it.arm), "label": _of_arm(run, it.arm)[0] or it.arm})
+        + "\n"
+        for run, samples in ((result.run, result.samples) for result in results)
+        for it in samples
+        if not it.contended and "avg_ns" in it.fields
     ]
     if not lines:
         raise BadInput("none of these results holds llama-bench's own records. Choose a `bench` of llama.cpp.")

@@ -1,14 +1,17 @@
 """One self-contained page of results, and their charts as files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
-from patchforge.reporting import phrases, views
-from patchforge.reporting.plots import INK, Plot, across_commits, plots_of
+from patchforge.reporting import phrases, rankings, views
+from patchforge.reporting.plots import INK, Plot, across_commits, plots_of, ranking_plot, sweep_plot
 from patchforge.results.model import Result
+from patchforge.results.points import grouped
+from patchforge.results.selection import Filter
+from patchforge.results.sweeps import sweeps_of
 from patchforge.support.files import write_atomically
 
 
@@ -18,12 +21,26 @@ def _inline(plot: Plot) -> Markup:
 
 
 def write_report(
-    results: Sequence[Result], stale: Mapping[str, str], page: Path, plot_folder: Path | None, form: str = "svg"
+    results: Sequence[Result],
+    stale: Mapping[str, str],
+    page: Path,
+    plot_folder: Path | None,
+    form: str = "svg",
+    wanted: Filter | None = None,
 ) -> list[Path]:
     """Returns the files written."""
     plots = {result.run.id: plots_of(result) for result in results}
     history = list(across_commits(results))
-    by_device = phrases.by_device(results)
+    ranked = rankings.Rankings.of(results, wanted)
+    imports = [result for result in results if result.run.kind == "import"]
+    imported = {result.run.id for result in imports}
+
+    def is_drawn_nowhere_else(ids: Set[str]) -> bool:
+        """A benchmark's own section draws what is its alone."""
+        return len(ids) > 1 or ids <= imported
+
+    sweeps = [sweep for sweep in sweeps_of(ranked.points) if is_drawn_nowhere_else(sweep.run_ids)]
+    curves = {model: list(map(sweep_plot, own)) for model, own in grouped(sweeps, lambda sweep: sweep.model).items()}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,
@@ -32,7 +49,11 @@ def write_report(
     )
     diffs = {result.run.subject.diff_hash: result.run for result in results if result.run.subject.diff}
     text = environment.get_template("report.html").render(
-        by_device=by_device,
+        by_device=phrases.by_device(result for result in results if result.run.id not in imported),
+        imports=imports,
+        ranked=ranked,
+        rankings=rankings,
+        curves=curves,
         plots=plots,
         history=history,
         stale=stale,
@@ -43,7 +64,9 @@ def write_report(
     )
     files = {page: text.encode(errors="replace")}
     if plot_folder:
-        every = [*history, *(plot for own in plots.values() for plot in own)]
+        every = [*history, *(plot for own in (*plots.values(), *curves.values()) for plot in own)]
+        headlines = (row for model in ranked.models for row in model.headlines if row.ranking[1:])
+        every += (ranking_plot(row) for row in headlines if is_drawn_nowhere_else(row.run_ids))
         files |= {plot_folder / f"{plot.name}.{form}": plot.render(form) for plot in every}
     for path, data in files.items():
         write_atomically(path, data)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run
-from patchforge.results.payloads import Execution
+from patchforge.results.payloads import Benchmark, Execution
 from patchforge.results.statistics import MIN_ROUNDS, Comparison, Spread
 
 _LISTED_ROWS = 20
@@ -33,6 +34,11 @@ class View:
     facts: list[tuple[str, str]]
     tables: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+def without_empty_columns(table: Table) -> Table:
+    kept = [at for at in range(len(table.headers)) if any(row[at] for row in table.rows)]
+    return Table([table.headers[at] for at in kept], [[row[at] for at in kept] for row in table.rows], table.caption)
 
 
 def listing(header: str, rows: Sequence[Sequence[str]], *more_headers: str) -> Table:
@@ -64,6 +70,12 @@ def patches_of(run: Run) -> str:
     return ", ".join(" ".join((use.name, *use.settings)) for use in run.subject.patches) or "no patch"
 
 
+def name_of(run: Run) -> str:
+    if isinstance(run.details, Benchmark) and run.details.labels:
+        return " against ".join(run.details.labels.values())
+    return label_of(run) or patches_of(run)
+
+
 def outcome_of(run: Run) -> str:
     return run.conclusion.upper() if run.conclusion.is_trouble else run.conclusion.value
 
@@ -74,6 +86,10 @@ def count_of_cases(result: Result) -> str:
 
 def figure(value: float) -> str:
     return f"{value:.2f}" if value < 1000 else f"{value:.0f}"
+
+
+def with_spread(mean: float, spread: float) -> str:
+    return f"{mean:.2f} +/- {spread:.2f}" if spread else f"{mean:.2f}"
 
 
 def change_of(item: Comparison, *, as_ratio: bool = False) -> tuple[str, str]:

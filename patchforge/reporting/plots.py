@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -11,12 +12,20 @@ from matplotlib.figure import Figure
 
 from patchforge.reporting.details import bandwidth_of
 from patchforge.reporting.phrases import device_of, patches_of
+from patchforge.reporting.rankings import Rankings, captions_of
 from patchforge.results.model import Result
 from patchforge.results.payloads import Shares
+from patchforge.results.points import is_ranked, points_of
+from patchforge.results.ranking import Row
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean
+from patchforge.results.sweeps import DEPTH, Sweep, sweeps_of
+from patchforge.support.files import digest
 
 INK = "#6b7280"
 _ACCENT, _SLOWER, _MUTED = "#2f81f7", "#e5534b", "#a3aab5"
+_COLOURS = (_ACCENT, "#e8833a", "#2da44e", _SLOWER, "#a371f7", "#1fb5c4", "#d665a9", "#b59a1b")
+_MARKERS = "os^Dv"
+_MOST_CURVES = 12
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon"), False),
@@ -39,21 +48,67 @@ class Plot:
         return stream.getvalue()
 
 
+def _shortened(label: str, width: int) -> str:
+    text = "".join(filter(str.isprintable, label))
+    return text if len(text) <= width else f"{text[: width - 14]}...{text[-11:]}"
+
+
 def _rows(labels: Sequence[str], unit: str) -> tuple[Figure, Axes]:
     figure = Figure((5.6, 0.8 + 0.25 * len(labels)), layout="constrained")
     axes = figure.subplots()
-    printable = ("".join(filter(str.isprintable, label)) for label in labels)
-    axes.set_yticks(
-        range(len(labels)), [text if len(text) <= 34 else f"{text[:20]}...{text[-11:]}" for text in printable]
-    )
+    axes.set_yticks(range(len(labels)), [_shortened(label, 34) for label in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.set_xlabel(textwrap.fill(unit, 50))
+    axes.set_xlabel(textwrap.fill(_shortened(unit, 200), 50))
     return figure, axes
 
 
 def plots_of(result: Result) -> list[Plot]:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        return [*_change(result), *_bandwidth(result), *_shares(result)]
+        return [*_change(result), *_bandwidth(result), *_shares(result), *_of_arms(result)]
+
+
+def _of_arms(result: Result) -> Iterator[Plot]:
+    if result.run.kind == "bench":
+        for model in Rankings.of([result]).models:
+            yield from (ranking_plot(row, result.run.id) for row in model.headlines if row.ranking[1:])
+        yield from (sweep_plot(sweep, result.run.id) for sweep in sweeps_of(points_of([result])))
+
+
+def ranking_plot(row: Row, owner: str = "all") -> Plot:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        entries = row.ranking
+        figure, axes = _rows(captions_of(row), f"{row.unit}: {row.title}, {row.test}")
+        means, spreads = [entry.mean for entry in entries], [abs(entry.spread) for entry in entries]
+        colours = [_ACCENT, *[_MUTED] * (len(entries) - 1)]
+        axes.barh(range(len(entries)), means, 0.7, color=colours, xerr=spreads, ecolor=INK)
+    description = f"{row.title}, {row.test}: means, fastest first. Lines show the spread."
+    return Plot(f"ranking-{owner}-{digest(row.title, row.test)[:8]}", description, figure)
+
+
+def sweep_plot(sweep: Sweep, owner: str = "all") -> Plot:
+    curves = list(sweep.curves.items())[:_MOST_CURVES]
+    places = sorted({x for _, curve in curves for x in curve})
+    # The margins are fixed, since fitting them would double the time that a report takes.
+    legend_inches = 0.19 * len(curves) + 0.55
+    height = 2.5 + legend_inches
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure((5.6, height))
+        axes = figure.add_axes((0.12, legend_inches / height, 0.85, 2.4 / height))
+        lines = [
+            axes.plot(list(curve), list(curve.values()), color=colour, marker=marker, markersize=3.5, linewidth=1.3)[0]
+            for (_, curve), colour, marker in zip(curves, cycle(_COLOURS), cycle(_MARKERS))
+        ]
+        if sweep.axis != DEPTH and places[0] > 0:
+            axes.set_xscale("log", base=2)
+            axes.minorticks_off()
+        if len(places) <= 10 and (sweep.axis != DEPTH or places[1] - places[0] >= places[-1] / 10):
+            axes.set_xticks(places, list(map(str, places)))
+        axes.set_ylim(0, 1.05 * max(mean for _, curve in curves for mean in curve.values()))
+        axes.set(xlabel=_shortened(sweep.axis, 60), ylabel=_shortened(sweep.unit, 20))
+        figure.legend(lines, [f" {_shortened(name, 70)}" for name, _ in curves], loc="lower left", labelspacing=0.35)
+    left_out = f" The first {_MOST_CURVES} of {len(sweep.curves)} curves." * (len(sweep.curves) > _MOST_CURVES)
+    description = f"{sweep.model}: {sweep.test} against {sweep.axis}.{left_out}"
+    return Plot(f"sweep-{owner}-{digest(sweep.model, sweep.test, sweep.axis)[:8]}", description, figure)
 
 
 def _judged(result: Result) -> list[Comparison]:
@@ -62,7 +117,7 @@ def _judged(result: Result) -> list[Comparison]:
 
 
 def _change(result: Result) -> Iterator[Plot]:
-    if result.run.kind != "bench" or not (items := _judged(result)):
+    if result.run.kind != "bench" or is_ranked(result.run) or not (items := _judged(result)):
         return
     figure, axes = _rows(
         [f"{item.model} {item.test}" for item in items], f"change in speed, %, on {device_of(result.run)}"
@@ -104,7 +159,7 @@ def across_commits(results: Sequence[Result]) -> Iterator[Plot]:
     series: dict[tuple[object, ...], dict[str, Result]] = {}
     for result in results:
         run, items = result.run, _judged(result)
-        if run.kind == "bench" and run.subject.commit and not run.subject.baseline and items:
+        if run.kind == "bench" and run.subject.commit and not (run.subject.baseline or is_ranked(run)) and items:
             workload = tuple((item.model, item.test) for item in items)
             series.setdefault((patches_of(run), device_of(run), workload), {})[run.subject.commit[:9]] = result
     for (patch, device, _), by_commit in series.items():

@@ -1,7 +1,7 @@
 """What to say about a result, in a form that the terminal, Markdown and HTML all render."""
 
 from patchforge.reporting.details import add_details
-from patchforge.reporting.phrases import View, evidence, outcome_of, patches_of
+from patchforge.reporting.phrases import View, evidence, name_of, outcome_of
 from patchforge.results.model import Result
 
 
@@ -10,6 +10,8 @@ def view_of(result: Result) -> View:
     facts = [
         ("evidence", evidence(run)),
         ("code", " ".join(filter(None, (subject.target, (subject.commit or "")[:9])))),
+        ("backend", run.backend if run.kind == "import" else ""),
+        ("device", run.machine.device if run.kind == "import" else ""),
         ("diff", subject.diff_hash if subject.diff else ""),
         ("baseline", subject.baseline or ""),
         ("in both arms", ", ".join(subject.prerequisites)),
@@ -22,7 +24,7 @@ def view_of(result: Result) -> View:
         notes.append("This comes from a stand-in checkout, not from the upstream's own file.")
     if contended := len({sample.round for sample in result.samples if sample.contended}):
         notes.append(f"{contended} contended round{'s were' if contended > 1 else ' was'} left out.")
-    title = f"{run.kind} {run.id}: {patches_of(run)}: {outcome_of(run)}"
+    title = f"{run.kind} {run.id}: {name_of(run)}: {outcome_of(run)}"
     view = View(title, [(name, value) for name, value in facts if value], [], notes)
     add_details(result, view)
     return view

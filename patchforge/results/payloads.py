@@ -188,6 +188,8 @@ class Benchmark(Payload, frozen=True):
     dropouts: tuple[Dropout, ...] = ()
     # Its verdicts decided when it stopped, so it needs intervals that hold after every round.
     sequential: bool = False
+    # For `results compare`, the labels of each arm's imports.
+    labels: dict[str, str] = {}
 
 
 class KernelBenchmark(Payload, frozen=True):
@@ -277,8 +279,16 @@ class Outputs(Payload, frozen=True):
 class Imported(Payload, frozen=True):
     kind = "import"
     file: str = ""
-    # Why a log of tests proves nothing, whatever its cases say.
+    # Why a log of tests proves nothing, whatever its cases say, or how a benchmark crashed.
     problem: str | None = None
+    label: str = ""
+    # The name of the file's folder, and in a file with several builds, which one this is.
+    folder: str = ""
+    part: str = ""
+    # A digest by which the same log is known again.
+    content: str = ""
+    crashed: bool = False
+    shows_its_end: bool = True
 
 
 class Compilation(Payload, frozen=True):

@@ -1,21 +1,18 @@
-"""Choose among results, tell whether one is still about the code at hand, and pair imports as arms."""
+"""Choose among results, and tell whether one is still about the code at hand."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from patchforge.results.conclusions import concluded
-from patchforge.results.model import BASELINE, PATCHED, Result, Run, Subject
-from patchforge.results.payloads import Benchmark, Execution
-from patchforge.results.statistics import comparisons_of
-from patchforge.support.errors import BadInput
+from patchforge.results.bench_settings import model_file_name
+from patchforge.results.labels import label_of, squashed
+from patchforge.results.model import Run, Subject
+from patchforge.results.payloads import ArmFacts, Benchmark, Imported
+from patchforge.results.points import Point
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Which results a command is about. A field that is None lets all through."""
+    """Which results a command is about. A field that is None lets all through. Case and punctuation are ignored."""
 
     kind: str | None = None
     patch: str | None = None
@@ -23,19 +20,55 @@ class Filter:
     model: str | None = None
     commit: str | None = None
     last: int | None = None
+    label: str | None = None
 
     def select(self, runs: Iterable[Run]) -> list[Run]:
         matching = [run for run in runs if self._matches(run)]
+        # Two patches may differ only in punctuation.
+        matching = [run for run in matching if self.patch in _patch_names(run)] or matching
         return matching[-self.last :] if self.last else matching
 
+    def narrow(self, points: Iterable[Point]) -> list[Point]:
+        """A result that was selected may hold other models and arms too."""
+        return [
+            point
+            for point in points
+            if _is_in(self.model, point.sample.model, point.model.title, *_model_names_in_the_file_name(point.run))
+            and _is_in(self.label, point.label)
+        ]
+
     def _matches(self, run: Run) -> bool:
+        arms = _declared_arms(run)
+        files = (model_file_name(str(facts.get("file", ""))) for facts in run.models.values())
+        commits = (run.subject.commit, *(arm.commit for arm in arms))
         return (
             self.kind in (None, run.kind)
-            and self.patch in (None, *(use.name for use in run.subject.patches))
-            and (self.device or "").lower() in f"{run.machine.device} {run.machine.architecture}".lower()
-            and (self.model or "").lower() in " ".join(run.models).lower()
-            and (run.subject.commit or "").startswith(self.commit or "")
+            and (self.patch is None or squashed(self.patch) in map(squashed, _patch_names(run)))
+            and _is_in(self.device, f"{run.machine.device} {run.machine.architecture}", *(arm.device for arm in arms))
+            and _is_in(self.model, *run.models, *files, *_model_names_in_the_file_name(run))
+            and _is_in(self.label, label_of(run))
+            and any((commit or "").lower().startswith((self.commit or "").lower()) for commit in commits)
         )
+
+
+def _is_in(wanted: str | None, *texts: str) -> bool:
+    if not wanted:
+        return True
+    return any(squashed(wanted) in squashed(text) if squashed(wanted) else wanted in text for text in texts)
+
+
+def _declared_arms(run: Run) -> list[ArmFacts]:
+    return list(run.details.declared.values()) if isinstance(run.details, Benchmark) else []
+
+
+def _patch_names(run: Run) -> list[str]:
+    return [use.name for use in run.subject.patches]
+
+
+def _model_names_in_the_file_name(run: Run) -> list[str]:
+    """Markdown names only a model's architecture, and a crash names nothing."""
+    details = run.details
+    return [details.file] if isinstance(details, Imported) and (details.crashed or "__" in details.file) else []
 
 
 def staleness(run: Run, current: Subject) -> str | None:
@@ -48,34 +81,3 @@ def staleness(run: Run, current: Subject) -> str | None:
     if run.kind in ("check", "kernel-bench") and run.subject.harnesses not in ("", current.harnesses):
         return "another harness"
     return None
-
-
-def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percent: float) -> Result:
-    """A test that an arm holds several times, in one file or in several, counts as that many rounds."""
-    samples = []
-    for arm, results in ((BASELINE, baseline), (PATCHED, patched)):
-        seen: Counter[tuple[str, str]] = Counter()
-        for result in {result.run.id: result for result in results}.values():
-            if result.run.kind != "import" or not result.samples:
-                raise BadInput(f"{result.run.id} is not an imported benchmark. `patchforge results` lists those.")
-            for sample in result.samples:
-                seen[sample.model, sample.test] += 1
-                samples.append(replace(sample, arm=arm, round=seen[sample.model, sample.test]))
-    old, new = baseline[0].run, patched[0].run
-    devices = {result.run.machine.device for result in (*baseline, *patched)} - {""}
-    notes = (f"The arms come from different devices: {', '.join(sorted(devices))}.",) if len(devices) > 1 else ()
-    run = Run(
-        id=f"{old.id}_{new.id}",
-        details=Benchmark(),
-        execution=Execution.NO_PATCH,
-        level="imported",
-        finished=True,
-        guarded=False,
-        machine=new.machine,
-        margin_percent=margin_percent,
-        notes=notes,
-    )
-    result = Result(run, tuple(samples))
-    if not comparisons_of(result):
-        raise BadInput("the two arms have no model and test in common. Compare runs of the same model and sizes.")
-    return concluded(result)

@@ -64,19 +64,30 @@ class Store:
             _write(database, result.run, (), ())
         return result
 
-    def merge(self, results: Iterable[Result]) -> int:
-        """Take in records from elsewhere, once only. Returns how many were new or had grown."""
+    def merge(self, results: Iterable[Result], corrected: Iterable[Result] = ()) -> int:
+        """Take in records from elsewhere, once only. Returns how many were new or had grown.
+
+        Those that are `corrected` replace whatever is stored under their ids.
+        """
         merged = 0
         with self._transaction(write=True) as database:
             for result in results:
                 known = _read(database, result.run.id)
-                if known and known.progress >= result.progress:
-                    continue
-                database.execute("DELETE FROM samples WHERE run_id = ?", (result.run.id,))
-                database.execute("DELETE FROM cases WHERE run_id = ?", (result.run.id,))
-                _write(database, result.run, result.samples, result.cases)
-                merged += 1
+                if not known or known.progress < result.progress:
+                    _overwrite(database, result)
+                    merged += 1
+            for result in corrected:
+                _overwrite(database, result)
         return merged
+
+    def remove(self, prefixes: Sequence[str]) -> list[Run]:
+        """All or, if one of them names no result, none."""
+        runs = {result.run.id: result.run for result in self.get_all(prefixes)}
+        with self._transaction(write=True) as database:
+            for run_id in runs:
+                _delete_measurements(database, run_id)
+                database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+        return list(runs.values())
 
     def runs(self) -> list[Run]:
         """Oldest first."""
@@ -115,7 +126,7 @@ class Store:
         return self.get_all([prefix])[0]
 
     def get_all(self, prefixes: Sequence[str]) -> list[Result]:
-        if odd := [prefix for prefix in prefixes if not prefix.isprintable()]:
+        if odd := [prefix for prefix in prefixes if not prefix or not prefix.isprintable()]:
             raise BadInput(f"{odd[0]!r} names no result. `patchforge results` lists their ids.")
         with self._transaction(write=False) as database:
             return [_read(database, prefix) or _read_by_prefix(database, prefix) for prefix in prefixes]
@@ -156,6 +167,16 @@ def _write(database: sqlite3.Connection, run: Run, samples: Iterable[Sample], ca
     )
     database.executemany("INSERT INTO samples VALUES (?, ?)", ((run.id, _dump(item)) for item in samples))
     database.executemany("INSERT INTO cases VALUES (?, ?)", ((run.id, _dump(item)) for item in cases))
+
+
+def _overwrite(database: sqlite3.Connection, result: Result) -> None:
+    _delete_measurements(database, result.run.id)
+    _write(database, result.run, result.samples, result.cases)
+
+
+def _delete_measurements(database: sqlite3.Connection, run_id: str) -> None:
+    database.execute("DELETE FROM samples WHERE run_id = ?", (run_id,))
+    database.execute("DELETE FROM cases WHERE run_id = ?", (run_id,))
 
 
 def _read(database: sqlite3.Connection, run_id: str) -> Result | None:

@@ -1,26 +1,32 @@
 """`import`: other people's files as results."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from patchforge.formats import backend_ops, llama_bench
-from patchforge.formats.records import BenchLog, SuiteLog
-from patchforge.formats.text import MAX_BYTES, Unreadable, naming, open_text, read_text
+from msgspec.structs import replace
+
+from patchforge.formats import logs
+from patchforge.formats.records import SuiteLog
+from patchforge.formats.text import MAX_BYTES, NoResult, Unreadable, naming, open_text, read_text
 from patchforge.reporting.views import view_of
 from patchforge.results import bundle
-from patchforge.results.conclusions import concluded
-from patchforge.results.model import PATCHED, Machine, Result, Run, Sample, Subject
-from patchforge.results.payloads import Execution, Imported
+from patchforge.results.labels import label_of, stem_of, with_part
+from patchforge.results.model import Result, Run
+from patchforge.results.payloads import Imported
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
 from patchforge.support.progress import say
+from patchforge.workflows import log_results
 from patchforge.workflows.answers import Answer
 
 # More than this many results are only counted, since each takes a screen.
-_SHOWN_RESULTS = 500
+_SHOWN_RESULTS = 20
+_EXPORT, _CRASH = "patchforge", "crash"
+_OF_STDERR = re.compile(r"\.(?:std)?err(?:\.log|\.txt)?$")
 
 
 @dataclass(frozen=True)
@@ -34,38 +40,87 @@ class _File:
     tests: SuiteLog | None = None
 
 
-def import_files(paths: Sequence[Path]) -> Answer:
-    """If one file cannot be read, none is stored. Ids come from content, so a repeat adds nothing."""
-    files = [_read(path) for path in paths]
-    results = [result for file in files for result in file.results]
-    added = Store().merge(results)
-    say(f"stored {added} new of {len(results)} results")
+def import_files(paths: Sequence[Path], label: str | None = None, *, keep_going: bool = False) -> Answer:
+    """Without `keep_going`, if one file cannot be read, none is stored. A repeat adds nothing."""
+    if label is not None and not (label.strip() and label.isprintable()):
+        raise BadInput("a label must be one line of text. Give --label a name, such as rocm-7.2.")
+    files, problems = _read_all(paths, label, keep_going)
+    for problem in problems.values():
+        say(f"not stored: {problem}")
+    if not files:
+        raise BadInput("none of the files could be read, so nothing was stored. The lines above say why.")
+    stored = _stored(files.values(), label)
+    results = [result for own in stored for result in own]
     summaries = [
-        {"file": path, "ids": [result.run.id for result in file.results], "format": file.format, **file.facts}
-        for path, file in zip(paths, files, strict=True)
+        {"file": path, "ids": [it.run.id for it in own], "labels": [label_of(it.run) for it in own]}
+        | {"format": file.format, **file.facts}
+        for (path, file), own in zip(files.items(), stored, strict=True)
     ]
     document: dict[str, object] = {
         **(summaries[0] if len(files) == 1 else {}),
-        "rows": [row for file in files for row in file.rows],
+        "rows": [row for file in files.values() for row in file.rows],
         "ids": [result.run.id for result in results],
         "files": summaries,
+        "unreadable": [{"file": path, "error": problem} for path, problem in problems.items()],
     }
-    if logs := [file.tests for file in files if file.tests]:
-        document |= {outcome: sum(log.count(outcome) for log in logs) for outcome in logs[0].counts}
-    succeeded = not any(file.results[0].run.conclusion.is_trouble for file in files if file.tests)
+    if suites := [file.tests for file in files.values() if file.tests]:
+        document |= {outcome: sum(log.count(outcome) for log in suites) for outcome in suites[0].counts}
+    if crashes := sum(file.format == _CRASH for file in files.values()):
+        say(f"{crashes} of them gave no result, and {'are' if crashes > 1 else 'is'} stored as failed")
+    of_logs = (result for file in files.values() if file.format != _EXPORT for result in file.results)
+    succeeded = not problems and not any(result.run.conclusion.is_trouble for result in of_logs)
     if len(results) > _SHOWN_RESULTS:
-        return Answer(document, text="`patchforge results` lists them.", succeeded=succeeded)
+        text = "`patchforge results` lists them, and `patchforge results rank` ranks them."
+        return Answer(document, text=text, succeeded=succeeded)
     return Answer(document, results, succeeded=succeeded)
 
 
-def _read(path: Path) -> _File:
-    with naming(path):
-        text = read_text(path, bundle.MAX_BYTES if _is_large_export(path) else MAX_BYTES)
-        if bundle.is_bundle(text):
-            return _File("patchforge", _presentable(bundle.load_bundle(text, str(path))))
-        if backend_ops.recognises(text):
-            return _from_tests(path, backend_ops.read(text))
-        return _from_bench(path, llama_bench.read(text))
+def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tuple[dict[Path, _File], dict[Path, str]]:
+    """What each file holds, or why it cannot be read. NAME.stderr.log belongs to the run whose output is NAME."""
+    files: dict[Path, _File] = {}
+    problems: dict[Path, str] = {}
+    outputs = {(path.parent, stem_of(path.name)): path for path in paths if not _OF_STDERR.search(path.name)}
+    for path in sorted(dict.fromkeys(paths), key=lambda path: bool(_OF_STDERR.search(path.name))):
+        output = outputs.get((path.parent, stem_of(path.name)), path) if _OF_STDERR.search(path.name) else path
+        named = Imported(output.name, label=label or output.name, folder=output.absolute().parent.name)
+        text = ""
+        try:
+            with naming(path):
+                try:
+                    text = read_text(path, bundle.MAX_BYTES if _is_large_export(path) else MAX_BYTES)
+                    files[path] = _read(path, text, named)
+                except NoResult as error:
+                    if output != path and output in files:
+                        files[output] = _with_stderr(files[output], path, error)
+                    elif keep_going and error.crash and (error.has_message or not _OF_STDERR.search(path.name)):
+                        files[output] = _File(_CRASH, [log_results.of_crash(named, error, text)])
+                        problems.pop(output, None)
+                    else:
+                        raise
+        except (BadInput, OSError) as error:
+            if not keep_going:
+                raise
+            problems[path] = str(error)
+    return files, problems
+
+
+def _with_stderr(file: _File, path: Path, error: NoResult) -> _File:
+    note = f"{path.name} reports: {error.crash}" if error.has_message else None
+    results = [replace(result, run=result.run.noting(note)) for result in file.results]
+    return _File(file.format, results, file.rows, {**file.facts, "stderr": path}, file.tests)
+
+
+def _read(path: Path, text: str, named: Imported) -> _File:
+    if bundle.is_bundle(text):
+        return _File(_EXPORT, _presentable(bundle.load_bundle(text, str(path))))
+    log = logs.read(text)
+    results = list(log_results.of_bench(named, log.bench)) if log.bench else []
+    rows, facts = (log.bench.rows, log.bench.facts) if log.bench else ((), {})
+    if not log.tests:
+        return _File(log.format, results, rows, facts)
+    tested = log_results.of_tests(named, log.tests)
+    verdict = {**log.tests.counts, "ok": not tested.run.conclusion.is_trouble, "problem": log.tests.problem}
+    return _File(log.format, [tested, *results], (*log.tests.cases, *rows), {**facts, **verdict}, log.tests)
 
 
 def _is_large_export(path: Path) -> bool:
@@ -85,39 +140,47 @@ def _presentable(results: list[Result]) -> list[Result]:
     return results
 
 
-def _from_bench(path: Path, log: BenchLog) -> _File:
-    run = Run(
-        id=digest([(row.model, row.label, row.mean, row.stddev, row.fields.get("test_time")) for row in log.rows])[:12],
-        level="imported",
-        finished=True,
-        execution=Execution.NO_PATCH,
-        arms=(PATCHED,),
-        subject=Subject(commit=log.facts.get("build")),
-        machine=Machine(device=log.facts.get("device", ""), architecture=log.facts.get("architecture", "")),
-        models={row.model: {} for row in log.rows},
-        notes=log.warnings,
-        details=Imported(path.name),
-    )
-    samples = (
-        Sample(row.model, row.label, row.mean, raw=row.samples, fields={**row.fields, "stddev_ts": row.stddev})
-        for row in log.rows
-    )
-    return _File("llama-bench", [concluded(Result(run, tuple(samples)))], log.rows, log.facts)
+def _stored(files: Iterable[_File], label: str | None) -> list[list[Result]]:
+    """Each file's results, with the ids and labels that they have in the store."""
+    store = Store()
+    imports = [(run, run.details) for run in store.runs() if isinstance(run.details, Imported)]
+    known = {details.content or run.id: run for run, details in imports}
+    # The first release's ids left out the build, and it read some logs wrongly. A new reading takes their place.
+    released = store.get_all([run.id for run, it in imports if not (it.content or it.problem)])
+    by_figures = {_figures([result]): result.run for result in released}
+    stored, rewritten = [], {}
+    for file in files:
+        results = list(file.results)
+        if file.format != _EXPORT and (old := by_figures.pop(_figures(results), None)):
+            results[0] = replace(results[0], run=replace(results[0].run, id=old.id, started=old.started))
+            rewritten[old.id] = results[0]
+        for at, result in enumerate(results):
+            if isinstance(details := result.run.details, Imported):
+                content = details.content or result.run.id
+                run = known.setdefault(content, result.run)
+                if label and label_of(run) != (wanted := with_part(label, details.part)):
+                    say(f"{run.id} is now labelled {wanted}, and was {label_of(run)}")
+                    run = known[content] = _labelled(run, wanted)
+                    rewritten[run.id] = replace(result, run=run)
+                elif label_of(run) != label_of(result.run) and not label:
+                    say(f"{details.file} is stored already, as {run.id} with the label {label_of(run)}")
+                if file.format != _EXPORT or run.id != result.run.id or run.id in rewritten:
+                    results[at] = replace(result, run=run)
+        stored.append(results)
+    every = [result for results in stored for result in results]
+    say(f"stored {store.merge(every, rewritten.values())} new of {len(every)} results")
+    return stored
 
 
-def _from_tests(path: Path, log: SuiteLog) -> _File:
-    if not log.cases and not log.finished:
-        raise Unreadable(1, "the test-backend-ops log ends before its first case. Run the tests again.")
-    run = Run(
-        id=digest([(case.name, case.outcome) for case in log.cases], log.finished, log.device)[:12],
-        level="imported",
-        finished=True,
-        execution=Execution.NO_PATCH,
-        arms=(PATCHED,),
-        machine=Machine(device=log.device),
-        notes=(f"Not a pass: {log.problem}.",) if log.problem else (),
-        details=Imported(path.name, log.problem),
-    )
-    result = concluded(Result(run, cases=log.cases))
-    facts = {**log.counts, "ok": not result.run.conclusion.is_trouble, "problem": log.problem}
-    return _File("test-backend-ops", [result], log.cases, facts, log)
+def _labelled(run: Run, label: str) -> Run:
+    assert isinstance(run.details, Imported)
+    return replace(run, details=replace(run.details, label=label))
+
+
+def _figures(results: Sequence[Result]) -> str:
+    """What every release reads alike in a file."""
+    run, cases = results[0].run, [(case.name, case.outcome) for case in results[0].cases]
+    rows = sorted(str((it.model, it.value, it.fields)) for result in results for it in result.samples)
+    # Many runs pass the same cases.
+    of_tests = cases and (cases, getattr(run.details, "file", ""), run.machine.device.partition(", ")[0])
+    return digest(rows, run.subject.commit, of_tests)

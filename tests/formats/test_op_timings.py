@@ -13,7 +13,7 @@ def test_each_case_is_a_time_in_microseconds():
     log = read((REPORTS / "ops-perf-console.log").read_text())
     assert [(row.model, row.mean, row.unit) for row in log.rows] == [("MUL_MAT_ID", 10, "us"), ("MUL_MAT_ID", 30, "us")]
     assert log.rows[1].test == "type_a=q4_0,type_b=f32,n_mats=8,n_used=2,b=0,m=256,n=32,k=128"
-    assert log.facts == {"device": "Card A"}
+    assert log.facts == {"backend": "ROCm0", "device": "Card A"}
 
 
 def test_log_lines_may_stand_between_a_name_and_its_time():

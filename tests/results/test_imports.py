@@ -1,0 +1,144 @@
+import csv
+import io
+import json
+
+import pytest
+
+from patchforge.results.model import Result, Run, Sample
+from patchforge.results.payloads import Imported
+from patchforge.results.store import Store
+from tests.formats.test_reports import REPORTS
+from tests.helpers import pf, pf_json
+from tests.results.logs import CRASH, table, written
+
+
+def labels(*filters):
+    return [run["label"] for run in pf_json("results", "list", *filters)["results"]]
+
+
+def compared(*files):
+    return pf_json("results", "compare", *pf_json("import", *files)["ids"])
+
+
+def test_a_repeat_adds_nothing_and_only_a_given_label_relabels():
+    file = written("a.md", table({"pp512": 100}))
+    pf("import", file)
+    assert labels() == ["a.md"]
+    assert "is now labelled rocm 7, and was a.md" in pf("import", file, "--label", "rocm 7").stderr
+    assert "is stored already" in pf("import", file).stderr
+    assert labels() == ["rocm 7"]
+    assert all(word in pf("results").stdout for word in ("rocm 7", "demo 9B Q4_0", "aaa1111", "ROCm"))
+    assert "one line of text" in pf("import", file, "--label", " ", code=2).stderr
+
+
+@pytest.mark.parametrize("other", [{"build": "bbb2222"}, {"device": "Card B"}, {"ngl": 0}])
+def test_equal_numbers_from_elsewhere_are_another_result(other):
+    pf("import", written("a.md", table({"pp512": 100})), written("b.md", table({"pp512": 100}, **other)))
+    assert labels() == ["a.md", "b.md"]
+
+
+@pytest.mark.slow
+def test_what_the_first_release_stored_is_corrected_and_not_doubled(released):
+    names = ("bench-fa0-ub512.jsonl", "bench-later-table-adds-column.md", "bench-vulkan-dev1-only.md")
+    files = [REPORTS / name for name in (*names, "ops-two-gpus.log", "ops-two-runs-first-crashes.log")]
+    ids = json.loads(released("--json", "import", *files, code=1).stdout)["ids"]
+    for _ in range(2):
+        assert pf_json("import", *files, code=1)["ids"] == ids
+        runs = pf_json("results")["results"]
+        assert [run["id"] for run in runs] == ids
+        assert (runs[2]["machine"]["device"], runs[4]["conclusion"]) == ("Big Card (NVIDIA)", "failed")
+
+
+def test_keep_going_stores_crashes_and_lists_the_rest():
+    files = [written(*it) for it in (("good.md", table({"pp1": 1})), ("a.log", CRASH), ("b.log", CRASH), ("x", "x"))]
+    pf("import", *files[:2], code=2)
+    pf("import", "--keep-going", "x", code=2)
+    assert labels() == []
+    for _ in range(2):
+        assert [it["file"] for it in pf_json("import", "--keep-going", *files, code=1)["unreadable"]] == ["x"]
+        assert [run["conclusion"] for run in pf_json("results")["results"]] == ["done", "failed", "failed"]
+    assert "ErrorDeviceLost" in pf("results", "show").stdout
+
+
+def test_a_file_of_stderr_goes_with_its_output():
+    texts = {"a.stderr.log": CRASH.splitlines()[0], "a.md": table({"pp1": 1}), "b.jsonl": "", "b.stderr.log": CRASH}
+    found = pf_json("import", "--keep-going", *(written(*it) for it in texts.items()), code=1)
+    assert found["unreadable"] == []
+    runs = pf_json("results")["results"]
+    assert [(run["label"], run["conclusion"]) for run in runs] == [("a.md", "done"), ("b.jsonl", "failed")]
+
+
+def test_filters_ignore_case_and_punctuation():
+    pf("import", written("rocm-7_2.md", table({"pp1": 1}, model="gpt-oss 20B", device="Radeon 8060S")))
+    pf("import", written("other.md", table({"pp1": 2}, build="bbb2222")))
+    for it in (("--model", "GPT_OSS-20b"), ("--device", "radeon-8060s"), ("--label", "ROCm7.2"), ("--commit", "AAA")):
+        assert labels(*it) == ["rocm-7_2.md"]
+    assert labels("--label", "%") == []
+
+
+def test_remove_takes_all_or_none():
+    a, b = pf_json("import", written("a.md", table({"pp1": 1})), written("b.md", table({"pp1": 2})))["ids"]
+    pf("results", "remove", a, "nothing", code=2)
+    assert pf_json("results", "remove", b[:6], b)["removed"] == [b]
+    pf("results", "remove", "", code=2)
+    assert labels() == ["a.md"]
+    pf("import", "b.md")
+    assert len(pf_json("results", "show", b)["samples"]) == 1
+
+
+def test_exports_carry_the_label_as_text(tmp_path):
+    pf("import", REPORTS / "bench-fa0-ub512.jsonl", "--label", "=A1|<b>")
+
+    def export(form):
+        return pf("results", "export", "--format", form).stdout
+
+    (row,) = csv.DictReader(io.StringIO(export("csv")))
+    assert (row["label"], row["build"], row["backend"]) == ("'=A1|<b>", "abc1234", "ROCm")
+    assert r"=A1\|&lt;b&gt;" in export("markdown")
+    assert json.loads(export("llama-bench"))["label"] == "=A1|<b>"
+    elsewhere = {"PATCHFORGE_HOME": str(tmp_path / "elsewhere")}
+    assert pf_json("import", written("all.json", export("json")), env=elsewhere)["labels"] == ["=A1|<b>"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        ("later-table-adds-column.md", "later-table-adds-column-patched.md", [10, 10, 10]),
+        ("same-test-repeated-a.md", "same-test-repeated-b.md", [2.0]),
+        ("fa0-ub512.jsonl", "fa1-ub2048-cpu.jsonl", [40]),
+        ("sweep-ub.jsonl", "single-ub512.jsonl", [10]),
+    ],
+)
+def test_one_process_is_one_round(old, new, changes):
+    found = compared(REPORTS / f"bench-{old}", REPORTS / f"bench-{new}")["comparisons"]
+    assert [(round(it["change_percent"], 1), it["rounds"], it["verdict"]) for it in found] == [
+        (change, 1, "inconclusive") for change in changes
+    ]
+
+
+def test_a_table_pasted_three_times_is_one_round_with_its_own_spread():
+    ids = pf_json("import", *(written(f"{mean}.md", table({"pp512": mean}) * 3) for mean in (100, 102)))["ids"]
+    text = " ".join(pf("results", "compare", *ids).stdout.split())
+    assert "100.00 +/- 1.00 102.00 +/- 1.00 +2.0% inconclusive (one round; within the logs' own spread)" in text
+
+
+def test_separate_runs_in_one_file_are_rounds():
+    texts = ("".join(table({"pp512": mean + it}, ngl=ngl) for it in range(3)) for mean, ngl in ((100, 0), (900, 99)))
+    found = compared(*map(written, "ab", texts))
+    assert [(it["rounds"], it["verdict"]) for it in found["comparisons"]] == [(3, "faster")]
+    assert found["notes"] == ["The arms differ in n_gpu_layers: 0 against 99."]
+
+
+def test_compare_names_every_setting_that_differs():
+    assert compared(REPORTS / "bench-fa0-ub512.jsonl", REPORTS / "bench-fa1-ub2048-cpu.jsonl")["notes"] == [
+        "The arms differ in backend: ROCm against Vulkan.",
+        "The arms differ in flash_attn: 0 against 1.",
+        "The arms differ in n_ubatch: 512 against 2048.",
+    ]
+
+
+def test_stored_numbers_of_absurd_size_are_refused():
+    samples = tuple(Sample("m", "pp1", value, round=at) for at, value in enumerate((1e-300, 1e300, 1)))
+    Store().merge(Result(Run(id=name, details=Imported(), level="imported"), samples) for name in "ab")
+    assert "which no benchmark gives" in pf("results", "compare", "a", "b", code=2).stderr
+    assert [it["mean"] for it in pf_json("results", "rank")["rows"][0]["ranking"]] == [1]
