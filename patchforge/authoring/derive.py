@@ -10,7 +10,7 @@ from patchforge.cxx.anchors import literal
 from patchforge.cxx.declarations import declarations
 from patchforge.cxx.source import (
     BYTE_ORDER_MARK,
-    CXX_ENDINGS,
+    CODE_ENDINGS,
     Source,
     Span,
     parse,
@@ -26,13 +26,13 @@ from patchforge.workspace.trees import FileChange, Mode
 
 # What a reader takes for one token, so that no mark splits it.
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+(?:\.\d\w*)?|[-+*/<>=!&|:]+|\s+|.')
-_INCLUDE = re.compile(r"^[ \t]*(#[ \t]*include|import|from \S+ import)\b", re.MULTILINE)
+_INCLUDE = re.compile(r"^[ \t]*(#[ \t]*(?:include|extension|version)|import|from \S+ import)\b", re.MULTILINE)
 _CLOSER = re.compile(r"\s*([})\]]|#\s*(endif|el))")
 # Words that stand everywhere, and so say nothing about a place.
 _COMMON = frozenset(
     {"0", "1", "true", "false", "nullptr", "auto", "bool", "float", "int", "void", "const", "constexpr", "static"}
     | {"break", "case", "continue", "default", "else", "for", "if", "return", "template", "typename", "__syncthreads"}
-    | {"define", "defined", "endif", "pragma", "unroll"}
+    | {"define", "defined", "endif", "pragma", "unroll", "uint", "layout"}
 )
 # A neighbour with fewer characters in other words could turn up once, somewhere else, in a later upstream.
 _TELLING_CHARS = 10
@@ -69,7 +69,7 @@ def _text_edits(path: str, before: str, after: str) -> list[Edit] | None:
         before, after = old_rest, new_rest
     old, new = split_lines(before), split_lines(after)
     old_at, new_at = (list(itertools.accumulate(map(len, lines), initial=0)) for lines in (old, new))
-    is_cxx = path.endswith(CXX_ENDINGS)
+    is_cxx = path.endswith(CODE_ENDINGS)
     old_items, new_items = (list(declarations(parse(text))) if is_cxx else [] for text in (before, after))
     edits, current = [], before
     for hunk in _readable_hunks(old, new):

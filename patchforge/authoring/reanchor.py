@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from patchforge.cxx.anchors import literal, parse_anchor, tokens
 from patchforge.cxx.declarations import Declaration, declarations
-from patchforge.cxx.source import CXX_ENDINGS, Source, Span, parse, shared_ends, split_lines, squeeze
+from patchforge.cxx.source import Source, Span, parse, shared_ends, split_lines, squeeze
 from patchforge.patching.diffs import Hunk
 from patchforge.patching.edits import Rendered
 from patchforge.patching.manifest import Edit
+from patchforge.patching.places import is_read_as_code
 from patchforge.patching.tracing import changed_hunks
 
 _REACHES = (1, 2, 3, 5, 8)  # In lines of code.
@@ -22,7 +23,7 @@ _NO_SCOPE = dict.fromkeys(("function", "parameters", "macro", "above", "below"))
 def candidates(rendered: Rendered, base: str, patched: str) -> Iterator[Edit]:
     """`patched` is `base` with this edit's text and perhaps more. The smallest changes to the edit come first."""
     edit = rendered.edit
-    source = parse(patched, rendered.path.endswith(CXX_ENDINGS) and not edit.match_comments)
+    source = parse(patched, is_read_as_code(edit, rendered.path))
     old, new = split_lines(base), split_lines(patched)
     if isinstance(edit.count, int) and edit.count > 1:
         yield from (replace(edit, count=count) for count in range(1, 2 * edit.count + 1))

@@ -77,6 +77,11 @@ _FAULTS = (
         "Install it (Debian: glslc libvulkan-dev spirv-headers), or set VULKAN_SDK to a folder that has it.",
     ),
     (
+        r"LayerSettingEXT\S* is not a member of \S+|no member named 'LayerSettingEXT'",
+        "Vulkan's headers are too old",
+        "Install 1.3.272 or later (Debian 13 has them), or set VULKAN_SDK to a folder that has them.",
+    ),
+    (
         r"failed to optimize: Invalid (?:capability operand|opcode).*",
         "glslc's optimizer is older than its compiler",
         "Install a glslc whose SPIRV-Tools are of the same release, or set VULKAN_SDK to one.",

@@ -1,4 +1,4 @@
-"""Just enough C++ to find definitions: comments, literals, brackets and preprocessor lines.
+"""Just enough C++ and GLSL to find definitions: comments, literals, brackets and preprocessor lines.
 
 A file is kept as several texts of one length, each with more blanked out, so that an offset
 means the same in all of them and searches run at the speed of `re`.
@@ -12,6 +12,9 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 CXX_ENDINGS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".metal", ".mm")
+# GLSL has the comments, brackets and preprocessor of C++.
+SHADER_ENDINGS = (".comp", ".glsl")
+CODE_ENDINGS = (*CXX_ENDINGS, *SHADER_ENDINGS)
 BYTE_ORDER_MARK = "\ufeff"
 
 _LEXEME = re.compile(
@@ -24,7 +27,9 @@ _BETWEEN_DEFINITIONS = "\n}"
 _HASH = re.compile("#")
 _INDENT_SAMPLE_CHARS = 40_000
 _BRACKET = {pair[0]: re.compile(rf"[\{pair[0]}\{pair[1]}]|#[ \t]*(if|el|endif)") for pair in ("()", "[]", "{}")}
-_BEFORE_BODY = re.compile(r"\s*(?:(?:const|noexcept|override|final)\b\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{")
+_BEFORE_BODY = re.compile(
+    r"\s*(?:(?:(?:const|noexcept|override|final)\b|\[\[[^\]]*\]\])\s*)*(?:->[^;{}()]*|:(?!:)[^;{}]*\)\s*)?\{"
+)
 
 
 class Span(NamedTuple):

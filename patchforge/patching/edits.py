@@ -8,7 +8,7 @@ from patchforge.cxx.anchors import Anchor, Match, literal, parse_anchor
 from patchforge.cxx.source import BYTE_ORDER_MARK, Source, Span, parse, split_byte_order_mark, split_lines, squeeze
 from patchforge.patching import ledger
 from patchforge.patching.manifest import Edit
-from patchforge.patching.places import Located, locate
+from patchforge.patching.places import Located, locate, may_be_for_plain_text
 from patchforge.support.errors import DoesNotFit
 from patchforge.support.progress import warn_once
 
@@ -83,6 +83,8 @@ class Rendered:
             return mark + without
         here = locate(self.edit, self.path, current)
         splices = self._restorations(here) if action == "replace" else self._removals(here, loosely)
+        if action == "replace" and not splices and may_be_for_plain_text(self.path, self.text):
+            splices = self._restorations(Located(self.edit, self.path, parse(current, False)))
         if len(splices) != self.count and not loosely:
             raise NotThere
         return mark + _spliced(current, splices)

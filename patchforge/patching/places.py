@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from patchforge.cxx.anchors import Anchor, Match, literal, parse_anchor
-from patchforge.cxx.source import CXX_ENDINGS, Source, Span, parse
+from patchforge.cxx.source import CODE_ENDINGS, SHADER_ENDINGS, Source, Span, parse
 from patchforge.patching.manifest import Place
 from patchforge.support.errors import DoesNotFit
 from patchforge.workspace.sharing import counterpart, inverted
@@ -105,7 +105,17 @@ def _times(count: int) -> str:
 
 
 def locate(place: Place, path: str, text: str) -> Located:
-    return Located(place, path, parse(text, path.endswith(CXX_ENDINGS) and not place.match_comments))
+    return Located(place, path, parse(text, is_read_as_code(place, path)))
+
+
+def is_read_as_code(place: Place, path: str) -> bool:
+    is_from_then = may_be_for_plain_text(path, place.find or "")
+    return path.endswith(CODE_ENDINGS) and not place.match_comments and not is_from_then
+
+
+def may_be_for_plain_text(path: str, text: str) -> bool:
+    """Shaders were once plain text, so older patches match their comments and backslashes with no `match_comments`."""
+    return path.endswith(SHADER_ENDINGS) and re.search(r"//|/\*|\*/|\\", text) is not None
 
 
 def included_paths(includer: str | None, header: str, layout: Layout) -> list[str]:
