@@ -44,6 +44,21 @@ class Hip(Backend):
     )
     compiler_parts = ("$hipcc/hipcc.*", "$hipcc/hipvars.pm")
 
+    def __init__(self, named: rocm.Rocm | None = None) -> None:
+        self._named = named
+        if named:
+            self.compiler = Tool("hipcc", locate=lambda: named.hipcc, ask_version=lambda _: named.version)
+
+    @property
+    def _installed(self) -> rocm.Rocm | None:
+        return self._named or rocm.find()
+
+    def installed_at(self, folder: str) -> "Hip":
+        return Hip(rocm.at(folder))
+
+    def overrides(self) -> dict[str, str]:
+        return self._named.overrides if self._named else {}
+
     def devices(self) -> list[Gpu]:
         return _listed_devices()
 
@@ -73,31 +88,31 @@ class Hip(Backend):
         return {name: value for name, value in readings.items() if value}
 
     def program_folders(self) -> list[str]:
-        return rocm.program_folders()
+        return [str(self._named.root / "bin")] if self._named else rocm.program_folders()
 
     def environment(self) -> dict[str, str]:
-        return installed.environment if (installed := rocm.find()) else {}
+        return installed.environment if (installed := self._installed) else {}
 
     def warnings(self) -> list[str]:
-        return rocm.misleading_variables()
+        return [] if self._named else rocm.misleading_variables()
 
     def build_variables(self) -> dict[str, str]:
         """What CMake needs to find HIP, which distributions put in different places."""
-        installed = rocm.find()
+        installed = self._installed
         if installed is None:
             return dict.fromkeys(("rocm", "hip_clang", "cmake_prefixes"), "")
         prefixes = installed.environment["CMAKE_PREFIX_PATH"].replace(os.pathsep, ";")
         return {"rocm": str(installed.root), "hip_clang": installed.clang or "", "cmake_prefixes": prefixes}
 
     def release_used(self, files: Collection[str]) -> str | None:
-        installed = rocm.find()
+        installed = self._installed
         if installed is None:
             return None
         # CMake runs Clang without hipcc, and Clang's version does not name the release of ROCm.
         root = re.escape(os.path.realpath(installed.root))
         is_its_own = re.compile(rf"{root}/(include|lib[^/]*(/[^/]+)?/cmake)/hip/").match
         used = any(is_its_own(os.path.realpath(file)) for file in files if "/hip/" in file)
-        return rocm.version_now(installed.hipcc) if used else None
+        return rocm.version_now(installed) if used else None
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
         return ("-x", "hip", f"--offload-arch={architecture}", "-std=c++17", "-O3", "-w")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from patchforge.backends import tools
 from patchforge.support import process
+from patchforge.support.errors import BadInput
 
 SYSTEM = Path("/usr")
 OLDEST_VERSION = (6, 3)
@@ -31,10 +32,16 @@ class Rocm:
     hipcc: str
     root: Path
     clang: str | None
+    # An arm named it, so it comes before whatever the environment leads to.
+    is_named: bool = False
 
     @property
     def version(self) -> str:
-        return version_of(self.hipcc)
+        return version_of(self.hipcc, self.root if self.is_named else None)
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        return _leading_to(self.root) | {"HIPCXX": self.clang or ""} if self.is_named else {}
 
     @property
     def is_too_old(self) -> bool:
@@ -51,13 +58,13 @@ class Rocm:
     def environment(self) -> dict[str, str]:
         """What lets CMake find this installation, and the loader its libraries."""
         added = {"CMAKE_PREFIX_PATH": [self.root], "LD_LIBRARY_PATH": self.library_folders}
-        lists = {
-            name: os.pathsep.join(filter(None, (os.environ.get(name), *map(str, folders))))
-            for name, folders in added.items()
-            if folders
-        }
+        lists = {name: self._beside_the_users(name, folders) for name, folders in added.items() if folders}
         # With ROCM_PATH=/usr, Debian's Clang no longer finds its device libraries.
-        return _PLATFORM | lists | ({} if self.root == SYSTEM else {"ROCM_PATH": str(self.root)})
+        return _PLATFORM | lists | ({} if self.root == SYSTEM else {"ROCM_PATH": str(self.root)}) | self.overrides
+
+    def _beside_the_users(self, variable: str, folders: list[Path]) -> str:
+        own, theirs = os.pathsep.join(map(str, folders)), os.environ.get(variable)
+        return os.pathsep.join(filter(None, (own, theirs) if self.is_named else (theirs, own)))
 
     def has_package(self, name: str) -> bool:
         """Whether CMake's find_package would find it. Split installations are listed in CMAKE_PREFIX_PATH."""
@@ -97,14 +104,33 @@ def find() -> Rocm | None:
     return Rocm(hipcc, Path(root), str(clang) if clang.is_file() else None)
 
 
-def version_of(hipcc: str) -> str:
-    return _ask(hipcc, "--version", r".*\d+\.\d+.*") or "unknown version"
+def at(folder: str) -> Rocm:
+    """The installation in that folder. Its hipconfig is not asked for the root, since it would repeat ROCM_PATH."""
+    root = Path(os.path.expanduser(folder))
+    hipcc = shutil.which("hipcc", path=str(root / "bin"))
+    if hipcc is None:
+        raise BadInput(f"{root} has no bin/hipcc. Set `rocm` to the folder of an installation, such as /opt/rocm.")
+    told = _ask(str(root / "bin/hipconfig"), "-l", "/.*", root)
+    folders = (root / "llvm/bin", root / "lib/llvm/bin", *([Path(told)] if told else []))
+    clang = next((str(it / "clang++") for it in folders if (it / "clang++").is_file()), None)
+    return Rocm(hipcc, root, clang, is_named=True)
 
 
-def version_now(hipcc: str) -> str:
+def version_of(hipcc: str, root: Path | None = None) -> str:
+    return _ask(hipcc, "--version", r".*\d+\.\d+.*", root) or "unknown version"
+
+
+def version_now(installed: Rocm) -> str:
     """ROCm may have been upgraded since this command first asked."""
     _ask.cache_clear()
-    return version_of(hipcc)
+    return installed.version
+
+
+def _leading_to(root: Path) -> dict[str, str]:
+    """In the place of the user's variables, which lead to another installation. hipcc takes an empty one for unset."""
+    others = ("HSA_PATH", "HIP_CLANG_PATH", "HIP_LIB_PATH", "HIP_ROCCLR_HOME", "HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH")
+    own = "" if root == SYSTEM else str(root)
+    return {name: "" for name in others if name in os.environ} | {"ROCM_PATH": own, "HIP_PATH": str(root)}
 
 
 def headers_root() -> Path | None:
@@ -127,8 +153,9 @@ def clangs() -> Iterator[str]:
 
 
 @cache
-def _ask(program: str, flag: str, answer: str) -> str | None:
-    found = re.search(f"^{answer}", process.output_of([program, flag], _PLATFORM, _QUERY_TIMEOUT_S), re.MULTILINE)
+def _ask(program: str, flag: str, answer: str, root: Path | None = None) -> str | None:
+    environment = _PLATFORM | (_leading_to(root) if root else {})
+    found = re.search(f"^{answer}", process.output_of([program, flag], environment, _QUERY_TIMEOUT_S), re.MULTILINE)
     return found[0].strip() if found else None
 
 

@@ -79,7 +79,7 @@ def _build_options(*backends: str) -> Callable[[Command], Command]:
         BuildOptions,
         click.option("--backend", type=click.Choice(backends), help="[default: the best that `doctor` finds]"),
         click.option("--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"),
-        click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for both arms."),
+        click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for every arm."),
         click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"),
     )
 

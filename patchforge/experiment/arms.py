@@ -30,6 +30,8 @@ class Arm:
     # Whether it gets the patches' measuring mode. None: on the backends that need it.
     measuring: bool | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    # For the benchmark, in the place of the same flags among those that all the arms get.
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,15 @@ def design_of(plan: Plan, choice: Choice) -> Design:
 def against_the_checkout(arm: Arm) -> Design:
     """One arm as the patched one, against the checkout without its patches."""
     return Design((Arm(BASELINE, measuring=arm.measuring), replace(arm, label=PATCHED)), arm.patches, arm.settings)
+
+
+def chosen_to_fit(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> tuple[str, ...]:
+    """The named patches and those between them, in order. Raises DoesNotFit, and names no flag."""
+    if not names:
+        return ()
+    if unfit := [status for status in map(plan.status, plan.select(names)) if not status.state.fits]:
+        raise DoesNotFit(f"{unfit[0].name} is {unfit[0].state}: {unfit[0].reason}")
+    return tuple(patch.name for patch in _chosen(plan, Choice(tuple(names), settings)))
 
 
 def _switched(arm: Arm, patches: Sequence[Patch]) -> tuple[Arm, Arm]:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchforge.experiment import rounds, witness
+from patchforge.experiment.builder import Builder
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import Model
@@ -19,11 +20,13 @@ from patchforge.formats.registry import BENCH_READERS, reader_named
 from patchforge.formats.text import Unreadable, last_trouble
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown
+from patchforge.results.statistics import OPERATIONS
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, MachineFault
 from patchforge.support.files import digest
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
+from patchforge.workspace.targets import Program
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,30 @@ class Workload:
     margin_percent: float = 1.0
     timeout: float | None = None
     resume: bool = False
+    # What to time in the place of models.
+    operations: str | None = None
+    budget_s: float | None = None
+
+    @property
+    def tasks(self) -> Sequence[Model | None]:
+        """One for each start of the benchmark in a round. None stands for the operations."""
+        return (None,) if self.operations else self.models
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The command-line flags that ask for its tasks."""
+        return ("-o", self.operations) if self.operations else tuple(f"--model={it.spelled}" for it in self.models)
+
+
+def name_of(task: Model | None) -> str:
+    return task.name if task else OPERATIONS
+
+
+def program_of(builder: Builder, workload: Workload) -> Program:
+    layout = builder.checkout.layout
+    if workload.operations:
+        return builder.part(layout.operation_bench, "a benchmark of single operations")
+    return builder.part(layout.bench, "a benchmark")
 
 
 def run_benchmark(lineup: Lineup, store: Store, guard: Guard, workload: Workload) -> Result:
@@ -50,8 +77,8 @@ def run_benchmark(lineup: Lineup, store: Store, guard: Guard, workload: Workload
             rounds.store_breakdown(store, run, error.breakdown)
             raise
         benchmarker.run = result.run
-        measures = [partial(benchmarker.measure, model) for model in workload.models]
-        return rounds.benchmark(store, result, measures, guard, workload.rounds)
+        measures = [partial(benchmarker.measure, model) for model in workload.tasks]
+        return rounds.benchmark(store, result, measures, guard, workload.rounds, workload.budget_s)
 
 
 class Benchmarker:
@@ -59,45 +86,41 @@ class Benchmarker:
 
     def __init__(self, lineup: Lineup, workload: Workload) -> None:
         self.lineup, self._workload = lineup, workload
-        self._program = lineup.featured.builder.part(lineup.experiment.checkout.layout.bench, "a benchmark")
-        self._read = reader_named(self._program.reader, BENCH_READERS)
-        run = lineup.new_run(Benchmark(), [self._call(model.path) for model in workload.models])
-        by_hand = [self._call(model.file_name) for model in workload.models]
+        self.program = program_of(lineup.featured.builder, workload)
+        self._read = reader_named(self.program.reader, BENCH_READERS)
+        run = lineup.new_run(Benchmark(), [self._call(model) for model in workload.tasks])
+        by_hand = [self._call(model, by_hand=True) for model in workload.tasks]
         models = {model.name: model.facts for model in workload.models}
         builds = [(arm.built.folder.name, arm.built.content, arm.prepared.arm.environment) for arm in lineup.arms]
         self.run = replace(
             run,
             recipe=recipe_of(lineup, dict.fromkeys(run.arms, by_hand), workload.models),
-            repeat=lineup.repeating(
-                "bench", *(f"--model={it.spelled}" for it in workload.models), arguments=workload.arguments
-            ),
+            repeat=lineup.repeating("bench", *workload.options, arguments=workload.arguments),
             models=models,
             margin_percent=workload.margin_percent,
             fingerprint=digest(builds, run.commands, models, run.environment, run.machine.host, run.machine.device),
         )
 
-    def probed(self, run: Run) -> Run:
+    def probed(self, run: Run, tasks: Sequence[Model | None] = ()) -> Run:
         """After one untimed pass with the witness on, so that the timed rounds run without it."""
-        lineup, program, counts = self.lineup, self._program, {}
+        lineup, program, counts, tasks = self.lineup, self.program, {}, tasks or self._workload.tasks
         if witness.can_be_seen(lineup):
             say("probing whether the patched code runs")
-            for model in self._workload.models:
+            for model in tasks:
                 call = dataclasses.replace(
-                    self._call(model.path),
-                    arguments=[*self._workload.arguments, *program.probe],
+                    self._call(model),
+                    last_arguments=program.probe,
                     environment=program.probe_environment | {witness.VARIABLE: "count"},
                 )
-                counts[model.name] = witness.counts_in(self._finished(lineup.featured, call).stderr)
-        sightings = {
-            model.name: witness.sighting(lineup, counts.get(model.name, {})) for model in self._workload.models
-        }
+                counts[name_of(model)] = witness.counts_in(self._finished(lineup.featured, call).stderr)
+        sightings = {name: witness.sighting(lineup, counts.get(name, {})) for name in map(name_of, tasks)}
         best = sightings[max(sightings, key=lambda name: any(counts.get(name, {}).values()))]
         missed = (f"The patched code did not run for {name}." for name, item in sightings.items() if item != best)
         details = Benchmark(counts, {name: item.execution for name, item in sightings.items()})
         return best.recorded_in(replace(run, details=details), *missed)
 
-    def measure(self, model: Model, label: str) -> list[Sample]:
-        arm, call, log = self.lineup.labelled(label), self._call(model.path), log_path(self.run, label)
+    def measure(self, model: Model | None, label: str) -> list[Sample]:
+        arm, call, log = self.lineup.labelled(label), self._call(model), log_path(self.run, label)
         try:
             rows = self._read(self._finished(arm, call).stdout).rows
         except Unreadable as error:
@@ -113,10 +136,17 @@ class Benchmarker:
                 f"the {label} arm found no {self.run.backend} device and ran on the CPU, so its speed is not recorded. "
                 f"Check that you may open the GPU. The reason should be in {log}"
             )
-        return [Sample(model.name, row.label, row.mean, raw=row.samples, fields=row.fields) for row in rows]
+        return [
+            Sample(
+                model.name if model else row.model, row.label, row.mean, row.unit, raw=row.samples, fields=row.fields
+            )
+            for row in rows
+        ]
 
-    def _call(self, model: object) -> Call:
-        return Call(self._program, self._workload.arguments, {"model": model}, timeout=self._workload.timeout)
+    def _call(self, model: Model | None, *, by_hand: bool = False) -> Call:
+        workload = self._workload
+        variables = {"model": model.file_name if by_hand else model.path} if model else {"only": workload.operations}
+        return Call(self.program, workload.arguments, variables, timeout=workload.timeout)
 
     def _finished(self, arm: BuiltArm, call: Call) -> Finished:
         log = log_path(self.run, arm.label)
@@ -132,7 +162,7 @@ class Benchmarker:
         raise BrokeDown(Breakdown(arm.label, message, self.lineup.spares_the_reference(arm, call, log)))
 
     def _fell_back(self, rows: Sequence[BenchRow]) -> bool:
-        field = self._program.gpu_field or ""
+        field = self.program.gpu_field or ""
         return bool(self.lineup.toolchain.gpu) and any(row.fields.get(field) == "" for row in rows)
 
     def _works_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:

@@ -34,6 +34,8 @@ from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import BackendName, BackendSettings, Build
 
 KEPT_BUILDS = 24
+# This command may still run these, however many they are.
+_IN_USE: set[Path] = set()
 _ATTEMPTS = 2
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 
@@ -128,8 +130,9 @@ class Builder:
         return tuple(self.templates.argv(["@flags"], self.variables))
 
     def environment(self, wanted: Mapping[str, str], variables: Mapping[str, object]) -> dict[str, str]:
-        """A variable that the user has set wins over the target's."""
-        rendered = {name: os.environ.get(name) or self.templates.text(text, variables) for name, text in wanted.items()}
+        """A variable that the user has set wins over the target's, unless it leads away from a named toolkit."""
+        given = {**os.environ, **self.toolchain.backend.overrides()}
+        rendered = {name: given.get(name) or self.templates.text(text, variables) for name, text in wanted.items()}
         return {name: value for name, value in rendered.items() if value}
 
     @cached_property
@@ -138,6 +141,7 @@ class Builder:
         recipe = msgspec.to_builtins((self.recipe, self.backend_settings))
         variables = {name: value for name, value in self.variables.items() if name not in ("cpus", "target_folder")}
         overridden = {name: os.environ.get(name) for name in self.wanted_environment}
+        overridden |= self.toolchain.backend.overrides()
         return digest(recipe, variables, ambient_variables(), overridden, host.cpu_name())
 
     def build(self, label: str, files: Sources, extra_targets: Sequence[str] = ()) -> Built:
@@ -177,10 +181,10 @@ class Builder:
         root = paths.cache_dir() / "work" / self.configuration
         wanted = self.environment(self.wanted_environment, self._work_variables(root) | {"targets": ()})
         # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
-        fixed = {"PATH": search_path(), "GIT_CEILING_DIRECTORIES": str(root)}
-        return WorkFolder(
-            root, self.toolchain, process.environment(self.toolchain.backend.environment() | wanted | fixed)
-        )
+        backend = self.toolchain.backend
+        path = os.pathsep.join([*(backend.program_folders() if backend.overrides() else ()), search_path()])
+        fixed = {"PATH": path, "GIT_CEILING_DIRECTORIES": str(root)}
+        return WorkFolder(root, self.toolchain, process.environment(backend.environment() | wanted | fixed))
 
     def _work_variables(self, work: Path) -> dict[str, object]:
         jobs = self.jobs or host.cpu_count()
@@ -200,6 +204,7 @@ class Builder:
             is_wanted = generation in (None, origin.generation) and _is_whole(folder)
             if is_wanted and not origin.inputs.changes(self._work.environment):
                 os.utime(folder)
+                _IN_USE.add(folder)
                 return Built(label, folder, True, time.monotonic() - started, 0, _log(key), origin)
         return None
 
@@ -320,7 +325,8 @@ class Builder:
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
         inputs.save(folder / "origin.json", origin)
-        for stale in _by_last_use(folder.parent, "*")[KEPT_BUILDS:]:
+        _IN_USE.add(folder)
+        for stale in set(_by_last_use(folder.parent, "*")[KEPT_BUILDS:]) - _IN_USE:
             shutil.rmtree(stale.rename(stale.with_suffix(".stale")), ignore_errors=True)
         return folder
 

@@ -1,11 +1,14 @@
 """Work out each arm's sources in memory, from the checkout as it is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+import msgspec
+
 from patchforge.backends.registry import BACKENDS
-from patchforge.experiment.arms import Arm, Choice, Design, design_of
+from patchforge.experiment.arms import Arm, Choice, Design, chosen_to_fit, design_of
 from patchforge.experiment.passing_edits import mutated, with_edits
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values
@@ -75,6 +78,8 @@ class Experiment:
     change: Rendering
     # For the emulator: the sources before each patch, with those that come earlier in them.
     steps: tuple[Sources, ...] = ()
+    # For an arm that stands alone: the other patches that its sources hold.
+    bystanders: tuple[PatchUse, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -113,6 +118,32 @@ def prepare(project: Project, wanted: Choice | Design, backend: str | None) -> I
         yield experiment
 
 
+@contextmanager
+def prepare_alone(project: Project, arm: Arm, backend: str, without: Collection[str] = ()) -> Iterator[Experiment]:
+    """One arm that shares no sources with others, so its patches need to fit only its own `ref`.
+
+    `without` names patches to take out of the work tree.
+    """
+    with ExitStack() as stack:
+        with project.planning() as plan:
+            files, commit = None, head_commit(project.checkout)
+            if arm.ref:
+                tree, files, commit = other_sources(project.checkout, arm.ref, stack)
+                plan = plan.on(tree)
+            names = chosen_to_fit(plan, arm.patches, arm.settings)
+            needed = plan.with_prerequisites(plan.select(names)) if names else []
+            held = [it for it in plan.in_order(plan.select(())) if plan.presence(it)] if not arm.ref else []
+            unwanted = [patch for patch in held if patch.name in without and patch not in needed]
+            _drop_dependants(plan, unwanted)
+            plan = _without(plan, unwanted)[0]
+            others = [it for it in held if plan.presence(it) and it.name not in names]
+            bystanders = tuple(_use(patch, plan.values_in_use(patch, {})) for patch in others)
+            design = Design((dataclasses.replace(arm, ref=None, patches=names, measuring=False),), names, arm.settings)
+            experiment = _Preparation(project, plan, design, backend, stack, files).experiment()
+        subject = msgspec.structs.replace(experiment.subject, commit=commit)
+        yield dataclasses.replace(experiment, subject=subject, bystanders=bystanders)
+
+
 def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
     """For each run about this checkout's target, the code that the same command would measure now."""
     by_names: dict[tuple[str, ...], Subject] = {}
@@ -131,10 +162,19 @@ def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject
 class _Preparation:
     """What all the arms of one design share."""
 
-    def __init__(self, project: Project, plan: Plan, design: Design, backend: str | None, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        project: Project,
+        plan: Plan,
+        design: Design,
+        backend: str | None,
+        stack: ExitStack,
+        files: Sources | None = None,
+    ) -> None:
+        """`files` are those of the plan's tree, if that is not the work tree."""
         self._project, self._plan, self._design, self._backend, self._stack = project, plan, design, backend, stack
         self._is_emulated = backend is not None and BACKENDS[backend].is_emulated
-        self._files = sources.of_folder(project.checkout.root)
+        self._files = files or sources.of_folder(project.checkout.root)
         self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
         _drop_dependants(plan, patches)
         plan.add_prerequisites(patches)

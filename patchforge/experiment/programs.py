@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from patchforge.experiment.builder import Builder, Built
 from patchforge.experiment.preparing import PreparedArm
@@ -28,6 +29,8 @@ class Call:
     variables: Mapping[str, object] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
+    # These follow an arm's own, and so win over them.
+    last_arguments: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,14 @@ class BuiltArm:
         return self.prepared.label
 
     def behaves_as(self, other: "BuiltArm") -> bool:
-        same_environment = self.prepared.arm.environment == other.prepared.arm.environment
-        return same_environment and self.built.content == other.built.content
+        own, theirs = self.prepared.arm, other.prepared.arm
+        runs_alike = (own.environment, own.arguments) == (theirs.environment, theirs.arguments)
+        return runs_alike and self.built.content == other.built.content
 
     def argv(self, call: Call, **instead: object) -> list[str]:
         """`instead` replaces variables in the command, for a reader who has the files elsewhere."""
-        arguments = [*self._defaults(call), *call.arguments]
+        call = replace(call, arguments=overlaid(call.arguments, self.prepared.arm.arguments, call.program))
+        arguments = [*self._defaults(call), *call.arguments, *call.last_arguments]
         return self.builder.templates.argv(
             call.program.command, {**self._variables(call), **instead, "arguments": arguments}
         )
@@ -73,7 +78,7 @@ class BuiltArm:
 
     def _defaults(self, call: Call) -> list[str]:
         program, variables, render = call.program, self._variables(call), self.builder.templates.argv
-        given = {argument.partition("=")[0].replace("_", "-") for argument in call.arguments}
+        given = set(map(_flag_of, (*call.arguments, *call.last_arguments)))
         defaults = [
             word
             for spellings, value in program.defaults
@@ -97,15 +102,37 @@ class BuiltArm:
 
     def _loader_environment(self) -> dict[str, str]:
         """An installed copy of the same libraries must not stand in for the arm's own."""
-        needed = self.builder.toolchain.backend.environment()
-        return needed | {
-            name: os.pathsep.join(filter(None, (str(self.built.binaries), needed.get(name) or os.environ.get(name))))
+        needed, own = self.builder.toolchain.backend.environment(), self.prepared.arm.environment
+        lists = {
+            name: (str(self.built.binaries), own.get(name), needed.get(name) or os.environ.get(name))
             for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
         }
+        needed = {name: value for name, value in needed.items() if name not in own}
+        return needed | {name: os.pathsep.join(filter(None, folders)) for name, folders in lists.items()}
 
     def _variables(self, call: Call) -> dict[str, object]:
         return {**self.builder.variables, "bin": self.built.binaries, **call.program.variables, **call.variables}
 
 
+def overlaid(shared: Sequence[str], own: Sequence[str], program: Program) -> list[str]:
+    """A flag that both give keeps only the arm's values, since a benchmark may take a repeated flag for a sweep."""
+    replaced = set(map(_flag_of, filter(_is_flag, own)))
+    for spellings, _ in (*program.defaults, *program.defaults_if_offered):
+        replaced |= set(spellings) if replaced & set(spellings) else set()
+    kept, is_replaced = [], False
+    for word in shared:
+        is_replaced = _flag_of(word) in replaced if _is_flag(word) else is_replaced
+        kept += [] if is_replaced else [word]
+    return [*kept, *own]
+
+
+def _is_flag(word: str) -> bool:
+    return bool(re.match(r"--?[A-Za-z]", word))
+
+
+def _flag_of(word: str) -> str:
+    return word.partition("=")[0].replace("_", "-")
+
+
 def log_path(run: Run, name: str) -> Path:
-    return paths.cache_dir() / "logs" / f"{run.kind}-{run.id}-{name}.log"
+    return paths.cache_dir() / "logs" / f"{run.kind}-{run.id}-{quote(name, safe='')[:100]}.log"

@@ -1,7 +1,8 @@
 """Rounds under the guard, with the arms in rotating order. Each finished round is stored at once."""
 
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from patchforge.backends import registry
 from patchforge.experiment.guard import Guard
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown, KernelBenchmark
+from patchforge.results.statistics import MAX_USEFUL_ROUNDS, is_settled
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, Failed
 from patchforge.support.progress import say
@@ -36,20 +38,54 @@ def resumed(store: Store, run: Run) -> Result:
     )
 
 
-def benchmark(store: Store, result: Result, measures: Sequence[Measure], guard: Guard, rounds: int) -> Result:
-    """Bring a benchmark up to `rounds` clean rounds and conclude it. A breakdown is stored, and raised."""
+def benchmark(
+    store: Store,
+    result: Result,
+    measures: Sequence[Measure],
+    guard: Guard,
+    rounds: int,
+    budget_s: float | None = None,
+    amended: Callable[[Run], Run] = lambda run: run,
+) -> Result:
+    """Bring a benchmark up to `rounds` clean rounds and conclude it. A breakdown is stored, and raised.
+
+    With a budget it goes on until its verdicts settle. `amended` adds to the run what the measures have found out.
+    """
     run, details = under(guard, result.run), result.run.details
     assert isinstance(details, Benchmark | KernelBenchmark)
     if earlier := details.breakdown:
-        note = f"An earlier attempt stopped: {earlier.message.splitlines()[0]}"
-        run = replace(run, details=replace(details, breakdown=None)).noting(note)
+        run = run.noting(f"An earlier attempt stopped: {earlier.message.splitlines()[0]}")
+    details = replace(details, breakdown=None)
+    run = replace(run, details=details if budget_s is None else replace(details, sequential=True))
     store.save(run if result.samples else run.before_anything_ran)
+    needed = () if isinstance(details, Benchmark) and details.declared else run.arms
+    done = len(clean_rounds(store.get(run.id), needed))
+    indices = _counted(done, rounds) if budget_s is None else _until_settled(store, run, done, rounds, budget_s)
     try:
-        alternate(store, run, run.arms, measures, guard, rounds)
+        for index, title in indices:
+            add_round(store, lambda: amended(run), rotated(run.arms, index), measures, guard, title)
     except BrokeDown as error:
         store_breakdown(store, run, error.breakdown)
         raise
-    return store.finish(run)
+    return store.finish(amended(run))
+
+
+def _counted(done: int, rounds: int) -> Iterator[tuple[int, str]]:
+    return ((index, f"round {index + 1} of {rounds}") for index in range(done, rounds))
+
+
+def _until_settled(store: Store, run: Run, done: int, least: int, budget_s: float) -> Iterator[tuple[int, str]]:
+    """No round is begun that would end after the budget, if it takes as long as the last."""
+    started, last_s = time.monotonic(), 0.0
+    for index in range(done, MAX_USEFUL_ROUNDS):
+        if index >= least and is_settled(store.get(run.id)):
+            return
+        now = time.monotonic()
+        if index >= least and now - started + last_s > budget_s:
+            say(f"the budget of {budget_s:g} s is spent")
+            return
+        yield index, f"round {index + 1}, at {now - started:.0f} of {budget_s:g} s"
+        last_s = time.monotonic() - now
 
 
 def store_breakdown(store: Store, run: Run, breakdown: Breakdown) -> None:
@@ -68,15 +104,25 @@ def alternate(
     store: Store, run: Run, arms: Sequence[str], measures: Sequence[Measure], guard: Guard, rounds: int
 ) -> None:
     """Add rounds until the stored run has that many clean ones of these arms. Each measure runs them all in turn."""
-    stored = store.get(run.id)
-    number = max((sample.round for sample in stored.samples), default=0)
-    for index in range(len(clean_rounds(stored, arms)), rounds):
-        first = index % len(arms)
-        order = [*arms[first:], *arms[:first]]
-        say(f"round {index + 1} of {rounds}: {order[0]} first")
-        for samples, culprits in guard.attempts(partial(_one_round, order, measures, guard)):
-            number += 1
-            store.save(run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
+    for index, title in _counted(len(clean_rounds(store.get(run.id), arms)), rounds):
+        add_round(store, lambda: run, rotated(arms, index), measures, guard, title)
+
+
+def rotated(arms: Sequence[str], index: int) -> list[str]:
+    first = index % len(arms)
+    return [*arms[first:], *arms[:first]]
+
+
+def add_round(
+    store: Store, run: Callable[[], Run], order: Sequence[str], measures: Sequence[Measure], guard: Guard, title: str
+) -> list[Sample]:
+    """Stores each attempt, and returns the clean one. `run` gives the run as it stands after an attempt."""
+    say(f"{title}: {order[0]} first")
+    number = max((sample.round for sample in store.get(run().id).samples), default=0)
+    for samples, culprits in guard.attempts(partial(_one_round, order, measures, guard)):
+        number += 1
+        store.save(run(), [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
+    return samples
 
 
 def clean_rounds(result: Result, arms: Sequence[str]) -> list[int]:

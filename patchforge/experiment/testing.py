@@ -28,7 +28,9 @@ _SHELL_STATUSES = 126
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class Attempt:
+    """One arm's run of the tests, and why it proves nothing, if so."""
+
     finished: Finished
     log: SuiteLog
     problem: str | None
@@ -44,7 +46,7 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
     run = lineup.new_run(Tests(), [call])
     run = replace(run, repeat=repeat, recipe=recipe_of(lineup, dict.fromkeys(run.arms, (call,))))
     call = dataclasses.replace(call, environment={witness.VARIABLE: "launch"})
-    attempts: dict[str, _Attempt] = {}
+    attempts: dict[str, Attempt] = {}
     # The reference comes last, so that a patch's failure is seen soonest.
     for arm in reversed(lineup.arms):
         if twin := next((label for label in attempts if arm.behaves_as(lineup.labelled(label))), None):
@@ -52,7 +54,7 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
             attempts[arm.label] = attempts[twin]
         else:
             say(f"testing the {arm.label} arm")
-            attempts[arm.label] = _attempt(lineup, arm, call, log_path(run, arm.label))
+            attempts[arm.label] = attempt(lineup, arm, call, log_path(run, arm.label))
         store.save(run, cases=[replace(case, arm=arm.label) for case in attempts[arm.label].log.cases])
 
     counts = witness.counts_in(attempts[lineup.featured.label].finished.stderr)
@@ -78,7 +80,7 @@ def operations_of(experiment: Experiment) -> str | None:
     return ",".join(dict.fromkeys(name for names in named for name in names)) if named and all(named) else None
 
 
-def _attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> _Attempt:
+def attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> Attempt:
     read = reader_named(call.program.reader, TEST_READERS)
     finished = arm.run(call, path)
     try:
@@ -92,15 +94,15 @@ def _attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> _Attempt:
         problem = _ending(finished)
     if problem:
         lineup.blame_the_machine(arm, call, finished, path)
-    return _Attempt(finished, log, problem, path)
+    return Attempt(finished, log, problem, path)
 
 
-def _suite(attempt: _Attempt, reference: _Attempt) -> Suite:
-    problem, log = attempt.problem, attempt.log
+def _suite(tried: Attempt, reference: Attempt) -> Suite:
+    problem, log = tried.problem, tried.log
     same_count = not reference.problem and log.count("failed") == reference.log.count("failed")
-    if not problem and same_count and attempt.finished.status not in (0, reference.finished.status):
-        problem = f"{_ending(attempt.finished)} (the reference: status {reference.finished.status})"
-    return Suite(log.count("passed"), log.count("failed"), log.count("unsupported"), problem, str(attempt.path))
+    if not problem and same_count and tried.finished.status not in (0, reference.finished.status):
+        problem = f"{_ending(tried.finished)} (the reference: status {reference.finished.status})"
+    return Suite(log.count("passed"), log.count("failed"), log.count("unsupported"), problem, str(tried.path))
 
 
 def _ending(finished: Finished) -> str:

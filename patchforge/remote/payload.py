@@ -17,6 +17,8 @@ from patchforge.support.errors import BadInput
 from patchforge.support.files import digest, locked
 from patchforge.support.progress import say
 from patchforge.workspace import sources
+from patchforge.workspace.config import Config
+from patchforge.workspace.revisions import head_commit
 from patchforge.workspace.sources import Sources
 
 MIN_PYTHON = [3, 11]
@@ -31,22 +33,23 @@ def combined(parts: Mapping[str, Sources]) -> Sources:
     return Sources(files, lambda name: places[name][0].read(places[name][1]))
 
 
-def of_project(project: Project, commit: str | None, baseline: tuple[Sources, str | None] | None) -> Sources:
+def of_project(project: Project, config: Config, others: Mapping[str, tuple[Sources, str | None]]) -> Sources:
+    """`others` are further trees with their commits, by the folders that they get."""
+    trees = {"checkout": (sources.of_folder(project.checkout.root), head_commit(project.checkout)), **others}
     parts = {
         "app/patchforge": sources.of_folder(Path(__file__).parents[1]),
         **{
             f"app/patchforge/bundled/{name}": sources.of_folder(paths.bundled(name))
             for name in ("templates", "targets")
         },
-        "checkout": sources.of_folder(project.checkout.root),
-        **({"baseline": baseline[0]} if baseline else {}),
+        **{folder: files for folder, (files, _) in trees.items()},
     }
     # A patch's name is its folder's, so that is kept.
     folders = {f"patches/{index}/{folder.resolve().name}": folder for index, folder in enumerate(project.folders)}
     parts |= {name: sources.of_folder(folder.resolve()) for name, folder in folders.items()}
-    config = _without_none(msgspec.to_builtins(project.config)) | {"patches": list(folders)}
-    extra = {"patchforge.toml": tomli_w.dumps(config), "checkout.commit": commit or ""}
-    return combined(parts).with_changes(extra | {"baseline.commit": (baseline[1] or "") if baseline else ""})
+    settings = tomli_w.dumps(_without_none(msgspec.to_builtins(config)) | {"patches": list(folders)})
+    commits = {f"{folder}.commit": commit or "" for folder, (_, commit) in trees.items()}
+    return combined(parts).with_changes({"patchforge.toml": settings, **commits})
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,23 @@
 """Compare arms with their reference. The round is the unit: repetitions inside one process are not independent."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal
 
+from patchforge.results.confidence import EACH_ALONE, Confidence
 from patchforge.results.model import PATCHED, Result, Sample
-from patchforge.results.payloads import Benchmark, Execution, Tuning
+from patchforge.results.payloads import Benchmark, Bisection, Execution, Tuning
 
 MIN_ROUNDS = 3
 MAX_USEFUL_ROUNDS = 1000
+# Keeps a very wide interval within what a float holds.
+_MAX_LOGARITHM = 100.0
+# Stands for the model of a benchmark that has none.
+OPERATIONS = "operations"
 # Units in which less is better.
 _TIMES = {"us"}
 
@@ -61,13 +66,6 @@ def speed(value: float, unit: str) -> float:
     return 1 / value if unit in _TIMES else value
 
 
-@cache
-def _t_quantile(degrees: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees, 0.975))
-
-
 def compare(
     baseline: Sequence[float],
     patched: Sequence[float],
@@ -76,6 +74,7 @@ def compare(
     unit: str = "t/s",
     model: str = "",
     test: str = "",
+    confidence: Confidence = EACH_ALONE,
 ) -> Comparison:
     """A paired t interval on the logarithm of each round's ratio."""
     ratios = tuple(speed(b, unit) / speed(a, unit) for a, b in zip(baseline, patched, strict=True))
@@ -86,26 +85,31 @@ def compare(
     more: int | None = MIN_ROUNDS - rounds
     if rounds >= MIN_ROUNDS:
         deviation = statistics.stdev(logs)
-        interval = _interval(mean, deviation, rounds)
+        interval = _interval(mean, deviation, confidence.reach(rounds))
         verdict = _verdict(interval, margin_percent)
-        regression = interval[1] < -margin_percent
+        regression = interval is not None and interval[1] < -margin_percent
         settling = (
             total - rounds
             for total in range(rounds + 1, MAX_USEFUL_ROUNDS)
-            if _verdict(_interval(mean, deviation, total), margin_percent) != "inconclusive"
+            if _verdict(_interval(mean, deviation, confidence.reach(total)), margin_percent) != "inconclusive"
         )
         more = next(settling, None) if verdict == "inconclusive" else 0
     old, new = (Spread(statistics.median(arm), min(arm), max(arm)) for arm in (baseline, patched))
-    change = 100 * math.expm1(mean)
+    change = percent_of(mean)
     return Comparison(model, test, unit, rounds, old, new, ratios, change, interval, verdict, more, regression)
 
 
-def _interval(mean: float, deviation: float, rounds: int) -> tuple[float, float]:
-    reach = _t_quantile(rounds - 1) * deviation / math.sqrt(rounds)
-    return 100 * math.expm1(mean - reach), 100 * math.expm1(mean + reach)
+def percent_of(logarithm: float) -> float:
+    return 100 * math.expm1(min(logarithm, _MAX_LOGARITHM))
 
 
-def _verdict(interval: tuple[float, float], margin_percent: float) -> Verdict:
+def _interval(mean: float, deviation: float, reach: float | None) -> tuple[float, float] | None:
+    return None if reach is None else (percent_of(mean - reach * deviation), percent_of(mean + reach * deviation))
+
+
+def _verdict(interval: tuple[float, float] | None, margin_percent: float) -> Verdict:
+    if interval is None:
+        return "inconclusive"
     low, high = interval
     if -margin_percent <= low and high <= margin_percent:
         return "parity"
@@ -116,21 +120,69 @@ def _verdict(interval: tuple[float, float], margin_percent: float) -> Verdict:
 
 def comparisons_of(result: Result) -> list[Comparison]:
     """One for each arm, model and test, from the clean rounds that hold the reference too."""
-    run, comparisons = result.run, []
-    if isinstance(run.details, Tuning):
+    if isinstance(result.run.details, Tuning | Bisection):
         return []
-    executions = run.details.executions if isinstance(run.details, Benchmark) else {}
-    for (model, test, unit), rounds in _by_test(result.samples).items():
-        for arm in run.candidates:
-            pairs = [(arms[run.reference], arms[arm]) for arms in rounds if {run.reference, arm} <= arms.keys()]
-            if not pairs:
-                continue
-            old, new = zip(*pairs, strict=True)
-            item = compare(old, new, margin_percent=run.margin_percent, unit=unit, model=model, test=test)
-            if executions.get(model, run.execution) is Execution.NOT_RUN:
-                item = replace(item, verdict=None, more_rounds=None, regression=False)
-            comparisons.append(replace(item, arm=arm))
-    return comparisons
+    found = (row.compared(result.run.reference, arm) for row in rows_of(result) for arm in result.run.candidates)
+    return list(filter(None, found))
+
+
+def is_settled(result: Result) -> bool:
+    """Whether more rounds are of no use to any pair of arms."""
+    found = (row.compared(*pair) for row in rows_of(result) for pair in itertools.combinations(result.run.arms, 2))
+    return not any(item and item.verdict == "inconclusive" for item in found)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One model and test of a result, in which any two arms can be compared."""
+
+    model: str
+    test: str
+    unit: str
+    # Each clean round's value by arm.
+    rounds: Sequence[Mapping[str, float]]
+    margin_percent: float
+    confidence: Confidence
+    is_exercised: bool
+
+    def values_of(self, arm: str) -> list[float]:
+        return [values[arm] for values in self.rounds if arm in values]
+
+    def compared(self, reference: str, arm: str) -> Comparison | None:
+        pairs = [(values[reference], values[arm]) for values in self.rounds if reference in values and arm in values]
+        if not pairs:
+            return None
+        old, new = zip(*pairs, strict=True)
+        item = compare(old, new, margin_percent=self.margin_percent, unit=self.unit, confidence=self.confidence)
+        item = replace(item, model=self.model, test=self.test, arm=arm)
+        return item if self.is_exercised else replace(item, verdict=None, more_rounds=None, regression=False)
+
+
+def rows_of(result: Result) -> list[Row]:
+    run, tests = result.run, _by_test(standing_samples(result))
+    details = run.details if isinstance(run.details, Benchmark) else Benchmark()
+    confidence = EACH_ALONE
+    if details.declared or details.sequential:
+        pairs = sum(math.comb(len({arm for values in rounds for arm in values}), 2) for rounds in tests.values())
+        confidence = Confidence(max(pairs, 1), details.sequential)
+    return [
+        Row(
+            *key,
+            rounds,
+            run.margin_percent,
+            confidence,
+            details.executions.get(key[0], run.execution) is not Execution.NOT_RUN,
+        )
+        for key, rounds in tests.items()
+    ]
+
+
+def standing_samples(result: Result) -> list[Sample]:
+    """Without what an arm gave for a model on which it crashed later."""
+    run = result.run
+    gone = {(it.arm, it.model) for it in run.details.dropouts} if isinstance(run.details, Benchmark) else set()
+    # Operations have no model, and one process times them all.
+    return [it for it in result.samples if (it.arm, it.model if run.models else OPERATIONS) not in gone]
 
 
 def unmeasured_tests(result: Result) -> list[str]:

@@ -50,6 +50,8 @@ def _explain(message: str, kind: type) -> str:
     expected = _type_at(schema.type_info(kind), where)
     place = f"in `{where}`" if where else "at the top level"
     if (unknown := re.search(r"unknown field `(.*)`", problem)) and isinstance(expected, schema.StructType):
+        if unknown[1][:1].isdigit():
+            return f"unknown key `{unknown[1]}` {place}. If it is the end of a name with a dot, put the name in quotes."
         known = (field.encode_name for field in expected.fields)
         return f"unknown key `{unknown[1]}` {place}. {suggest(unknown[1], known)}"
     if missing := re.search(r"missing required field `(.*)`", problem):

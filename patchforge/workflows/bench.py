@@ -10,14 +10,22 @@ from patchforge.kernels.harness import Rig
 from patchforge.kernels.rehearsal import rehearse_benchmark
 from patchforge.kernels.timing import run_kernel_benchmark
 from patchforge.project import Project
+from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
+from patchforge.support.errors import BadInput
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import backend_for, builder_for, guard_for, lineup_for, workload_for
+from patchforge.workflows.declared_arms import bench_arms, declared_arms, options_of
+from patchforge.workflows.equipment import backend_for, benchmark_workload, builder_for, guard_for, lineup_for
 from patchforge.workflows.requests import BenchRequest
+
+# Corrected for their number, the intervals of three rounds would say next to nothing.
+_ARM_ROUNDS = 5
 
 
 def bench(project: Project, request: BenchRequest) -> Answer:
     store = Store().check()
+    if request.arms:
+        return _bench_arms(project, request, store)
     if request.kernel:
         return _bench_kernels(project, request, store)
     builder = builder_for(project, request.build)
@@ -28,7 +36,17 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     return Answer.of([run_benchmark(lineup, store, guard, workload)])
 
 
+def _bench_arms(project: Project, request: BenchRequest, store: Store) -> Answer:
+    arms = declared_arms(project, request)
+    backends = [backend_for(project, options_of(arm, request.build)) for arm in arms.values()]
+    # The default models are those of a GPU, if any arm has one.
+    backend = max(backends, key=lambda it: it.device is not None and not it.device.is_software)
+    return Answer.of([bench_arms(project, arms, request, _workload(project, request, backend, _ARM_ROUNDS), store)])
+
+
 def _bench_kernels(project: Project, request: BenchRequest, store: Store) -> Answer:
+    if request.operations or request.budget is not None:
+        raise BadInput("-o and --budget are for the upstream's own benchmarks. Leave them out, or --kernel.")
     compiler = KernelCompiler.for_timing(backend_for(project, request.build))
     guard, workload = guard_for(project, request.guarding, compiler.gpu), _workload(project, request, None)
     with prepare(project, request.choice, None) as experiment:
@@ -38,7 +56,8 @@ def _bench_kernels(project: Project, request: BenchRequest, store: Store) -> Ans
     return Answer.of([run_kernel_benchmark(rig, compiler, store, guard, workload) for rig in rigs])
 
 
-def _workload(project: Project, request: BenchRequest, backend: Backend | None) -> Workload:
-    workload = workload_for(project, request, backend)
-    margin = workload.margin_percent if request.margin is None else request.margin
-    return replace(workload, margin_percent=margin, timeout=request.timeout, resume=request.resume)
+def _workload(
+    project: Project, request: BenchRequest, backend: Backend | None, usual_rounds: int = MIN_ROUNDS
+) -> Workload:
+    workload = benchmark_workload(project, request, backend, usual_rounds)
+    return replace(workload, resume=request.resume, budget_s=request.budget)

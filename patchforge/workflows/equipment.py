@@ -1,5 +1,6 @@
 """Turn a request's options and the configuration into a builder, a guard and a workload."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,17 +21,19 @@ from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import resolve_models
 from patchforge.experiment.preparing import prepare
 from patchforge.project import Project
+from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
-from patchforge.workflows.requests import BuildOptions, GuardOptions, TimedRequest
+from patchforge.workflows.requests import BenchRequest, BisectRequest, BuildOptions, GuardOptions, TimedRequest
 
 
 def backend_for(project: Project, options: BuildOptions) -> Backend:
     return backend_named(options.backend or project.config.build.backend)
 
 
-def builder_for(project: Project, options: BuildOptions) -> Builder:
-    backend, configured = backend_for(project, options), project.config.build
+def builder_for(project: Project, options: BuildOptions, backend: Backend | None = None) -> Builder:
+    """`backend` is the one that the options name, as an arm has set it up."""
+    backend, configured = backend or backend_for(project, options), project.config.build
     if backend.is_emulated:
         raise BadInput(
             "the emulator runs tests and lifted kernels, and no model. Add --kernel, or name another backend."
@@ -58,14 +61,28 @@ def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard
     return Guard(gpu, None if options.no_guard else settings, foreign)
 
 
-def workload_for(project: Project, request: TimedRequest, backend: Backend | None) -> Workload:
-    """With no backend it is for lifted kernels, which have no model and take none of the configured arguments."""
+def workload_for(
+    project: Project, request: TimedRequest, backend: Backend | None, usual_rounds: int = MIN_ROUNDS
+) -> Workload:
+    """With no backend it is for kernels or operations, which have no model and take no configured arguments."""
     configured = project.config.bench
-    rounds = request.rounds or configured.rounds
+    rounds = request.rounds or configured.rounds or usual_rounds
     if backend is None:
         return Workload((), request.arguments, rounds, configured.margin_percent)
     models = resolve_models(request.models or configured.models, project.checkout.target, backend.name)
     return Workload(models, request.arguments or configured.arguments, rounds, configured.margin_percent)
+
+
+def benchmark_workload(
+    project: Project, request: BenchRequest | BisectRequest, backend: Backend | None, usual_rounds: int = MIN_ROUNDS
+) -> Workload:
+    if request.operations and request.models:
+        raise BadInput("-o times operations with no model. Leave out -o or --model.")
+    if request.operations and project.checkout.layout.operation_bench is None:
+        raise BadInput(f"{project.checkout.target.name} has no program that times single operations. Leave out -o.")
+    workload = workload_for(project, request, None if request.operations else backend, usual_rounds)
+    margin = workload.margin_percent if request.margin is None else request.margin
+    return dataclasses.replace(workload, margin_percent=margin, timeout=request.timeout, operations=request.operations)
 
 
 def lineup_for(

@@ -64,6 +64,21 @@ class BenchRequest(TimedRequest, frozen=True, kw_only=True):
     margin: float | None = None
     resume: bool = False
     timeout: float | None = None
+    arms: tuple[str, ...] = ()
+    operations: str | None = None
+    budget: float | None = None
+
+
+class BisectRequest(TimedRequest, frozen=True, kw_only=True):
+    """Its choice names the patches to carry along."""
+
+    good: str
+    bad: str
+    test: bool = False
+    operations: str | None = None
+    margin: float | None = None
+    timeout: float | None = None
+    restart: bool = False
 
 
 class TuneRequest(TimedRequest, frozen=True, kw_only=True):

@@ -30,11 +30,36 @@ class BuildSettings(Table, frozen=True):
 class BenchSettings(Table, frozen=True):
     models: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
-    rounds: int = 3
+    rounds: int | None = None
     margin_percent: float = 1.0
 
     def __post_init__(self) -> None:
         _require_amounts(margin_percent=self.margin_percent)
+
+
+class DeclaredArm(Table, frozen=True):
+    """One way to build and run the upstream, for `bench --arm`."""
+
+    ref: str | None = None
+    patches: tuple[str, ...] = ()
+    settings: dict[str, bool | int | float | str | tuple[str, ...]] = {}
+    backend: BackendName | None = None
+    rocm: str | None = None
+    flags: tuple[str, ...] = ()
+    environment: dict[str, str | int] = {}
+    arguments: tuple[str | int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.settings and not self.patches:
+            raise ValueError("`settings` are a patch's parameters, and the arm has no patch. Name it in `patches`.")
+        if "" in (self.ref, self.rocm):
+            raise ValueError("`ref` and `rocm` cannot be empty. Leave the key out.")
+        if odd := [name for name in self.environment if not re.fullmatch(r"[^=\0]+", name)]:
+            raise ValueError(f"{odd[0]!r} cannot be the name of a variable. Correct it.")
+        if any(
+            "\0" in str(it) for it in (self.ref, self.rocm, *self.flags, *self.arguments, *self.environment.values())
+        ):
+            raise ValueError("a value holds a NUL character, which no program can be given. Take it out.")
 
 
 class GuardSettings(Table, frozen=True):
@@ -72,6 +97,7 @@ class Config(Table, frozen=True):
     parameters: dict[str, dict[str, bool | int | float | str | tuple[str, ...]]] = {}
     build: BuildSettings = BuildSettings()
     bench: BenchSettings = BenchSettings()
+    arms: dict[str, DeclaredArm] = {}
     guard: GuardSettings = GuardSettings()
     slurm: SlurmSettings = SlurmSettings()
     remote: RemoteSettings = RemoteSettings()
@@ -95,4 +121,13 @@ def _anchored(config: Config, folder: Path) -> Config:
             raise BadInput(f"{folder / FILE_NAME}: `patches` names {name}, which is not a folder. Create it.")
     models = tuple(str(folder / name) if (folder / name).exists() else name for name in config.bench.models)
     bench = msgspec.structs.replace(config.bench, models=models)
-    return msgspec.structs.replace(config, patches=patches, bench=bench)
+    arms = {name: _anchored_arm(arm, folder) for name, arm in config.arms.items()}
+    return msgspec.structs.replace(config, patches=patches, bench=bench, arms=arms)
+
+
+def _anchored_arm(arm: DeclaredArm, folder: Path) -> DeclaredArm:
+    """No git ref starts like a path. The ROCm folder may be that of another machine, with another home."""
+    is_folder = arm.ref is not None and arm.ref.startswith((".", "/", "~"))
+    ref = os.path.normpath(folder / os.path.expanduser(arm.ref)) if arm.ref and is_folder else arm.ref
+    rocm = os.path.normpath(folder / arm.rocm) if arm.rocm and not arm.rocm.startswith("~") else arm.rocm
+    return msgspec.structs.replace(arm, ref=ref, rocm=rocm)

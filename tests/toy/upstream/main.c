@@ -15,6 +15,14 @@ int main(int argc, char ** argv) {
         printf("\"n_prompt\": %s, \"n_gen\": 0, \"avg_ns\": 1, \"avg_ts\": %d}\n", argv[argc - 1], speed());
         return 0;
     }
+    if (strcmp(argv[1], "perf") == 0) {
+        printf("Backend 1/1: CPU\n");
+        if (strcmp(argv[2], "ADD") == 0) {
+            printf("  ADD(n=1): 100 runs - %.2f us/run - 48 kB/run - 1.00 GB/s\n", 1200.0 / speed());
+        }
+        printf("1/1 backends passed\nOK\n");
+        return 0;
+    }
     const int cases = strcmp(argv[argc - 1], "none") == 0 ? 0 : 3;
     int passed = 0;
     for (int n = 0; n < cases; ++n) {

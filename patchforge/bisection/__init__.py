@@ -1,0 +1,1 @@
+"""Find the commit that made a benchmark slower or a test fail."""

@@ -1,0 +1,134 @@
+"""Build and run commits for a bisection, outside the user's tree, and store each step as it is made."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from msgspec.structs import replace
+
+from patchforge.bisection.failures import Outcomes
+from patchforge.bisection.search import Untriable, Verdict
+from patchforge.bisection.speed import Round
+from patchforge.experiment import rounds
+from patchforge.experiment.arms import Arm
+from patchforge.experiment.benchmark import Benchmarker, Workload
+from patchforge.experiment.builder import Builder
+from patchforge.experiment.guard import Guard
+from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.preparing import prepare_alone
+from patchforge.experiment.programs import Call, log_path
+from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, attempt
+from patchforge.patching.state import State
+from patchforge.project import Project
+from patchforge.results.model import Run, Sample
+from patchforge.results.payloads import Bisection, Visit
+from patchforge.results.statistics import speed
+from patchforge.results.store import Store
+from patchforge.support.errors import BadInput, DoesNotFit, Failed, MachineFault
+from patchforge.support.progress import say
+from patchforge.workspace.revisions import other_sources
+
+LABEL_LENGTH = 12
+
+
+class StoredJournal:
+    """A bisection's run, which is saved at every change."""
+
+    def __init__(self, store: Store, run: Run, titles: Mapping[str, str]) -> None:
+        self.store, self.run, self._titles = store, run, titles
+
+    @property
+    def details(self) -> Bisection:
+        assert isinstance(self.run.details, Bisection)
+        return self.run.details
+
+    @property
+    def verdicts(self) -> Mapping[str, Verdict]:
+        return {visit.commit: visit.verdict for visit in self.details.visits}
+
+    def record(self, commit: str, verdict: Verdict, why: str) -> None:
+        say(f"{commit[:9]} is {verdict}: {why}")
+        self.update(visits=(*self.details.visits, Visit(commit, self._titles.get(commit, ""), verdict, why)))
+
+    def update(self, **changes: object) -> None:
+        self.run = replace(self.run, details=replace(self.details, **changes))
+        self.store.save(self.run)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """`carried` holds the patches and settings that go into every commit."""
+
+    project: Project
+    builder: Builder
+    carried: Arm
+    workload: Workload
+    guard: Guard
+    journal: StoredJournal
+
+    @contextmanager
+    def timing(self, commits: Sequence[str]) -> Iterator[Callable[[], Round]]:
+        benchmarkers = {it[:LABEL_LENGTH]: Benchmarker(self._built(it), self.workload) for it in commits}
+        for benchmarker in benchmarkers.values():
+            benchmarker.run = replace(benchmarker.run, id=self.journal.run.id)
+        tasks, labels, numbers = self.workload.tasks, list(benchmarkers), count()
+        measures = [partial(lambda task, label: benchmarkers[label].measure(task, label), task) for task in tasks]
+
+        def next_round() -> Round:
+            index, journal = next(numbers), self.journal
+            order, title = rounds.rotated(labels, index), f"round {index + 1}"
+            with _as_untriable():
+                samples = rounds.add_round(journal.store, lambda: journal.run, order, measures, self.guard, title)
+            return round_of(samples, commits)
+
+        with self.guard.holding():
+            yield next_round
+
+    def testing(self, commit: str) -> Outcomes:
+        lineup, workload = self._built(commit), self.workload
+        program = self.builder.part(self.project.checkout.layout.test, "tests")
+        call = Call(
+            program, workload.arguments, {"only": workload.operations}, timeout=workload.timeout or DEFAULT_TIMEOUT_S
+        )
+        say(f"testing {commit[:9]}")
+        tried = attempt(lineup, lineup.featured, call, log_path(self.journal.run, lineup.featured.label))
+        passed, failed = (
+            frozenset(it.name for it in tried.log.cases if it.outcome == name) for name in ("passed", "failed")
+        )
+        return Outcomes(passed, failed, tried.problem, bool(tried.problem) and not tried.finished.ok)
+
+    def _built(self, commit: str) -> Lineup:
+        arm = Arm(commit[:LABEL_LENGTH], self._needed_at(commit), self.carried.settings, commit)
+        with _as_untriable(), prepare_alone(self.project, arm, self.builder.toolchain.backend.name) as experiment:
+            return Lineup.of_one(experiment, self.builder, experiment.arms[0])
+
+    def _needed_at(self, commit: str) -> tuple[str, ...]:
+        """Without the patches that upstream has made needless by then."""
+        if not self.carried.patches:
+            return ()
+        with ExitStack() as stack, self.project.planning() as plan:
+            there = plan.on(other_sources(self.project.checkout, commit, stack)[0])
+            patches = there.select(self.carried.patches)
+            return tuple(patch.name for patch in patches if there.status(patch).state is not State.SUPERSEDED)
+
+
+def round_of(samples: Iterable[Sample], commits: Iterable[str]) -> Round:
+    by_label = {commit[:LABEL_LENGTH]: commit for commit in commits}
+    speeds: dict[str, dict[str, float]] = defaultdict(dict)
+    for sample in samples:
+        if sample.arm in by_label and sample.value > 0:
+            speeds[f"{sample.model} {sample.test}"][by_label[sample.arm]] = speed(sample.value, sample.unit)
+    return dict(speeds)
+
+
+@contextmanager
+def _as_untriable() -> Iterator[None]:
+    try:
+        yield
+    except MachineFault:
+        raise
+    except (Failed, DoesNotFit, BadInput) as error:
+        raise Untriable(" ".join(str(error).split())) from error

@@ -1,0 +1,55 @@
+"""How often arms are told apart, in seeded simulations."""
+
+import random
+
+import numpy
+import pytest
+
+from patchforge.results.confidence import Confidence
+from patchforge.results.model import Result, Run, Sample
+from patchforge.results.payloads import ArmFacts, Benchmark
+from patchforge.results.placings import placings_of
+
+RUNS = 400
+
+
+def simulated(seed, speeds, rounds, *, tests=1, sequential=False):
+    """The arms' noise differs, as that of two backends does."""
+    generator, arms = random.Random(seed), tuple(f"arm {index}" for index in range(len(speeds)))
+    samples = (
+        Sample(
+            "m", f"pp{test}", speed * generator.lognormvariate(0, 0.01 + 0.005 * index), arm=arms[index], round=number
+        )
+        for number in range(1, rounds + 1)
+        for test in range(tests)
+        for index, speed in enumerate(speeds)
+    )
+    details = Benchmark(declared=dict.fromkeys(arms, ArmFacts()), sequential=sequential)
+    return Result(Run(level="ran", arms=arms, details=details), tuple(samples))
+
+
+def tells_apart(result):
+    return any(
+        item.place > 1 or item.verdict in ("faster", "slower") for row in placings_of(result) for item in row.ranking
+    )
+
+
+@pytest.mark.parametrize(("rounds", "tests"), [(3, 1), (5, 1), (5, 3)])
+def test_five_identical_arms_are_told_apart_in_at_most_5_percent_of_runs(rounds, tests):
+    told_apart = sum(tells_apart(simulated(seed, [100] * 5, rounds, tests=tests)) for seed in range(RUNS))
+    assert 0 < told_apart <= 0.05 * RUNS
+
+
+def test_arms_that_differ_get_their_places():
+    (row,) = placings_of(simulated(0, [100, 130, 100, 70], 8))
+    assert {item.label: item.place for item in row.ranking} == {"arm 1": 1, "arm 0": 2, "arm 2": 2, "arm 3": 4}
+
+
+@pytest.mark.parametrize(("sequential", "least", "most"), [(True, 0.01, 0.05), (False, 0.25, 1)])
+def test_only_the_sequential_interval_keeps_its_error_rate_when_looked_at_every_round(sequential, least, most):
+    values, counts = numpy.random.default_rng(0).normal(size=(4000, 200)), numpy.arange(1, 201)
+    means = values.cumsum(axis=1) / counts
+    squares = (values**2).cumsum(axis=1) - counts * means**2
+    reaches = numpy.array([Confidence(1, sequential).reach(int(count)) or numpy.inf for count in counts[2:]])
+    missed = abs(means[:, 2:]) > reaches * numpy.sqrt(squares[:, 2:] / counts[1:-1])
+    assert least <= missed.any(axis=1).mean() <= most
