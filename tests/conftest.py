@@ -59,6 +59,8 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATCHFORGE_LOCK_DIR", str(folder))
     monkeypatch.setenv("ROCM_GPU_GUARD_LOCK", str(folder / "mlxcel.lock"))
     monkeypatch.setenv("PATCHFORGE_KFD_DIR", str(folder / "kfd"))
+    monkeypatch.setenv("VK_DRIVER_FILES", str(folder / "no-driver.json"))
+    monkeypatch.delenv("GGML_VK_VISIBLE_DEVICES", raising=False)
     for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(folder)

@@ -115,6 +115,10 @@ class Backend:
         """What its compiler, and the programs that this builds, need."""
         return {}
 
+    def driver_settings(self) -> dict[str, str]:
+        """Variables that a result records on this backend alone."""
+        return {}
+
     def warnings(self) -> list[str]:
         """What is wrong with the way in which it is set up."""
         return []

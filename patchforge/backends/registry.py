@@ -42,10 +42,8 @@ def search_path() -> str:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Each once, though two drivers may list it."""
-    gpus = [gpu for backend in KERNEL_BACKENDS for gpu in backend.visible_devices()]
-    known = {gpu.id for gpu in gpus}
-    return gpus + [gpu for gpu in VULKAN.visible_devices() if not gpu.is_software and gpu.id not in known]
+    """Those of HIP and CUDA."""
+    return [gpu for backend in KERNEL_BACKENDS for gpu in backend.visible_devices()]
 
 
 def sensors(gpu: Gpu | None) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from patchforge.backends.cpu import CPU
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.registry import GPU_BACKENDS, KERNEL_BACKENDS
+from patchforge.backends.vulkan import VULKAN
 from patchforge.support.progress import warn_once
 
 
@@ -13,7 +14,8 @@ def unused_gpus(chosen: Backend, *, first_only: bool = False) -> tuple[str, ...]
     """One sentence for each kind. An upstream's program may use all of a backend's GPUs; a harness, the first only."""
     used = {gpu.id for gpu in chosen.visible_devices()[: 1 if first_only else None]}
     # Vulkan also lists the GPU that only drives a screen, which nobody who runs kernels misses.
-    others = GPU_BACKENDS if chosen is CPU or chosen.compiles_shaders else KERNEL_BACKENDS
+    minds_vulkan = chosen.compiles_shaders or (chosen is CPU and VULKAN.compiler.path)
+    others = GPU_BACKENDS if minds_vulkan else KERNEL_BACKENDS
     reasons: dict[str, tuple[str, str]] = {}
     # A GPU that two drivers list is named once, by the one that is nearest to using it.
     for owner in sorted(others, key=lambda it: (it.name != chosen.name, not it.compiler.path)):

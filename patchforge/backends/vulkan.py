@@ -11,10 +11,13 @@ from patchforge.backends.hip import HIP
 from patchforge.backends.protocol import SOFTWARE, Backend, Gpu, Recording
 from patchforge.backends.tools import Tool, first_of, version_of
 from patchforge.backends.vulkan_devices import Kind, Listed, listed_by, taken_by_default, taken_by_number
+from patchforge.support import process
 from patchforge.support.errors import BadInput
 
 _SELECTION = "GGML_VK_VISIBLE_DEVICES"
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_INSTANCE_LAYERS", "VK_LOADER_", "MESA_VK_", "RADV_")
 _LOADER = "libvulkan.so.1"
+_PROBE = Path(__file__).parent / "runtime/probe.comp"
 _GET_A_DRIVER = "install its driver (Debian and Fedora: mesa-vulkan-drivers), and give a container /dev/dri"
 
 
@@ -54,12 +57,20 @@ class Vulkan(Backend):
         is_software_only = self._listed and not taken_by_default(self._listed)
         return {_SELECTION: "0"} if is_software_only and self._selection is None else {}
 
+    def driver_settings(self) -> dict[str, str]:
+        given = {name: value for name, value in os.environ.items() if name.startswith(_DRIVER_VARIABLES)}
+        return given | self.environment()
+
+    def numbered_devices(self) -> list[Gpu]:
+        """Under each driver, software too, in the order by which GGML_VK_VISIBLE_DEVICES counts."""
+        return [_as_gpu(device) for device in self._listed]
+
     def why_no_device(self) -> str:
         if isinstance(self._listing, str):
             return f"A Vulkan driver is broken: {self._listing}. Name one that works in VK_DRIVER_FILES."
         if not self._listed:
             return f"Vulkan lists no device. To use a GPU, {_GET_A_DRIVER}."
-        numbered = "; ".join(f"{number} is {_as_gpu(device).name}" for number, device in enumerate(self._listed))
+        numbered = "; ".join(f"{number} is {device.name}" for number, device in enumerate(self.numbered_devices()))
         return f"{_SELECTION} is '{self._selection}', which names no device. Unset it, or choose: {numbered}."
 
     def warnings(self) -> list[str]:
@@ -69,6 +80,15 @@ class Vulkan(Backend):
             for device in self.visible_devices()
             if device.is_software
         ]
+
+    def compiler_fault(self) -> str | None:
+        """Why glslc does not compile the smallest shader."""
+        flags = ("-fshader-stage=compute", "--target-env=vulkan1.2", "-O", "-o", "-")
+        finished = process.run([self.compiler.require(), *flags, _PROBE], timeout=60)
+        if finished.ok and finished.stdout_bytes:
+            return None
+        said = finished.tail(1) or "it gives no code"
+        return f"{self.compiler.path} does not compile a small shader: {said}. Reinstall it."
 
     def processes_on(self, gpu: Gpu) -> set[int] | None:
         if gpu.is_software:

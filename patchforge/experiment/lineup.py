@@ -72,7 +72,7 @@ class Lineup:
             backend=toolchain.backend.name,
             compiler=self._compilers,
             flags=featured.builder.flags,
-            environment=relevant_environment(featured.environment(calls[0])),
+            environment=relevant_environment(toolchain.backend.driver_settings() | featured.environment(calls[0])),
             commands=tuple(tuple(featured.argv(call, bin="build/bin")) for call in calls),
             notes=(*self.experiment.notes, *unused_gpus(toolchain.backend, first_only=isinstance(details, Tests))),
         )

@@ -52,7 +52,7 @@ class Readiness:
             "check": manifest.harness and self._command("check"),
             "test": layout.test and self._command("test"),
             "quality": layout.quality and self._command("test", "--model MODEL --text TEXT"),
-            "bench": layout.bench and self._command("bench", "--model MODEL"),
+            "bench": (layout.bench or layout.operation_bench) and self._bench_command("--model MODEL"),
         }
         items = [self._evidence_item(kind, str(command)) for kind, command in needed.items() if command]
         return [
@@ -68,6 +68,13 @@ class Readiness:
         given = [f"{name}={value}" for name, value in self.settings.items()] if settings is None else settings
         flags = (word for setting in given for word in ("--set", setting))
         return " ".join([shlex.join(["patchforge", verb, self.patch.name, *self.project.flags, *flags]), *more])
+
+    def _bench_command(self, *more: str) -> str:
+        """A target with no model to run times the patch's operations."""
+        layout = self.experiment.checkout.layout
+        if layout.operation_bench and not layout.bench:
+            return self._command("bench", f"-o {','.join(self.patch.manifest.operations) or 'OP'}")
+        return self._command("bench", *more)
 
     def _repeating(self, result: Result | None, *more: str) -> str | None:
         """The command that does a result's work again, with the variables that it had."""
@@ -144,7 +151,7 @@ class Readiness:
         benchmarks = [result for result in self.evidence.of("bench") if self._counts(result)]
         unguarded = [result for result in benchmarks if not result.run.guarded]
         detail = ", ".join(result.run.id for result in unguarded) if benchmarks else _NO_BENCHMARK
-        command = self._repeating(next(iter(unguarded), None)) or self._command("bench")
+        command = self._repeating(next(iter(unguarded), None)) or self._bench_command()
         return Item("benchmarks guarded", not detail, detail, command)
 
     def _no_regression(self) -> Item:
@@ -161,16 +168,16 @@ class Readiness:
         if slower:
             tunable = any(parameter.tune for parameter in self.patch.manifest.parameters.values())
             command = (
-                self._command("tune", settings=()) if tunable else f"change the patch, then {self._command('bench')}"
+                self._command("tune", settings=()) if tunable else f"change the patch, then {self._bench_command()}"
             )
             return Item("no regression", False, "; ".join(slower), command)
         if doubtful:
             first = next(iter(doubtful.values()))
             more = f"--resume --rounds={min(max(2 * rounds_of(first), MIN_ROUNDS), MAX_USEFUL_ROUNDS)}"
-            command = self._repeating(first, more) or self._command("bench")
+            command = self._repeating(first, more) or self._bench_command()
             return Item("no regression", False, listed(doubtful), command)
         is_known = any(map(self._counts, benchmarks))
-        return Item("no regression", is_known, "" if is_known else _NO_BENCHMARK, self._command("bench"))
+        return Item("no regression", is_known, "" if is_known else _NO_BENCHMARK, self._bench_command())
 
     def _other_failures(self) -> Iterator[Item]:
         """Only when there is one: of work that nothing requires, or of this diff before the sources changed."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from patchforge.cxx.source import CXX_ENDINGS
+from patchforge.cxx.source import CODE_ENDINGS
 from patchforge.experiment.preparing import Experiment
 from patchforge.patching import diffs
 from patchforge.patching.render import Renderer
@@ -21,7 +21,7 @@ from patchforge.workspace.trees import Edited, file_changes, with_changes
 DIFF_NAME = "change.diff"
 _BASE_DIFF_NAME = "base.diff"
 # Other untracked files are more likely private notes than a part of the build.
-_CODE_ENDINGS = (*CXX_ENDINGS, ".cmake", "CMakeLists.txt", ".rs")
+_BUILT_ENDINGS = (*CODE_ENDINGS, ".cmake", "CMakeLists.txt", ".rs")
 _PLACEHOLDERS = {CHECKOUT: '"$PWD"', PYTHON: '"$(command -v python3)"'}
 
 
@@ -93,7 +93,7 @@ class Reproduction:
             return diffs.unified(base.base, base) if isinstance(base, Edited) else ""
         patches = self._project.catalog.select((), checkout.target.name)
         created = {path for patch in patches for path in Renderer(patch, checkout.layout).paths}
-        code = {path for path in untracked_paths(checkout) if path.endswith(_CODE_ENDINGS)}
+        code = {path for path in untracked_paths(checkout) if path.endswith(_BUILT_ENDINGS)}
         changes = file_changes(committed, base, {*edited, *created, *code, *uncommitted_paths(checkout)})
         return diffs.unified(committed, with_changes(committed, changes))
 

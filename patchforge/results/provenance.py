@@ -22,7 +22,7 @@ def this_machine(gpu: Gpu | None) -> Machine:
         cpu=host.cpu_name(),
         cpus=host.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
-        memory_limits=host.memory_limits() | ({"gpu": gpu.memory} if gpu else {}),
+        memory_limits=host.memory_limits() | ({"gpu": gpu.memory} if gpu and not gpu.is_software else {}),
         device=gpu.name if gpu else host.cpu_name(),
         architecture=gpu.architecture if gpu else platform.machine(),
         driver=gpu.driver if gpu else "",

@@ -9,9 +9,11 @@ from patchforge.backends.kernel_compiler import KernelCompiler, Trial, amd_assem
 from patchforge.backends.protocol import Gpu
 from patchforge.backends.registry import KERNEL_BACKENDS, TOOLS, best_backend, visible_gpus
 from patchforge.backends.unused_gpus import unused_gpus
+from patchforge.backends.vulkan import VULKAN
 from patchforge.support import paths
 
 _EMULATED = "kernels on the CPU emulator, with sanitizers (needs c++), and upstream's tests (needs clang-emulator)"
+_RAN = "tests and benchmarks on a GPU (needs one, and hipcc, nvcc or glslc), and kernels (hipcc or nvcc)"
 _ROCM_PACKAGES = {
     "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
     "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: hipblas-dev",
@@ -43,6 +45,22 @@ class RocmFindings:
 
 
 @dataclass(frozen=True)
+class VulkanDevice:
+    # For GGML_VK_VISIBLE_DEVICES.
+    number: int
+    name: str
+    driver: str
+    is_software: bool
+    is_used: bool
+
+
+@dataclass(frozen=True)
+class VulkanFindings:
+    devices: list[VulkanDevice]
+    compiles: bool
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     backend: str
     gpus: list[Gpu]
@@ -53,6 +71,7 @@ class Diagnosis:
     rocm: RocmFindings | None
     trials: dict[str, Trial]
     advice: list[str]
+    vulkan: VulkanFindings
 
 
 def diagnose() -> Diagnosis:
@@ -63,6 +82,9 @@ def diagnose() -> Diagnosis:
     tools.append(_emulators_clang())
     backend, installed = best_backend(), rocm.find()
     trials, assembler = _trials(), amd_assembler(HIP.example_architecture, afresh=True)
+    vulkan, vulkan_advice = _vulkan()
+    gpus, vulkan_gpus = visible_gpus(), [gpu for gpu in VULKAN.visible_devices() if not gpu.is_software]
+    gpus += [gpu for gpu in vulkan_gpus if gpu.id not in {known.id for known in gpus}]
 
     def runs(name: str) -> bool:
         return name in trials and trials[name].works
@@ -71,10 +93,10 @@ def diagnose() -> Diagnosis:
         Proof("rendered", True, "apply, revert and status"),
         Proof("emulated", runs(EMULATOR.name), _EMULATED),
         Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
-        Proof("ran", runs(backend.name), "kernels, tests and benchmarks on a GPU (needs one, and hipcc or nvcc)"),
+        Proof("ran", runs(backend.name) or (vulkan.compiles and bool(vulkan_gpus)), _RAN),
     ]
     misleading = rocm.misleading_variables() if installed else []
-    advice = [*misleading, *unused_gpus(backend, first_only=True)]
+    advice = [*misleading, *unused_gpus(backend, first_only=True), *vulkan_advice]
     advice += [trial.fault for trial in trials.values() if trial.fault]
     if isinstance(assembler, str) and CLANG.path:
         advice.append(assembler)
@@ -84,7 +106,20 @@ def diagnose() -> Diagnosis:
         findings = RocmFindings(str(installed.root), installed.clang, packages)
         advice += [] if misleading else _rocm_advice(installed, packages)
     folders = str(paths.data_dir()), str(paths.cache_dir())
-    return Diagnosis(backend.name, visible_gpus(), tools, evidence, *folders, findings, trials, advice)
+    return Diagnosis(backend.name, gpus, tools, evidence, *folders, findings, trials, advice, vulkan)
+
+
+def _vulkan() -> tuple[VulkanFindings, list[str]]:
+    """With advice only for those who have glslc, since most machines with a screen have some Vulkan driver."""
+    used = VULKAN.visible_devices()
+    devices = [
+        VulkanDevice(number, device.name, device.driver, device.is_software, device in used)
+        for number, device in enumerate(VULKAN.numbered_devices())
+    ]
+    if not VULKAN.compiler.path:
+        return VulkanFindings(devices, False), []
+    fault = VULKAN.compiler_fault()
+    return VulkanFindings(devices, not fault), list(filter(None, (fault, None if used else VULKAN.why_no_device())))
 
 
 def _emulators_clang() -> FoundTool:

@@ -1,0 +1,3 @@
+float factor() {
+    return 2.0;
+}
