@@ -175,9 +175,9 @@ def _dispatches(header: Header, stream: TextIO) -> Iterator[Dispatches]:
 
 def _once_each(chunks: Iterator[Dispatches]) -> Iterator[Dispatches]:
     """A collection of counters repeats each dispatch for every counter, in neighbouring rows."""
-    previous: dict[tuple[str, int, int], int] = {}
+    previous: dict[tuple[int, int], int] = {}
     for names, starts, ends in chunks:
-        rows = {key: row for row, key in enumerate(zip(names, starts.tolist(), ends.tolist(), strict=True))}
+        rows = {key: row for row, key in enumerate(zip(starts.tolist(), ends.tolist(), strict=True))}
         kept = [row for key, row in rows.items() if key not in previous]
         yield [names[row] for row in kept], starts[kept], ends[kept]
         previous = rows

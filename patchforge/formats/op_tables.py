@@ -12,7 +12,8 @@ _NEEDED = {"op_name", "op_params", "test_mode", "supported"}
 
 
 def recognises(text: str) -> bool:
-    return bool(re.search(r"op[\W_]?name\W+op[\W_]?params", text[:1_000_000], re.IGNORECASE))
+    columns = (rf"\b{name.replace('_', '.?')}\b" for name in _NEEDED)
+    return all(re.search(column, text[:1_000_000], re.IGNORECASE) for column in columns)
 
 
 def read(text: str) -> tuple[SuiteLog | None, BenchLog | None]:
@@ -22,6 +23,8 @@ def read(text: str) -> tuple[SuiteLog | None, BenchLog | None]:
     for number, row in rows.items():
         origin = Origin(row.get("build_commit", ""), row.get("backend_name", ""), row.get("device_description", ""))
         is_supported, mode = _is_true(row, "supported", number), row["test_mode"].lower()
+        if mode not in ("test", "perf", "support", "grad"):
+            raise Unreadable(number, f"'{mode[:40]}' is no mode of test-backend-ops. Use the program's own output.")
         if mode == "test":
             error, name = row.get("error_message", ""), f"{row['op_name']}({row['op_params']})"
             if not {"passed", "error_message"} & row.keys():

@@ -14,6 +14,9 @@ from patchforge.results.selection import Filter
 from patchforge.results.sweeps import sweeps_of
 from patchforge.support.files import write_atomically
 
+# For one model. A grid of settings and sizes holds dozens, and each takes a tenth of a second to draw.
+_MOST_SWEEPS = 6
+
 
 def _inline(plot: Plot) -> Markup:
     svg = plot.render("svg").decode()
@@ -40,7 +43,8 @@ def write_report(
         return len(ids) > 1 or ids <= imported
 
     sweeps = [sweep for sweep in sweeps_of(ranked.points) if is_drawn_nowhere_else(sweep.run_ids)]
-    curves = {model: list(map(sweep_plot, own)) for model, own in grouped(sweeps, lambda sweep: sweep.model).items()}
+    swept = grouped(sorted(sweeps, key=lambda it: -sum(map(len, it.curves.values()))), lambda sweep: sweep.model)
+    curves = {model: list(map(sweep_plot, own[:_MOST_SWEEPS])) for model, own in swept.items()}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,
@@ -54,6 +58,7 @@ def write_report(
         ranked=ranked,
         rankings=rankings,
         curves=curves,
+        swept=swept,
         plots=plots,
         history=history,
         stale=stale,

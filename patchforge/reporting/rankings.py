@@ -146,7 +146,7 @@ def ranking_table(rows: Sequence[Row]) -> Table:
             )
             for place, it in enumerate(row.ranking, 1)
         ]
-        own += [("", crash.name, "crashed", *[""] * 5, crash.id) for crash in row.crashed]
+        own += [("", crash.name, crash.outcome, *[""] * 5, crash.id) for crash in row.crashed]
         lines += [(*((row.title, row.test) if not at else ("", "")), *cells) for at, cells in enumerate(own)]
     headers = (
         "model",

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import PureWindowsPath
 
 from patchforge.results.model import Sample
@@ -83,7 +84,9 @@ class Trial:
         work, depth, variant = parts.groups("") if parts else (sample.test, "", "")
         swept = {_NAMES.get(name, name): value for name, value in _VARIANT.findall(variant)}
         stated = swept | {_NAMES.get(name, name): value for name, value in sample.fields.items()}
-        facts = {name: _spelled(name, value) for name, value in stated.items() if name not in _LEFT_OUT}
+        facts = {
+            name: _spelled(name, str(it)) for name, it in stated.items() if name not in _LEFT_OUT and it is not None
+        }
         facts = {name: value for name, value in facts.items() if value not in (_DEFAULTS.get(name), UNSTATED, "")}
         return Trial(work, int(depth or 0), tuple(swept), facts)
 
@@ -91,7 +94,7 @@ class Trial:
     def test(self) -> str:
         return f"{self.work} @ d{self.depth}" if self.depth else self.work
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, str]:
         return {name: value for name, value in self.facts.items() if name not in _NO_SETTINGS}
 
@@ -103,8 +106,9 @@ _LEFT_OUT = FIGURES | _OF_THE_TEST
 _NO_SETTINGS = OF_THE_MODEL | OF_THE_BUILD
 
 
-def _spelled(name: str, value: object) -> str:
-    text = "" if value is None else str(value).strip()
+@lru_cache(maxsize=4096)
+def _spelled(name: str, value: str) -> str:
+    text = value.strip()
     if name == "model_filename":
         return model_file_name(text)
     if name == "model_size" and re.fullmatch(r"\d{1,18}", text):

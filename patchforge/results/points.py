@@ -5,7 +5,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TypeVar
 
 from patchforge.results.bench_settings import Trial, model_file_name
@@ -125,6 +125,8 @@ def _of_result(result: Result) -> Iterator[Point]:
             contestant = Contestant(arm, "", (facts.commit or "")[:9], facts.backend, device, declaration)
         for sample, trial in own:
             file = trial.facts.get("model_filename") or model_file_name(file_name.model if file_name else "")
+            if not file_name and file and "/" in name:
+                file = name  # `bench` adds the folder to tell apart files of one name.
             model = Model(trial.facts.get("model_type", name), trial.facts.get("model_size", ""), file)
             yield Point(run, sample, trial, label, model, contestant, file_name)
 
@@ -146,11 +148,17 @@ def _told_apart(models: Iterable[Model]) -> dict[Model, Model]:
             sizes, files = {it.size for it in fitting} - {""}, {spellings[squashed(it.file)] for it in fitting} - {""}
             whole[model] = Model(model.name, *("" if len(it) != 1 else min(it) for it in (sizes, files)))
     titled = {}
-    for title, alike in grouped(set(whole.values()), lambda model: model.file or model.name).items():
+    for title, alike in grouped(set(whole.values()), _plainest_name).items():
+        telling = [it for it in ("name", "file", "size") if len({getattr(model, it) for model in alike}) > 1]
         for model in alike:
-            mark = model.size if len({it.size for it in alike}) == len(alike) else f"{model.name} {model.size}"
-            titled[model] = replace(model, title=with_part(title, mark.strip() if alike[1:] else ""))
+            mark = " ".join(getattr(model, it) for it in telling if getattr(model, it))
+            titled[model] = replace(model, title=with_part(title, mark))
     return {model: titled[same] for model, same in whole.items()}
+
+
+def _plainest_name(model: Model) -> str:
+    """A file such as model.gguf says less than the log."""
+    return model.file if any(map(str.isdigit, model.file)) else model.name or "unnamed"
 
 
 def _named(points: Sequence[Point]) -> dict[Contestant, Contestant]:
@@ -158,10 +166,10 @@ def _named(points: Sequence[Point]) -> dict[Contestant, Contestant]:
     devices = _devices(points)
     known = {it: replace(it, device=devices[it.device]) for it in dict.fromkeys(point.contestant for point in points)}
     are_mixed = len(set(devices.values()) - {""}) > 1
-    names = {it: it.name + f" on {it.device}" * (are_mixed and bool(it.device)) for it in known.values()}
-    for column in range(1, len(astuple(points[0].contestant))):
+    names = {it: it.name + f" on {it.device}" * (are_mixed and it.device not in it.name) for it in known.values()}
+    for column in fields(Contestant)[1:]:
         for namesakes in grouped(names, names.__getitem__).values():
-            marks = [astuple(it)[column] for it in namesakes]
+            marks = [getattr(it, column.name) for it in namesakes]
             short = [re.sub(r"^.{10,}?[-_](?=.{1,16}$)", "", mark) if len(mark) > 24 else mark for mark in marks]
             if len(set(marks)) > 1:
                 for it, mark in zip(namesakes, short if len(set(short)) == len(set(marks)) else marks, strict=True):

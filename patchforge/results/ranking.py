@@ -41,6 +41,7 @@ class Crash:
     name: str
     id: str
     cause: str
+    outcome: str = "crashed"
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,10 @@ def crashes_of(run: Run) -> list[Crash]:
         case Imported(crashed=True, problem=problem):
             return [Crash(label_of(run), label_of(run), run.id, problem or "")]
         case Benchmark(dropouts=dropouts):
-            return [Crash(it.arm, it.arm, run.id, it.message.partition("\n")[0]) for it in dropouts]
+            return [
+                Crash(it.arm, it.arm, run.id, it.message.partition("\n")[0], "crashed" if it.model else "not built")
+                for it in dropouts
+            ]
     return []
 
 

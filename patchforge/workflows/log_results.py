@@ -19,6 +19,8 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
     """One for each build, backend and device in the log."""
     groups = grouped(log.rows, lambda row: row.origin)
     telling = [at for at in range(3) if len({astuple(origin)[at] for origin in groups}) > 1]
+    if len({(origin.build, origin.backend) for origin in groups}) == len(groups):
+        telling = [at for at in telling if at < 2]  # Each backend spells a device in its own way.
     for origin, own in groups.items():
         rows, part = with_variants(own), ", ".join(astuple(origin)[at] or "not named" for at in telling)
         figures = [(row.model, row.test, row.mean, row.stddev, sorted(map(str, row.fields.items()))) for row in rows]

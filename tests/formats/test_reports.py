@@ -129,6 +129,11 @@ def test_cases_as_csv(tmp_path):
     assert "UNDECIDED" in pf("import", tmp_path / "cut.csv", code=1).stdout
 
 
+def test_columns_of_cases_may_stand_in_any_order():
+    text = "op_params,supported,error_message,test_mode,op_name\nn=1,TRUE,test failed,test,ADD\nn=2,0,,test,ADD\n"
+    assert logs.read(text).tests.counts == {"passed": 0, "failed": 1, "unsupported": 1}
+
+
 def test_a_log_may_hold_checks_and_timings():
     log = logs.read(report("ops-two-gpus.log") + report("ops-perf-console.log"))
     assert (log.tests.counts["passed"], [row.mean for row in log.bench.rows]) == (5, [10, 30])

@@ -93,6 +93,8 @@ def test_settings_that_differ_are_shown_and_never_averaged():
 def test_declared_arms_are_ranked_without_contended_rounds():
     Store().merge([of_declared_arms()])
     assert ranked(key="label")["m.gguf", "pp512"] == [("fast", 201), ("slow", 101)]
-    assert [it["label"] for it in pf_json("results", "rank")["rows"][0]["crashed"]] == ["broken"]
+    assert [(it["label"], it["outcome"]) for it in pf_json("results", "rank")["rows"][0]["crashed"]] == [
+        ("broken", "not built")
+    ]
     assert curves() == {("pp512", "depth"): {"fast": {0: 201, 4096: 101}, "slow": {0: 101, 4096: 51}}}
     assert "slow, fast, broken m.gguf ccccccccc hip" in " ".join(pf("results").stdout.split())
