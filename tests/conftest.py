@@ -135,6 +135,13 @@ def toy(tmp_path, isolated):
 
 
 @pytest.fixture
+def newer_toy_target(toy, isolated):
+    """Adds the keys that the first release, which also reads the toy's target, would refuse."""
+    timing = 'operation_bench = { command = ["{{ bin }}/toy", "perf", "{{ only }}"], reader = "test-backend-ops-perf" }'
+    edit(isolated / "patches/targets/toy.toml", "[layouts.build]", f'{timing}\nunbuilt = ["*.md"]\n[layouts.build]')
+
+
+@pytest.fixture
 def pretend_gfx1151(isolated, monkeypatch):
     """The driver's listing of a GPU and a hipcc that does nothing, for what must run before any kernel does."""
     node = isolated / "kfd/topology/nodes/1"

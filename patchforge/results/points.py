@@ -12,6 +12,7 @@ from patchforge.results.bench_settings import Trial, model_file_name
 from patchforge.results.labels import FileName, is_named_after_its_file, label_of, squashed, with_part
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import ArmFacts, Benchmark, Imported
+from patchforge.results.statistics import standing_samples
 from patchforge.support.files import digest
 
 K = TypeVar("K", bound=Hashable)
@@ -107,8 +108,8 @@ def points_of(results: Iterable[Result]) -> list[Point]:
 
 
 def _of_result(result: Result) -> Iterator[Point]:
-    run, details = result.run, result.run.details
-    clean = [(sample, Trial.of(sample)) for sample in result.samples if not sample.contended and is_plausible(sample)]
+    run, details, samples = result.run, result.run.details, standing_samples(result)
+    clean = [(sample, Trial.of(sample)) for sample in samples if not sample.contended and is_plausible(sample)]
     for (name, arm), own in grouped(clean, lambda pair: (pair[0].model, pair[0].arm)).items():
         label, file_name = arm, None
         if isinstance(details, Imported):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import commit_all, contents, edit, git, pf, pf_json, start, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("newer_toy_target")]
 
 
 def history(toy, *steps):

@@ -111,3 +111,18 @@ def test_a_fault_stops_the_remote_work_and_loses_no_finished_round(remote_toy, t
 
     pf("bench", "-C", remote_toy, "--on", address, "--resume")
     assert [len(result["samples"]) for result in stored()] == [6]
+
+
+def test_declared_arms_travel_with_their_refs(remote_toy, isolated):
+    # The edit below must not be taken for a changed form of the patch that this applies there.
+    pf("run", "-C", remote_toy, "--on", "ssh://box")
+    edit(remote_toy / "kernel.c", "100", "110")
+    commit_all(remote_toy)
+    with (isolated / "patchforge.toml").open("a") as settings:
+        settings.write('[arms.old]\nref = "HEAD~"\n[arms.new]\n[arms.unused]\nref = "gone"\n')
+        settings.write('[arms.patched]\nref = "HEAD~"\npatches = ["faster"]\nsettings = { speed = 150 }\n')
+    (result,) = pf_json("bench", "-C", remote_toy, "--arm", "old", "new", "patched", "--on", "ssh://box")["machines"]
+    means = {item["label"]: round(item["mean"]) for item in result["rows"][0]["ranking"]}
+    assert means == {"patched": 150, "new": 110, "old": 100}
+    assert result["declared"]["old"]["commit"] == git(remote_toy, "rev-parse", "HEAD~")
+    assert "HEAD~ (" in pf("results", "show", result["id"]).stdout

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import commit_all, contents, edit, git, pf, pf_json, write_script
 
+pytestmark = pytest.mark.usefixtures("newer_toy_target")
+
 KERNEL = """#include <stdlib.h>
 #ifndef BONUS
 #define BONUS 0
