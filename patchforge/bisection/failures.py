@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from patchforge.bisection.search import Confirmation, Untriable
+from patchforge.results.case_names import akin
 from patchforge.support.errors import listed
 
 # What the search follows when the bad end does not get through its tests.
@@ -25,10 +26,9 @@ class Outcomes:
 
 def symptom_of(good: Outcomes, bad: Outcomes) -> tuple[str, ...]:
     """Cases that the good end lacks count only if no other shows the fault, since they lead to whoever added them."""
-    new = bad.failed - good.failed
-    if bad.crashed and not new & good.passed:
-        return (CRASH,)
-    return tuple(sorted(new & good.passed or new))
+    new = bad.failed - akin(bad.failed, good.failed)
+    broken = akin(new, good.passed)
+    return (CRASH,) if bad.crashed and not broken else tuple(sorted(broken or new))
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class FailureJudge:
 
     def is_bad(self, commit: str) -> tuple[bool, str]:
         outcomes = self.run(commit)
-        if failed := sorted(outcomes.failed.intersection(self.symptom)):
+        if failed := sorted(akin(self.symptom, outcomes.failed)):
             return True, f"{listed(failed, 1)} fails"
         if outcomes.crashed and CRASH in self.symptom:
             return True, outcomes.problem or CRASH
         if outcomes.problem:
             raise Untriable(outcomes.problem)
-        if CRASH in self.symptom or outcomes.passed.intersection(self.symptom):
+        if CRASH in self.symptom or akin(self.symptom, outcomes.passed):
             return False, f"{len(outcomes.passed)} cases pass"
         if self.is_old:
             raise Untriable("it does not run the cases that fail")

@@ -23,6 +23,7 @@ from patchforge.experiment.programs import Call, log_path
 from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, attempt
 from patchforge.patching.state import State
 from patchforge.project import Project
+from patchforge.results.case_names import aligned
 from patchforge.results.model import Run, Sample
 from patchforge.results.payloads import Bisection, Visit
 from patchforge.results.statistics import speed
@@ -82,7 +83,7 @@ class Trials:
             order, title = rounds.rotated(labels, index), f"round {index + 1}"
             with _as_untriable():
                 samples = rounds.add_round(journal.store, lambda: journal.run, order, measures, self.guard, title)
-            return round_of(samples, commits)
+            return round_of(samples, commits, self.workload, journal.details.symptom)
 
         with self.guard.holding():
             yield next_round
@@ -115,7 +116,10 @@ class Trials:
             return tuple(patch.name for patch in patches if there.status(patch).state is not State.SUPERSEDED)
 
 
-def round_of(samples: Iterable[Sample], commits: Iterable[str]) -> Round:
+def round_of(samples: Sequence[Sample], commits: Iterable[str], workload: Workload, followed: Sequence[str]) -> Round:
+    """`followed` is the row that the search goes by, whose name later commits may have made longer."""
+    if workload.operations:
+        samples = aligned(samples, [(name, rest) for name, _, rest in (row.partition(" ") for row in followed)])
     by_label = {commit[:LABEL_LENGTH]: commit for commit in commits}
     speeds: dict[str, dict[str, float]] = defaultdict(dict)
     for sample in samples:

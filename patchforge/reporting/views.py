@@ -3,6 +3,7 @@
 from patchforge.reporting.details import add_details
 from patchforge.reporting.phrases import View, evidence, name_of, outcome_of
 from patchforge.results.model import Result
+from patchforge.results.statistics import standing_samples
 
 
 def view_of(result: Result) -> View:
@@ -20,6 +21,9 @@ def view_of(result: Result) -> View:
         ("compiler", run.compiler),
     ]
     notes = list(run.notes)
+    stored = {(it.arm, it.model, it.test) for it in result.samples}
+    if any((it.arm, it.model, it.test) not in stored for it in standing_samples(result)):
+        notes.append("The arms name their cases differently, so these are matched by the parameters that all know.")
     if subject.stand_in:
         notes.append("This comes from a stand-in checkout, not from the upstream's own file.")
     if contended := len({sample.round for sample in result.samples if sample.contended}):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from patchforge.results.case_names import aligned
 from patchforge.results.confidence import EACH_ALONE, Confidence
 from patchforge.results.model import PATCHED, Result, Sample
 from patchforge.results.payloads import Benchmark, Bisection, Execution, Tuning
@@ -178,18 +179,21 @@ def rows_of(result: Result) -> list[Row]:
 
 
 def standing_samples(result: Result) -> list[Sample]:
-    """Without what an arm gave for a model on which it crashed later."""
+    """Without what an arm gave for a model on which it crashed later, and with operations' cases named alike."""
     run = result.run
-    gone = {(it.arm, it.model) for it in run.details.dropouts} if isinstance(run.details, Benchmark) else set()
+    if not isinstance(run.details, Benchmark):
+        return list(result.samples)
     # Operations have no model, and one process times them all.
-    return [it for it in result.samples if (it.arm, it.model if run.models else OPERATIONS) not in gone]
+    gone, has_models = {(it.arm, it.model) for it in run.details.dropouts}, bool(run.models)
+    standing = [it for it in result.samples if (it.arm, it.model if has_models else OPERATIONS) not in gone]
+    return aligned(standing) if not has_models and all(it.unit in _TIMES for it in standing) else standing
 
 
 def unmeasured_tests(result: Result) -> list[str]:
     """Those for which another arm gave no figure in a round in which the reference did."""
     return [
         f"{model} {test}"
-        for (model, test, _), rounds in _by_test(result.samples).items()
+        for (model, test, _), rounds in _by_test(standing_samples(result)).items()
         if any(result.run.reference in arms and not arms.keys() >= set(result.run.arms) for arms in rounds)
     ]
 

@@ -15,6 +15,7 @@ from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.builder import Builder
 from patchforge.patching.catalog import check_settings
 from patchforge.project import Project
+from patchforge.results.case_names import akin
 from patchforge.results.model import Run, Sample, Subject
 from patchforge.results.payloads import Bisection, Execution
 from patchforge.results.provenance import relevant_environment, this_machine
@@ -118,7 +119,7 @@ def _failure_judge(trials: Trials) -> Judge | None:
             why = bad.problem or "no case fails there that does not fail at the good end too"
             journal.update(finding=f"No culprit: the bad end shows no new failure ({why}).")
             return None
-    return FailureJudge(trials.testing, journal.details.symptom, bool(good.passed & set(journal.details.symptom)))
+    return FailureJudge(trials.testing, journal.details.symptom, bool(akin(journal.details.symptom, good.passed)))
 
 
 def _speed_judge(trials: Trials, limits: speed.Limits) -> Judge | None:
@@ -132,15 +133,15 @@ def _speed_judge(trials: Trials, limits: speed.Limits) -> Judge | None:
         say(f"following {row}, which changes by {found[row].change_percent:+.1f}%")
         journal.update(symptom=(row,))
     (row,) = journal.details.symptom
-    ratios = _stored_ratios(journal.store.get(journal.run.id).samples, row, ends)
+    ratios = _stored_ratios(journal.store.get(journal.run.id).samples, trials.workload, row, ends)
     return speed.SpeedJudge(trials.timing, *ends, row, limits, ratios)
 
 
-def _stored_ratios(samples: Sequence[Sample], row: str, ends: tuple[str, str]) -> list[float]:
+def _stored_ratios(samples: Sequence[Sample], workload: Workload, row: str, ends: tuple[str, str]) -> list[float]:
     by_round: dict[int, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_round[sample.round] += [] if sample.contended else [sample]
-    speeds = (round_of(own, ends).get(row, {}) for own in by_round.values())
+    speeds = (round_of(own, ends, workload, [row]).get(row, {}) for own in by_round.values())
     return [math.log(it[ends[1]] / it[ends[0]]) for it in speeds if len(it) == len(ends)]
 
 

@@ -99,3 +99,11 @@ def test_ends_that_cannot_be_bisected_are_refused(toy):
     assert "same commit" in pf("bisect", "HEAD", "HEAD", "-C", toy, code=2).stderr
     assert "has no commit" in pf("bisect", "nope", "HEAD", "-C", toy, code=2).stderr
     assert "failed to build" in pf("bisect", commits[0], "HEAD", "-C", toy, code=1).stderr
+
+
+@pytest.mark.parametrize("flags", [["--test"], ["-o", "ADD"]])
+def test_a_commit_that_renames_the_cases_is_not_blamed(toy, flags):
+    commits = history(toy, "code", ("100;\n}\n\nint add(int a, int b) {", "90;\n}\n\nint add(int a, int b) { a *= 2;"))
+    (toy / "main.c").write_text((toy / "main.c").read_text().replace("ADD(n=", "ADD(more=0,n="))
+    history(toy, "code", "code")
+    assert pf_json("bisect", commits[0], "HEAD", *flags, "-C", toy)["culprit"] == commits[2]
