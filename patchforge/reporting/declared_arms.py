@@ -9,6 +9,8 @@ from patchforge.results.payloads import ArmFacts, Benchmark, Dropout, Execution
 from patchforge.results.placings import Placing, Placings, placings_of
 from patchforge.results.statistics import OPERATIONS
 
+_USELESS_PERCENT = 1000
+
 
 def add_arms(result: Result, benchmark: Benchmark, view: View) -> None:
     arms = [
@@ -54,7 +56,7 @@ def _ranking(rows: list[Placings], result: Result, benchmark: Benchmark) -> Tabl
     rounds = min(item.rounds for row in rows for item in row.ranking)
     when = ", after every round" if benchmark.sequential else ""
     caption = (
-        f"Geometric means of {rounds} round{'s' * (rounds != 1)}. "
+        f"Geometric means of {rounds} round{'s' * (rounds != 1)}; a change is in speed. "
         f"All the intervals hold together in 95% of runs{when}. A place counts only the surely faster arms."
     )
     return Table(("model", "test", "place", "arm", rows[0].unit, "change", "interval", "verdict"), lines, caption)
@@ -63,6 +65,8 @@ def _ranking(rows: list[Placings], result: Result, benchmark: Benchmark) -> Tabl
 def _cells(item: Placing, row: Placings, execution: Execution | None) -> tuple[str, ...]:
     change = "" if item.change_percent is None else f"{item.change_percent:+.1f}%"
     interval = " to ".join(f"{bound:+.1f}%" for bound in item.interval_percent or ())
+    if item.verdict == "inconclusive" and (not item.interval_percent or item.interval_percent[1] > _USELESS_PERCENT):
+        interval = "needs more rounds"
     verdict = "reference" if item.label == row.reference else item.verdict or ""
     remark = "; its patches did NOT run" if execution is Execution.NOT_RUN else ""
     return str(item.place), item.label, figure(item.mean), change, interval, verdict + remark
