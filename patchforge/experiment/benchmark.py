@@ -87,6 +87,7 @@ class Benchmarker:
     def __init__(self, lineup: Lineup, workload: Workload) -> None:
         self.lineup, self._workload = lineup, workload
         self.program = program_of(lineup.featured.builder, workload)
+        self._warmed: set[tuple[str, str]] = set()
         self._read = reader_named(self.program.reader, BENCH_READERS)
         run = lineup.new_run(Benchmark(), [self._call(model) for model in workload.tasks])
         by_hand = [self._call(model, by_hand=True) for model in workload.tasks]
@@ -121,6 +122,10 @@ class Benchmarker:
 
     def measure(self, model: Model | None, label: str) -> list[Sample]:
         arm, call, log = self.lineup.labelled(label), self._call(model), log_path(self.run, label)
+        if self.lineup.toolchain.backend.compiles_shaders and (label, name_of(model)) not in self._warmed:
+            # The driver compiles shaders on their first use, and keeps them for later runs.
+            self._warmed.add((label, name_of(model)))
+            self._finished(arm, call)
         try:
             rows = self._read(self._finished(arm, call).stdout).rows
         except Unreadable as error:

@@ -67,7 +67,7 @@ class GuardSettings(Table, frozen=True):
     max_wait_seconds: float = 1800.0
     attempts: int = 5
     # They share the memory bus of an APU. Drivers such as make only wait for them.
-    compilers: str = r"cc1(plus)?|clang(\+\+)?(-\d+)?|hipcc|nvcc|cicc|ptxas|rustc|lto1|ld(\.\w+)?|lld|mold"
+    compilers: str = r"cc1(plus)?|clang(\+\+)?(-\d+)?|hipcc|nvcc|cicc|ptxas|glslc|rustc|lto1|ld(\.\w+)?|lld|mold"
 
     def __post_init__(self) -> None:
         _require_amounts(idle_seconds=self.idle_seconds)

@@ -151,6 +151,14 @@ def test_a_gpu_that_only_vulkan_lists_is_offered_and_not_taken_unasked(toy_on_vu
 
 
 @pytest.mark.slow
+def test_each_arm_runs_once_untimed_while_the_driver_compiles(toy_on_vulkan, pretend, tmp_path):
+    pretend("r")
+    result = pf_json("bench", "-C", toy_on_vulkan, *VULKAN, env={"TOY_HOOK": f"echo >> {tmp_path}/starts"})
+    untimed = (tmp_path / "starts").read_text().count("\n") - len(result["samples"])
+    assert untimed == len(("baseline", "patched", "the witness's probe"))
+
+
+@pytest.mark.slow
 def test_doctor_does_not_take_lavapipe_for_a_gpu(shaders):
     found = pf_json("doctor")
     [device] = found["vulkan"]["devices"]
