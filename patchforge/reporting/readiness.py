@@ -119,6 +119,8 @@ class Readiness:
         return [name for name in operations if all(name not in (tests.only or name).split(",") for tests in whole)]
 
     def _why_none_counts(self, kind: Kind, results: Sequence[Result]) -> str:
+        if all(self._lacks_a_model(result.run) for result in results):
+            return "only single operations were timed, and no model"
         if kind == "check":
             return "no mutation of the patched code was caught, so nothing shows that the code ran"
         if not (shipped := [result.run for result in results if self._is_as_shipped(result.run)]):
@@ -131,11 +133,14 @@ class Readiness:
     def _counts(self, result: Result) -> bool:
         """Whether it shows something of the patched code. A trace is of the workload, and the emulator is no GPU."""
         run = result.run
-        if not _is_good(_conclusion(result)):
+        if not _is_good(_conclusion(result)) or self._lacks_a_model(run):
             return False
         return run.kind == "profile" or (
             run.execution is Execution.SEEN and (run.kind == "check" or self._is_as_shipped(run))
         )
+
+    def _lacks_a_model(self, run: Run) -> bool:
+        return run.kind == "bench" and not run.models and self.experiment.checkout.layout.bench is not None
 
     @property
     def _gate(self) -> tuple[str, ...]:

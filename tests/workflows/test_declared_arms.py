@@ -183,3 +183,12 @@ def test_a_budget_adds_rounds_until_the_verdict_settles(toy, declare, tmp_path):
     settled = pf_json(*command, "--resume", "--budget", "600")
     (item,) = settled["comparisons"]
     assert (settled["id"], item["verdict"]) == (spent["id"], "faster") and 5 < item["rounds"] < 60
+
+
+@pytest.mark.slow
+def test_a_timed_operation_does_not_stand_in_for_a_model_in_a_pull_request(toy_on_a_gpu):
+    pf("test", "-C", toy_on_a_gpu)
+    pf("bench", "-C", toy_on_a_gpu, "-o", "ADD")
+    assert "and no model" in pf("pr", "faster", "-C", toy_on_a_gpu, "--out", "pr", code=1).stdout
+    pf("bench", "-C", toy_on_a_gpu)
+    assert pf_json("pr", "faster", "-C", toy_on_a_gpu, "--out", "pr")["ready"]
