@@ -1,5 +1,6 @@
 """How often arms are told apart, in seeded simulations."""
 
+import itertools
 import random
 
 import numpy
@@ -45,11 +46,15 @@ def test_arms_that_differ_get_their_places():
     assert {item.label: item.place for item in row.ranking} == {"arm 1": 1, "arm 0": 2, "arm 2": 2, "arm 3": 4}
 
 
-@pytest.mark.parametrize(("sequential", "least", "most"), [(True, 0.01, 0.05), (False, 0.25, 1)])
-def test_only_the_sequential_interval_keeps_its_error_rate_when_looked_at_every_round(sequential, least, most):
-    values, counts = numpy.random.default_rng(0).normal(size=(4000, 200)), numpy.arange(1, 201)
-    means = values.cumsum(axis=1) / counts
-    squares = (values**2).cumsum(axis=1) - counts * means**2
-    reaches = numpy.array([Confidence(1, sequential).reach(int(count)) or numpy.inf for count in counts[2:]])
-    missed = abs(means[:, 2:]) > reaches * numpy.sqrt(squares[:, 2:] / counts[1:-1])
-    assert least <= missed.any(axis=1).mean() <= most
+@pytest.mark.parametrize(("sequential", "least", "most"), [(True, 0.005, 0.05), (False, 0.25, 1)])
+def test_only_a_sequence_keeps_the_error_rate_of_five_arms_that_are_looked_at_after_every_round(
+    sequential, least, most
+):
+    arms, counts = numpy.random.default_rng(0).normal(size=(5, 2000, 200)), numpy.arange(1, 201)
+    reaches = numpy.array([Confidence(10, sequential).reach(int(count)) or numpy.inf for count in counts[2:]])
+    told_apart = numpy.zeros(2000, bool)
+    for first, second in itertools.combinations(arms, 2):
+        means = (first - second).cumsum(axis=1) / counts
+        squares = ((first - second) ** 2).cumsum(axis=1) - counts * means**2
+        told_apart |= (abs(means[:, 2:]) > reaches * numpy.sqrt(squares[:, 2:] / counts[1:-1])).any(axis=1)
+    assert least <= told_apart.mean() <= most
