@@ -18,6 +18,8 @@ MAX_PATCHES = 1000
 
 _USUAL_PREFIX = re.compile(r"[abciow12.]/")  # Those that git writes, and ./
 
+_OF_ANOTHER_UPSTREAM = " If it is from another upstream that shares these files, run `new` there: the patch fits both."
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -156,7 +158,7 @@ def _guess_level(diff: Diff, tree: Tree, hint: tuple[int, list[str]] | None) -> 
         )
     raise BadInput(
         f"the checkout has no {diff.names[0]}, whichever leading folders are taken off. "
-        "Check out the commit that the patch was made on."
+        f"Check out the commit that the patch was made on.{_OF_ANOTHER_UPSTREAM}"
     )
 
 
@@ -175,7 +177,10 @@ def _apply(diff: Diff, tree: Tree, level: int, fuzz: bool) -> tuple[FileChanges,
     fuzzed = diff.apply(tree, level, *FUZZ)
     if fuzzed.complaint:
         stripped = f" with `--strip {level}`" if level != 1 else ""
-        raise BadInput(f"it does not apply{stripped} ({fuzzed.complaint}). Check out the commit that it was made on.")
+        advice = "Check out the commit that it was made on." + _OF_ANOTHER_UPSTREAM * (
+            "No such file" in fuzzed.complaint
+        )
+        raise BadInput(f"it does not apply{stripped} ({fuzzed.complaint}). {advice}")
     places = diff.fuzzy_places(tree, level, fuzzed)
     if not fuzz:
         raise BadInput(

@@ -12,13 +12,13 @@ from patchforge.workspace.targets import Layout
 
 @dataclass(frozen=True)
 class Stretch:
-    """From the good end to the bad one, along first parents."""
+    """From the good end to the bad one, along the first parents that descend from the good end."""
 
     line: tuple[str, ...]
     titles: Mapping[str, str]
     candidates: frozenset[str]
-    # For a merge, its other parent.
-    merged: Mapping[str, str]
+    # For a merge, its parent on the line and its other one.
+    merged: Mapping[str, tuple[str, str]]
 
 
 def stretch_between(git: Git, good_name: str, bad_name: str, layout: Layout, backend: str) -> Stretch:
@@ -30,22 +30,22 @@ def stretch_between(git: Git, good_name: str, bad_name: str, layout: Layout, bac
         advice = f"try their common ancestor, {base[:9]}" if base else "fetch the history between them"
         advice = "name the older one first" if base == bad else advice
         raise BadInput(f"{good_name} is not an ancestor of {bad_name}. To bisect, {advice}.")
-    options = ("--reverse", "--first-parent", "--diff-merges=first-parent", "--no-renames", "--no-relative")
-    listing = git.log(*options, "--name-only", "-z", "--format=%x00%x00%x00%H %P%n%s", bad, f"^{good}", "--")
+    options = ("--ancestry-path", "--diff-merges=first-parent", "--no-renames", "--no-relative", "--name-only", "-z")
+    listing = git.log(*options, "--format=%x00%x00%x00%H %P%n%s", bad, f"^{good}", "--")
     if listing is None:
         raise BadInput(f"git cannot list the commits from {good_name} to {bad_name}. Run `git fsck`, or fetch again.")
-    is_unread = _unread_files(layout, backend).match
-    line: list[str] = []
-    merged: dict[str, str] = {}
-    titles, candidates = {}, set()
-    for names, title, paths in re.findall(r"\0\0\0(\w[\w ]*)\n([^\0]*)\0\n?((?:[^\0]+\0)*)", listing):
-        commit, *parents = names.split()
-        # Where the good end lies on a merged branch, the line starts at the first parent of its first commit.
-        line += [*([] if line or parents[:1] in ([], [good]) else parents[:1]), commit]
-        titles[commit] = title
-        candidates |= set() if all(map(is_unread, paths.split("\0")[:-1])) else {commit}
-        merged |= {commit: parents[1]} if parents[1:] else {}
-    return Stretch((good, *line), titles, frozenset(candidates | set(line) - titles.keys()), merged)
+    found = re.findall(r"\0\0\0(\w+) ([\w ]*)\n([^\0]*)\0\n?((?:[^\0]+\0)*)", listing)
+    descendants = {commit: (parents.split(), title, paths) for commit, parents, title, paths in found}
+    is_unread, line = _unread_files(layout, backend).match, [bad]
+    titles, candidates, merged = {}, set(), {}
+    while (commit := line[-1]) != good:
+        parents, titles[commit], paths = descendants[commit]
+        line.append(next(parent for parent in parents if parent == good or parent in descendants))
+        if line[-1] != parents[0] or not all(map(is_unread, paths.split("\0")[:-1])):
+            candidates.add(commit)
+        if others := [parent for parent in parents if parent != line[-1]]:
+            merged[commit] = (line[-1], others[0])
+    return Stretch(tuple(reversed(line)), titles, frozenset(candidates), merged)
 
 
 def _unread_files(layout: Layout, backend: str) -> re.Pattern[str]:

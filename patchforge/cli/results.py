@@ -21,7 +21,7 @@ from patchforge.results.selection import Filter, staleness
 from patchforge.results.store import Store
 from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
-from patchforge.support.files import encode, write_atomically
+from patchforge.support.files import encode, write_output
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
 
@@ -149,7 +149,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
         old, new = compared_arms(results)
         say(f"read it with: scripts/compare-llama-bench.py -t llama-bench -i {out or 'FILE.jsonl'} -b {old} -c {new}")
     if out:
-        write_atomically(out, text.encode(errors="replace"))
+        write_output(out, text.encode(errors="replace"))
         answer({"format": form, "path": out, "results": len(results)}, f"wrote {len(results)} results to {out}")
     elif wants_json() and form != "json":
         answer({"format": form, "text": text}, "")

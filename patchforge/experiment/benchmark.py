@@ -164,7 +164,8 @@ class Benchmarker:
             f"the benchmark of the {arm.label} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
             f"The whole log is {log}"
         )
-        raise BrokeDown(Breakdown(arm.label, message, self.lineup.spares_the_reference(arm, call, log)))
+        is_spared = self.lineup.spares_the_reference(arm, call, log)
+        raise BrokeDown(Breakdown(arm.label, message, is_spared, finished.timed_out))
 
     def _fell_back(self, rows: Sequence[BenchRow]) -> bool:
         field = self.program.gpu_field or ""

@@ -102,7 +102,8 @@ class _Field:
             samples = self.benchmarkers[label].measure(task, label)
         except (Failed, BadInput) as error:
             say(f"going on without {label} on {name_of(task)}: {str(error).splitlines()[0]}")
-            self._dropouts.append(Dropout(label, name_of(task), str(error)))
+            has_crashed = isinstance(error, rounds.BrokeDown) and not error.breakdown.timed_out
+            self._dropouts.append(Dropout(label, name_of(task), str(error), not has_crashed))
             return []
         self._note_device(label, samples)
         return samples

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from patchforge.formats import tables
 from patchforge.formats.bench_origins import Surroundings, has_banner
 from patchforge.formats.records import BenchLog, BenchRow
-from patchforge.formats.text import NoResult, Unreadable, clean_lines, last_trouble
+from patchforge.formats.text import NoResult, Unreadable, clean_lines, is_fatal, last_trouble
 from patchforge.results.bench_settings import FIGURES, UNSTATED
 
 _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
@@ -19,6 +19,9 @@ _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
 _PLUS_MINUS = re.compile(r"[^\W\x00-\x7f]?±|┬▒|\ufffd+|\+/-|(?<= )(?:[^\W\x00-\x7f]|[─-▟?]){1,2}(?= )")
 _SPEED_COLUMN = re.compile(r"t/s(?:_.+)?|.+_t/s")
 _OF_THE_PROGRAM = re.compile(r"ggml[_-]|llama[_-]|^main: |HSA_|ROCm error|CUDA error|radv|vk::", re.MULTILINE)
+_OF_A_DOCUMENT = re.compile(r"\A\s*#+ \w|^```", re.MULTILINE)
+# A quotation's marks, or the time that a job's log puts before each line.
+_LINE_PREFIX = re.compile(r"^(?:> ?)+|^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? ")
 # A longer text that mentions an error, and never the program, is some other document.
 _LINES_OF_A_FAILED_START = 10
 
@@ -27,7 +30,7 @@ _Record = tuple[int, dict[str, Any]]
 
 
 def read(text: str) -> BenchLog:
-    lines = clean_lines(text)
+    lines = [_LINE_PREFIX.sub("", line) for line in clean_lines(text)]
     header_lines: list[int] = []
     records = sorted([*_json_records(lines), *_table_records(lines, header_lines)], key=lambda record: record[0])
     trouble = last_trouble(lines)
@@ -38,13 +41,15 @@ def read(text: str) -> BenchLog:
         replace(_row(fields, line), origin=around.origin(line, fields), process=around.process(line))
         for line, fields in records
     ]
-    return BenchLog.of(with_variants(rows), trouble)
+    crash = next((line.strip()[:200] for line in lines[records[-1][0] :] if is_fatal(line)), "")
+    return replace(BenchLog.of(with_variants(rows), trouble), crash=crash)
 
 
 def _no_result(lines: list[str], trouble: tuple[int, str] | None, has_header: bool) -> NoResult:
     text = "\n".join(lines)
     if trouble:
-        is_a_run = has_header or _OF_THE_PROGRAM.search(text) or sum(map(bool, lines)) <= _LINES_OF_A_FAILED_START
+        seems_a_run = _OF_THE_PROGRAM.search(text) or sum(map(bool, lines)) <= _LINES_OF_A_FAILED_START
+        is_a_run = has_header or has_banner(text) or (seems_a_run and not _OF_A_DOCUMENT.search(text))
         cause = f"llama-bench wrote no result, after: {trouble[1]}. Fix that and run it again."
         return NoResult(trouble[0], cause, trouble[1] if is_a_run else "")
     if has_header or has_banner(text):

@@ -39,6 +39,8 @@ class BenchLog(msgspec.Struct, frozen=True):
     rows: tuple[BenchRow, ...]
     facts: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
+    # How the program died after its last row, if it did.
+    crash: str = ""
 
     @staticmethod
     def of(rows: Sequence[BenchRow], trouble: tuple[int, str] | None) -> "BenchLog":

@@ -17,6 +17,10 @@ _TROUBLE = re.compile(
     r"error|fail|abort|terminate|exception|(?<!de)fault|killed|what\(\)|out of memory|core dumped|GPU Hang|GGML_ASSERT",
     re.IGNORECASE,
 )
+_FATAL = re.compile(
+    r"terminate called|what\(\):|core dumped|Segmentation fault|GPU Hang|GGML_ASSERT|Memory access fault|"
+    r"(?:ROCm|CUDA|HIP) error|: error: failed|^(?:Aborted|Killed)\b"
+)
 
 
 class Unreadable(BadInput):
@@ -80,6 +84,11 @@ def _as_text(data: bytes, path: Path) -> Decoded:
 def clean_lines(text: str) -> list[str]:
     plain = _COLOUR.sub("", text).replace("\ufeff", "").replace("\xa0", " ")
     return re.split(r"\r\n|\r|\n", plain.replace("\x1a", ""))
+
+
+def is_fatal(line: str) -> bool:
+    """Whether a program says so only as it dies."""
+    return bool(_FATAL.search(line))
 
 
 def last_trouble(lines: list[str]) -> tuple[int, str] | None:

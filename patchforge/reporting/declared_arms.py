@@ -23,7 +23,7 @@ def add_arms(result: Result, benchmark: Benchmark, view: View) -> None:
         if any(item.verdict == "inconclusive" for row in rows for item in row.ranking):
             view.notes.append("To settle what is inconclusive, run it again with `--resume --budget SECONDS`.")
     for dropout in benchmark.dropouts:
-        what = "was not run" if dropout.model is None else f"crashed on {dropout.model}"
+        what = "was not run" if dropout.model is None else f"{dropout.outcome} on {dropout.model}"
         view.notes.append(f"{dropout.arm} {what}: {' '.join(dropout.message.split())}")
 
 
@@ -73,5 +73,4 @@ def _cells(item: Placing, row: Placings, execution: Execution | None) -> tuple[s
 
 
 def _absence(label: str, model: str, dropouts: tuple[Dropout, ...]) -> str:
-    models = {dropout.model for dropout in dropouts if dropout.arm == label}
-    return "not built" if None in models else "crashed" if model in models else "no figure"
+    return next((it.outcome for it in dropouts if it.arm == label and it.model in (None, model)), "no figure")

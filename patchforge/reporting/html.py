@@ -12,7 +12,7 @@ from patchforge.results.model import Result
 from patchforge.results.points import grouped
 from patchforge.results.selection import Filter
 from patchforge.results.sweeps import sweeps_of
-from patchforge.support.files import write_atomically
+from patchforge.support.files import write_output
 
 # For one model. A grid of settings and sizes holds dozens, and each takes a tenth of a second to draw.
 _MOST_SWEEPS = 6
@@ -74,5 +74,5 @@ def write_report(
         every += (ranking_plot(row) for row in headlines if is_drawn_nowhere_else(row.run_ids))
         files |= {plot_folder / f"{plot.name}.{form}": plot.render(form) for plot in every}
     for path, data in files.items():
-        write_atomically(path, data)
+        write_output(path, data)
     return list(files)

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -43,7 +44,9 @@ class Plot:
 
     def render(self, form: str) -> bytes:
         stream = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            # A browser draws an SVG's text with fonts of its own.
+            warnings.filterwarnings("ignore", "Glyph")
             self.figure.savefig(stream, format=form, dpi=160)
         return stream.getvalue()
 

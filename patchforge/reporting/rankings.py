@@ -100,6 +100,8 @@ def _best(row: Row) -> Best:
     second = next((entry for entry in row.ranking if entry.name != first.name), None)
     if not second:
         lead = "alone"
+    elif any(it.is_erratic and row.lead_percent(first, it) < 100 * it.spread / it.mean for it in row.ranking):
+        lead = "doubtful"
     elif abs(first.mean - second.mean) <= max(first.spread + second.spread, _UNSEEN * first.mean):
         lead = "tied"
     else:
@@ -166,7 +168,9 @@ def ranking_table(rows: Sequence[Row]) -> Table:
 
 
 def crash_table(crashes: Sequence[Crash]) -> Table:
-    return Table(("gave no result", "id", "why"), [(crash.name, crash.id, short_cause(crash)) for crash in crashes])
+    return Table(
+        ("crashed or not built", "id", "why"), [(crash.name, crash.id, short_cause(crash)) for crash in crashes]
+    )
 
 
 def overview_table(rankings: Rankings) -> Table:

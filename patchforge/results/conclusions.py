@@ -84,6 +84,8 @@ def _by_kind(result: Result) -> Conclusion:
             return Conclusion.FAILED
         case Outputs(figures=figures):
             return conclusion_of_outputs(figures)
+        case Imported(crashed=True) if result.samples:
+            return Conclusion.UNFINISHED
         case Imported(problem=None, shows_its_end=False) if cases_pass:
             return Conclusion.UNDECIDED
         case Imported(problem=problem) if not result.samples:

@@ -1,6 +1,6 @@
 """Two sets of imports as the arms of one benchmark."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -48,7 +48,9 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
         machine=patched[0].run.machine,
         margin_percent=margin_percent,
     ).noting(mixed if len(set(map(plain_device, devices))) > 1 else None, *_differences(paired))
-    return concluded(Result(run, tuple(_rounds(members))))
+    samples, are_uneven = _rounds(members)
+    uneven = "One arm has more runs than the other, so several of them are averaged into one round."
+    return concluded(Result(run.noting(uneven if are_uneven else None), tuple(samples)))
 
 
 def _members(arm: str, results: Sequence[Result]) -> Iterator[_Member]:
@@ -64,16 +66,27 @@ def _members(arm: str, results: Sequence[Result]) -> Iterator[_Member]:
             yield result.run, replace(sample, arm=arm), Trial.of(sample)
 
 
-def _rounds(members: Sequence[_Member]) -> Iterator[Sample]:
-    seen: Counter[tuple[str, str, str]] = Counter()
-    processes = grouped(members, lambda it: (it[0].id, it[1].round, (it[1].arm, it[1].model, it[1].test)))
-    for (_, _, key), own in processes.items():
-        repeats = [sample for _, sample, _ in own]
-        mean, spread = pooled(repeats)
-        seen[key] += 1
-        raw = tuple(value for sample in repeats for value in sample.raw)
-        fields = repeats[0].fields | {"stddev_ts": spread}
-        yield replace(repeats[0], value=mean, round=seen[key], raw=raw, fields=fields)
+def _rounds(members: Sequence[_Member]) -> tuple[list[Sample], bool]:
+    """An arm with more processes than the other shares them out among its rounds. Also says whether one had to."""
+    samples, are_uneven = [], False
+    for own in grouped(members, lambda it: (it[1].model, it[1].test)).values():
+        arms = [
+            [
+                _as_one([sample for _, sample, _ in it])
+                for it in grouped(arm, lambda it: (it[0].id, it[1].round)).values()
+            ]
+            for arm in grouped(own, lambda it: it[1].arm).values()
+        ]
+        count = min(map(len, arms))
+        are_uneven |= count < max(map(len, arms))
+        samples += [replace(_as_one(arm[at::count]), round=at + 1) for arm in arms for at in range(count)]
+    return samples, are_uneven
+
+
+def _as_one(repeats: Sequence[Sample]) -> Sample:
+    mean, spread = pooled(repeats)
+    raw = tuple(value for sample in repeats for value in sample.raw)
+    return replace(repeats[0], value=mean, raw=raw, fields=repeats[0].fields | {"stddev_ts": spread})
 
 
 def _differences(paired: Sequence[Sequence[_Member]]) -> Iterator[str]:

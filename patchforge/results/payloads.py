@@ -148,6 +148,7 @@ class Breakdown(msgspec.Struct, frozen=True):
     message: str
     # The reference got through the same work, so the arm's own code is the cause.
     spares_reference: bool
+    timed_out: bool = False
 
 
 class ArmFacts(msgspec.Struct, frozen=True):
@@ -175,6 +176,12 @@ class Dropout(msgspec.Struct, frozen=True):
     # None when it was never built.
     model: str | None
     message: str
+    # It ran out of time, or ended well and gave no figure.
+    gave_no_result: bool = False
+
+    @property
+    def outcome(self) -> str:
+        return "not built" if self.model is None else "gave no result" if self.gave_no_result else "crashed"
 
 
 class Benchmark(Payload, frozen=True):

@@ -11,8 +11,8 @@ from typing import TypeVar
 from patchforge.results.bench_settings import Trial, model_file_name
 from patchforge.results.labels import FileName, is_named_after_its_file, label_of, squashed, with_part
 from patchforge.results.model import Result, Run, Sample
-from patchforge.results.payloads import ArmFacts, Benchmark, Imported
-from patchforge.results.statistics import standing_samples
+from patchforge.results.payloads import ArmFacts, Benchmark, Execution, Imported
+from patchforge.results.statistics import OPERATIONS, standing_samples
 from patchforge.support.files import digest
 
 K = TypeVar("K", bound=Hashable)
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # Drivers spell one GPU as `Radeon 8060S Graphics` and as `AMD Radeon 8060S Graphics (RADV GFX1151) (radv)`.
 _DEVICE_FILLER = re.compile(r"\([^()]*\)|\b(?:AMD|NVIDIA|GeForce|Graphics)\b")
+_VULKAN_DRIVERS = {"radv": "RADV", "amd open-source driver": "AMDVLK", "amd proprietary driver": "AMD proprietary"}
 _LARGEST = 1e12
 
 
@@ -43,6 +44,7 @@ class Contestant:
     build: str = ""
     backend: str = ""
     device: str = ""
+    driver: str = ""
     # A digest of what a declared arm was.
     declaration: str = ""
 
@@ -116,6 +118,8 @@ def _of_result(result: Result) -> Iterator[Point]:
             label, file_name = label_of(run), FileName.of(details.file, name, [trial for _, trial in own])
             backend = run.backend or own[0][1].facts.get("backends", "")
             contestant = Contestant(label, "", run.subject.commit or "", backend, plain_device(run.machine.device))
+            driver = next((it for mark, it in _VULKAN_DRIVERS.items() if mark in run.machine.device.lower()), "")
+            contestant = replace(contestant, driver=driver)
             if is_named_after_its_file(details):
                 contestant = replace(contestant, name=with_part(file_name.rest, details.part), folder=details.folder)
         else:
@@ -123,7 +127,9 @@ def _of_result(result: Result) -> Iterator[Point]:
             made_of = (facts.patches, facts.rocm, facts.flags, facts.environment, facts.arguments, facts.compiler)
             declaration = digest(made_of, run.subject.arm_sources.get(arm))[:6]
             device = plain_device(facts.device or run.machine.device)
-            contestant = Contestant(arm, "", (facts.commit or "")[:9], facts.backend, device, declaration)
+            is_idle = facts.executions.get(name if run.models else OPERATIONS) is Execution.NOT_RUN
+            shown = with_part(arm, "its patches did NOT run" * is_idle)
+            contestant = Contestant(shown, "", (facts.commit or "")[:9], facts.backend, device, declaration=declaration)
         for sample, trial in own:
             file = trial.facts.get("model_filename") or model_file_name(file_name.model if file_name else "")
             if not file_name and file and "/" in name:

@@ -11,6 +11,8 @@ from patchforge.results.payloads import Benchmark, Imported
 from patchforge.results.points import Point, figure_of, grouped
 from patchforge.results.statistics import speed
 
+_ERRATIC_SHARE = 0.2
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -31,8 +33,14 @@ class Entry:
     ids: list[str]
 
     @property
+    def is_erratic(self) -> bool:
+        """Its runs likely differ in something that their logs do not record."""
+        return self.rounds > 1 and self.spread > _ERRATIC_SHARE * self.mean
+
+    @property
     def spelled_settings(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.settings.items())
+        words = [f"{name}={value}" for name, value in self.settings.items()]
+        return " ".join([*words, *["(its runs differ widely)"] * self.is_erratic])
 
 
 @dataclass(frozen=True)
@@ -110,10 +118,7 @@ def crashes_of(run: Run) -> list[Crash]:
         case Imported(crashed=True, problem=problem):
             return [Crash(label_of(run), label_of(run), run.id, problem or "")]
         case Benchmark(dropouts=dropouts):
-            return [
-                Crash(it.arm, it.arm, run.id, it.message.partition("\n")[0], "crashed" if it.model else "not built")
-                for it in dropouts
-            ]
+            return [Crash(it.arm, it.arm, run.id, it.message.partition("\n")[0], it.outcome) for it in dropouts]
     return []
 
 
@@ -143,4 +148,5 @@ class _Crashes:
                     rest = [it for it in stem_of(imported.file).split("__") if it not in named | file.of_the_settings]
                     name = " ".join(rest) if rest and is_named_after_its_file(imported) else label
                     crashes.setdefault((run.id, label), Crash(label, name, run.id, imported.problem or ""))
-        return list(crashes.values())
+        with_a_figure = {point.run.id for point in points if point.file_name}
+        return [crash for crash in crashes.values() if crash.id not in with_a_figure]

@@ -47,8 +47,13 @@ class Filter:
             and _is_in(self.device, f"{run.machine.device} {run.machine.architecture}", *(arm.device for arm in arms))
             and _is_in(self.model, *run.models, *files, *_model_names_in_the_file_name(run))
             and _is_in(self.label, label_of(run))
-            and any((commit or "").lower().startswith((self.commit or "").lower()) for commit in commits)
+            and any(_is_commit((self.commit or "").lower(), (commit or "").lower()) for commit in commits)
         )
+
+
+def _is_commit(wanted: str, known: str) -> bool:
+    """A log has only the start of a hash."""
+    return known.startswith(wanted) or (bool(known) and wanted.startswith(known))
 
 
 def _is_in(wanted: str | None, *texts: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import msgspec.inspect as schema
@@ -41,7 +41,18 @@ def load(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{path}: {_explain(str(error), kind)}") from error
+        raise BadInput(f"{path}: {_with_the_key(_explain(str(error), kind), document, kind)}") from error
+
+
+def _with_the_key(message: str, document: dict[str, Any], kind: type) -> str:
+    """msgspec does not say which entry of a table of tables is wrong."""
+    if found := re.search(r"`(\w+)\[\.\.\.\]", message):
+        for key, value in document.get(found[1], {}).items():
+            try:
+                msgspec.convert(document | {found[1]: {key: value}}, kind)
+            except msgspec.ValidationError:
+                return message.replace(found[0], f"`{found[1]}.{key}", 1)
+    return message
 
 
 def _explain(message: str, kind: type) -> str:

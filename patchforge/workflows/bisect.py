@@ -159,7 +159,7 @@ def _why_no_step(found: dict[str, Comparison], limits: speed.Limits) -> str:
 
 def _conclude(journal: StoredJournal, stretch: Stretch, finding: Finding) -> None:
     *others, last = finding.suspects
-    named, confirmation = f"{last[:9]} ({stretch.titles.get(last, 'a merged branch')})", finding.confirmation
+    named, confirmation = f"{last[:9]} ({stretch.titles[last]})", finding.confirmation
     if confirmation is None:
         journal.update(
             finding=f"No culprit: the search ended at {named}, but fresh runs do not show a step there. "
@@ -173,8 +173,9 @@ def _conclude(journal: StoredJournal, stretch: Stretch, finding: Finding) -> Non
         journal.update(suspects=finding.suspects, finding=f"{words}{confirmation.words}.")
         return
     words = f"The culprit is {named}. Against its parent, {confirmation.words}."
-    if branch := stretch.merged.get(last):
+    if last in stretch.merged:
+        own, other = (commit[:9] for commit in stretch.merged[last])
         words += (
-            f" It is a merge: to look inside, bisect from `git merge-base {last[:9]}^ {branch[:9]}` to {branch[:9]}."
+            f" It merges {other} with {own}. To look inside, bisect from `git merge-base {own} {other}` to {other}."
         )
     journal.update(culprit=last, finding=words)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from patchforge.formats import logs
 from patchforge.formats.records import SuiteLog
-from patchforge.formats.text import MAX_BYTES, NoResult, Unreadable, naming, open_text, read_text
+from patchforge.formats.text import MAX_BYTES, NoResult, Unreadable, is_fatal, naming, open_text, read_text
 from patchforge.reporting.views import view_of
 from patchforge.results import bundle
 from patchforge.results.labels import label_of, stem_of, with_part
@@ -49,6 +49,9 @@ def import_files(paths: Sequence[Path], label: str | None = None, *, keep_going:
         say(f"not stored: {problem}")
     if not files:
         raise BadInput("none of the files could be read, so nothing was stored. The lines above say why.")
+    for path, file in files.items() if label else ():
+        if file.format == _EXPORT and len({label_of(it.run) for it in file.results if it.run.kind == "import"}) > 1:
+            raise BadInput(f"{path} holds results with labels of their own, which --label would erase. Leave it out.")
     stored = _stored(files.values(), label)
     results = [result for own in stored for result in own]
     summaries = [
@@ -107,6 +110,8 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
 def _with_stderr(file: _File, path: Path, error: NoResult) -> _File:
     note = f"{path.name} reports: {error.crash}" if error.has_message else None
     results = [replace(result, run=result.run.noting(note)) for result in file.results]
+    if results and is_fatal(error.crash):
+        results[-1] = log_results.cut_short(results[-1], error.crash)
     return _File(file.format, results, file.rows, {**file.facts, "stderr": path}, file.tests)
 
 

@@ -32,7 +32,17 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
             models={row.model: _model_facts(row) for row in rows},
             notes=log.warnings,
         )
-        yield concluded(Result(run, tuple(_samples(rows))))
+        result = concluded(Result(run, tuple(_samples(rows))))
+        yield cut_short(result, log.crash) if log.crash and origin == log.rows[-1].origin else result
+
+
+def cut_short(result: Result, crash: str) -> Result:
+    """A benchmark that died after some figures, which still hold."""
+    details = result.run.details
+    assert isinstance(details, Imported)
+    if not result.samples:
+        return result
+    return concluded(replace(result, run=replace(result.run, details=replace(details, problem=crash, crashed=True))))
 
 
 def of_tests(named: Imported, log: SuiteLog) -> Result:

@@ -74,9 +74,20 @@ def test_a_merge_is_named_with_the_way_inside(toy):
     git(toy, "switch", "-q", "-")
     history(toy, "code")
     git(toy, "merge", "-q", "--no-edit", "side")
-    for start_at in (good, side[1]):
-        result = pf_json("bisect", start_at, "HEAD", "-C", toy)
-        assert result["culprit"] == git(toy, "rev-parse", "HEAD") and side[2][:9] in result["finding"]
+    result = pf_json("bisect", good, "HEAD", "-C", toy)
+    assert result["culprit"] == git(toy, "rev-parse", "HEAD") and side[2][:9] in result["finding"]
+    assert pf_json("bisect", side[1], "HEAD", "-C", toy)["culprit"] == side[2]
+
+
+def test_a_good_end_on_a_merged_branch_never_leads_outside_the_range(toy):
+    git(toy, "switch", "-qc", "upstream")
+    good = history(toy, ("100;", "130;"))[1]
+    culprit = history(toy, ("130;", "100 + 0;"))[1]
+    git(toy, "switch", "-q", "-")
+    history(toy, "code")
+    git(toy, "merge", "-q", "--no-edit", "upstream")
+    result = pf_json("bisect", good, "HEAD", "-C", toy)
+    assert (result["culprit"], result["commits"]) == (culprit, 2)
 
 
 def test_an_interrupted_search_goes_on_where_it_was(toy, tmp_path):

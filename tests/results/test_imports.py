@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -142,3 +144,55 @@ def test_stored_numbers_of_absurd_size_are_refused():
     Store().merge(Result(Run(id=name, details=Imported(), level="imported"), samples) for name in "ab")
     assert "which no benchmark gives" in pf("results", "compare", "a", "b", code=2).stderr
     assert [it["mean"] for it in pf_json("results", "rank")["rows"][0]["ranking"]] == [1]
+
+
+def test_a_label_does_not_erase_those_of_an_export():
+    pf("import", written("a.md", table({"pp512": 100})), written("b.md", table({"pp512": 200})))
+    pf("results", "export", "-o", "all.json")
+    assert "would erase" in pf("import", "all.json", "--label", "alice", code=2).stderr
+    assert labels("--commit", "aaa1111222") == ["a.md", "b.md"]
+
+
+@pytest.mark.parametrize("command", [("results", "export"), ("report",)])
+def test_output_goes_through_a_link_or_a_pipe(command, isolated):
+    pf("import", written("a.md", table({"pp512": 100})))
+    (isolated / "link").symlink_to("real")
+    pf(*command, "-o", "link")
+    assert (isolated / "link").is_symlink() and "pp512" in (isolated / "real").read_text()
+    os.mkfifo("pipe")
+    with subprocess.Popen(["timeout", "60", "grep", "-c", "pp512", "pipe"], stdout=subprocess.PIPE) as reader:
+        pf(*command, "-o", "pipe")
+        assert int(reader.communicate()[0]) and (isolated / "pipe").is_fifo()
+
+
+def test_every_run_counts_when_one_arm_has_more():
+    files = [written(f"{mean}.md", table({"pp512": mean})) for mean in (90, 100, 110, 120)]
+    *old, new = pf_json("import", *files)["ids"]
+    for order in (old, old[::-1]):
+        result = pf_json("results", "compare", ",".join(order), new)
+        assert result["comparisons"][0]["change_percent"] == pytest.approx(20)
+        assert "averaged into one round" in result["notes"][-1]
+
+
+def test_a_crash_after_a_figure_keeps_the_figure_and_is_shown():
+    first_rows = table({"pp512": 100}).partition("\nbuild:")[0]
+    files = written("a.log", first_rows + CRASH), written("b.md", table({"pp512": 9})), written("b.stderr.log", CRASH)
+    pf("import", *files, written("c.md", table({"pp512": 5}) + "No errors since the fix.\n"))
+    conclusions = {run["label"]: run["conclusion"] for run in pf_json("results")["results"]}
+    assert conclusions == {"a.log": "unfinished", "b.md": "unfinished", "c.md": "done"}
+    ranked = pf_json("results", "rank")
+    assert [it["mean"] for it in ranked["rows"][0]["ranking"]] == [100, 9, 5]
+    assert sorted(it["label"] for it in ranked["crashed"]) == ["a.log", "b.md"]
+
+
+def test_a_document_about_errors_is_no_crash():
+    notes = written("notes.md", "# Building\n\nIf ggml_cuda gives an error, try this.\n")
+    result = pf_json("import", "--keep-going", notes, written("a.md", table({"pp512": 1})), code=1)
+    assert (labels(), len(result["unreadable"])) == (["a.md"], 1)
+
+
+@pytest.mark.parametrize("prefix", ["> ", "[12:30:01] ", "2026-03-01T12:30:01.123Z "])
+def test_a_quoted_or_timed_table_reads_as_a_plain_one(prefix):
+    text = table({"pp512": 100})
+    marked = "".join(prefix + line for line in text.splitlines(keepends=True))
+    assert pf_json("import", written("a.md", marked))["ids"] == pf_json("import", written("b.md", text))["ids"]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 from patchforge.results.points import points_of
 from patchforge.results.store import Store
@@ -98,3 +99,18 @@ def test_declared_arms_are_ranked_without_contended_rounds():
     ]
     assert curves() == {("pp512", "depth"): {"fast": {0: 201, 4096: 101}, "slow": {0: 101, 4096: 51}}}
     assert "slow, fast, broken m.gguf ccccccccc hip" in " ".join(pf("results").stdout.split())
+
+
+def test_two_vulkan_drivers_under_one_label_are_not_averaged():
+    for driver, mean in (("radv", 200), ("AMD open-source driver", 100)):
+        rows = table({"pp512": mean}).partition("\n")[2].replace("ROCm", "Vulkan")
+        pf("import", written("log", f"ggml_vulkan: 0 = Card A ({driver}) | uma: 1\n{rows}"), "--label", "vk")
+    assert [*ranked().values()] == [[("vk (RADV)", 200), ("vk (AMDVLK)", 100)]]
+
+
+def test_a_lead_over_runs_that_differ_widely_is_doubtful():
+    pf("import", written("mixed.md", table({"pp512": 250}) + table({"pp512": 850})))
+    pf("import", written("steady.md", table({"pp512": 600})))
+    assert "its runs differ widely" in pf("results", "rank").stdout
+    pf("report")
+    assert "<small>doubtful</small>" in Path("report.html").read_text()

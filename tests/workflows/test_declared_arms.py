@@ -148,7 +148,7 @@ def test_each_arm_builds_and_runs_with_its_own_rocm(toy_on_a_gpu, declare, isola
         ('patches = ["fasterr"]', ["a"], "Did you mean 'faster'"),
         ('patches = ["faster"]\nsettings = { speed = 7 }', ["a"], "speed"),
         ("settings = { speed = 150 }", ["a"], "has no patch"),
-        ('backend = "rocm"', ["a"], "cannot be 'rocm'"),
+        ('[arms.b]\nbackend = "rocm"', ["a"], "`arms.b.backend` cannot be 'rocm'"),
         ('environment = { "A=B" = "1" }', ["a"], "name of a variable"),
         ("[arms.rocm6.4]", ["a"], "put the name in quotes"),
     ],
@@ -166,6 +166,18 @@ def test_an_operation_is_timed_with_no_model(toy, isolated):
     assert (item["model"], item["test"], item["unit"], item["verdict"]) == ("ADD", "n=1", "us", "faster")
     assert (item["patched"]["median"], result["executed"], result["models"]) == (10, True, {})
     assert "timed no case" in pf("bench", "-C", toy, "-o", "NONE", code=2).stderr
+
+
+def test_an_arm_that_gives_no_figure_is_not_said_to_crash(toy, declare):
+    declare("[arms.a]\n")
+    assert "a gave no result on operations" in pf("bench", "-C", toy, "--arm", "a", "-o", "NONE", code=1).stdout
+
+
+def test_a_ranking_says_that_an_arms_patches_did_not_run(toy, declare, isolated):
+    edit(isolated / "patches/faster/patch.toml", 'if (getenv("PATCHFORGE_WITNESS"))', "if (0)")
+    declare('[arms.a]\n[arms.b]\npatches = ["faster"]\n')
+    assert "its patches did NOT run" in pf("bench", "-C", toy, "--arm", "a", "b").stdout
+    assert pf_json("results", "rank")["rows"][0]["ranking"][0]["name"] == "b (its patches did NOT run)"
 
 
 def test_an_output_format_after_o_still_reaches_the_benchmark(toy):
