@@ -18,7 +18,8 @@ int main(int argc, char ** argv) {
     if (strcmp(argv[1], "perf") == 0) {
         printf("Backend 1/1: CPU\n");
         if (strcmp(argv[2], "ADD") == 0) {
-            printf("  ADD(n=1): 100 runs - %.2f us/run - 48 kB/run - 1.00 GB/s\n", 1200.0 / speed());
+            const double microseconds = 1200.0 / speed();
+            printf("  ADD(n=1): 100 runs - %.2f us/run - 48 kB/run - 1.00 GB/s\n", microseconds);
         }
         printf("1/1 backends passed\nOK\n");
         return 0;
