@@ -1,7 +1,7 @@
 """The commits between two ends, and which of them can change a build."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
 
@@ -17,8 +17,8 @@ class Stretch:
     line: tuple[str, ...]
     titles: Mapping[str, str]
     candidates: frozenset[str]
-    # For a merge, its parent on the line and its other one.
-    merged: Mapping[str, tuple[str, str]]
+    # For a merge, its parent on the line and then its others.
+    merged: Mapping[str, tuple[str, ...]]
 
 
 def stretch_between(git: Git, good_name: str, bad_name: str, layout: Layout, backend: str) -> Stretch:
@@ -44,8 +44,20 @@ def stretch_between(git: Git, good_name: str, bad_name: str, layout: Layout, bac
         if line[-1] != parents[0] or not all(map(is_unread, paths.split("\0")[:-1])):
             candidates.add(commit)
         if others := [parent for parent in parents if parent != line[-1]]:
-            merged[commit] = (line[-1], others[0])
+            merged[commit] = (line[-1], *others)
     return Stretch(tuple(reversed(line)), titles, frozenset(candidates), merged)
+
+
+def ways_inside(git: Git, parents: Sequence[str]) -> str:
+    """For each branch that a merge brought to the first of its parents, how to go on."""
+    own, *others = parents
+    sentences = []
+    for other in others:
+        if base := (git.ask("merge-base", own, other) or "").strip():
+            sentences.append(f"It merges {other[:9]}; to look inside, bisect from {base[:9]} to that.")
+        else:
+            sentences.append(f"It merges {other[:9]}, whose history is a separate one.")
+    return " ".join(sentences)
 
 
 def _unread_files(layout: Layout, backend: str) -> re.Pattern[str]:

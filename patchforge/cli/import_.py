@@ -22,7 +22,7 @@ from patchforge.workflows.importing import import_files
 def command(project: Project, files: tuple[Path, ...], label: str | None, keep_going: bool) -> int:
     """Store llama-bench or MLX benchmark output, test-backend-ops logs or exported results.
 
-    If one file cannot be read, none is stored, unless --keep-going is given. It exits 1 if it stores a crash or a
-    test log that is not a pass, or leaves a file out.
+    If one file cannot be read, none is stored, unless --keep-going is given. It exits 1 if it stores a run that
+    gave no figure or a test log that is not a pass, or leaves a file out.
     """
     return present(import_files(files, label, keep_going=keep_going))

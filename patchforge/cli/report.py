@@ -26,7 +26,6 @@ from patchforge.support.errors import BadInput
 def command(project: Project, ids: tuple[str, ...], out: Path, plots: Path | None, form: str, wanted: Filter) -> None:
     """Write results (default: all that match) as one self-contained HTML page. With -C, stale ones are marked."""
     store = Store()
-    store.keep_off(out)
     results = store.get_all(ids or [run.id for run in wanted.select(store.runs())])
     if not results:
         raise BadInput("there is no such result to report. Record one with `bench`, or bring one in with `import`.")

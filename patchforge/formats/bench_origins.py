@@ -3,10 +3,11 @@
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from patchforge.formats.records import Origin
+from patchforge.formats.text import is_fatal
 
 _BANNER = re.compile(r"ggml_\w+: found \d+ \w+ devices", re.IGNORECASE)
 _OPENING = re.compile(r"\s*(?:\[\s*(?:\{|$)|CREATE TABLE)")
@@ -25,22 +26,30 @@ def has_banner(text: str) -> bool:
 class Surroundings:
     """One paste may hold many runs, so what a line says holds only for the rows near it."""
 
-    def __init__(self, lines: Sequence[str], header_lines: Sequence[int], first_row: int, last_row: int) -> None:
-        starts = set(header_lines)
+    def __init__(self, lines: Sequence[str], header_lines: Sequence[int], row_lines: Set[int]) -> None:
+        openings, fatal_lines = set(header_lines), []
         self._builds: list[tuple[int, str]] = []
         self._listings: dict[str, list[tuple[int, _Listing]]] = defaultdict(list)
         for number, line in enumerate(lines, 1):
             if _BANNER.search(line) or _OPENING.match(line):
-                starts.add(number)
+                openings.add(number)
             elif built := re.match(r"\s*build: (\w+)", line):
-                starts.add(number)
                 self._builds.append((number, built[1]))
             elif device := _DEVICE.search(line[:1000]):
                 index, listings = int((device[1] or device[2])[:6]), self._listings["cuda" if device[1] else "vulkan"]
                 if not listings or index in listings[-1][1]:
                     listings.append((number, {}))
                 listings[-1][1][index] = (device[3].strip(), _architecture(line))
-        self._starts, builds = sorted(starts), self._builds
+            elif number not in row_lines and is_fatal(line):
+                fatal_lines.append(number)
+        builds, first_row, last_row = self._builds, min(row_lines), max(row_lines)
+        self._starts = sorted({*openings, *fatal_lines, *(number for number, _ in builds)})
+        with_rows = set(map(self.process, row_lines))
+        without_rows = set(map(self.process, openings)) - with_rows
+        ends = {self.process(number - 1): lines[number - 1].strip()[:200] for number in fatal_lines}
+        self._crashes = {process: words for process, words in ends.items() if process in with_rows}
+        # The last words of each run that began and gave no figure.
+        self.failed_runs = tuple(words for process, words in ends.items() if process in without_rows)
         self._has_one_build = len({name for _, name in builds}) == 1
         # llama-bench names its build below the table, and people sometimes above it.
         self._names_builds_above = bool(builds) and builds[0][0] < first_row and builds[-1][0] < last_row
@@ -55,7 +64,13 @@ class Surroundings:
     def process(self, line: int) -> int:
         return bisect(self._starts, line)
 
+    def crash(self, line: int) -> str:
+        """How the process that wrote this row died, if it did."""
+        return self._crashes.get(self.process(line), "")
+
     def _build(self, line: int) -> str:
+        if self.crash(line) and not self._names_builds_above:
+            return ""
         at = 0 if self._has_one_build else bisect(self._builds, (line, "")) - self._names_builds_above
         return self._builds[at][1] if at < len(self._builds) else ""
 

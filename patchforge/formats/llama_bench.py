@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from patchforge.formats import tables
 from patchforge.formats.bench_origins import Surroundings, has_banner
 from patchforge.formats.records import BenchLog, BenchRow
-from patchforge.formats.text import NoResult, Unreadable, clean_lines, is_fatal, last_trouble
+from patchforge.formats.text import NoResult, Unreadable, clean_lines, last_trouble
 from patchforge.results.bench_settings import FIGURES, UNSTATED
 
 _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
@@ -20,8 +20,13 @@ _PLUS_MINUS = re.compile(r"[^\W\x00-\x7f]?±|┬▒|\ufffd+|\+/-|(?<= )(?:[^\W\x
 _SPEED_COLUMN = re.compile(r"t/s(?:_.+)?|.+_t/s")
 _OF_THE_PROGRAM = re.compile(r"ggml[_-]|llama[_-]|^main: |HSA_|ROCm error|CUDA error|radv|vk::", re.MULTILINE)
 _OF_A_DOCUMENT = re.compile(r"\A\s*#+ \w|^```", re.MULTILINE)
-# A quotation's marks, or the time that a job's log puts before each line.
-_LINE_PREFIX = re.compile(r"^(?:> ?)+|^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? ")
+# What stands before each line in a quotation, a job's log and journalctl.
+_LINE_PREFIX = re.compile(
+    r"^(?:> ?)+|^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? "
+    r"|^[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ \S+\[\d+\]: ?"
+)
+# docker compose's looks like a table's first cell, unless a table or JSON begins after it.
+_CONTAINER_PREFIX = re.compile(r"[\w.-]{1,80}[-_]\d+ +\|(?= [|{\[])")
 # A longer text that mentions an error, and never the program, is some other document.
 _LINES_OF_A_FAILED_START = 10
 
@@ -31,18 +36,24 @@ _Record = tuple[int, dict[str, Any]]
 
 def read(text: str) -> BenchLog:
     lines = [_LINE_PREFIX.sub("", line) for line in clean_lines(text)]
+    if container := next(filter(None, map(_CONTAINER_PREFIX.match, lines)), None):
+        lines = [line.removeprefix(f"{container[0]} ").removeprefix(container[0]) for line in lines]
     header_lines: list[int] = []
     records = sorted([*_json_records(lines), *_table_records(lines, header_lines)], key=lambda record: record[0])
     trouble = last_trouble(lines)
     if not records:
         raise _no_result(lines, trouble, bool(header_lines))
-    around = Surroundings(lines, header_lines, records[0][0], records[-1][0])
+    around = Surroundings(lines, header_lines, {line for line, _ in records})
     rows = [
-        replace(_row(fields, line), origin=around.origin(line, fields), process=around.process(line))
+        replace(
+            _row(fields, line),
+            origin=around.origin(line, fields),
+            process=around.process(line),
+            crash=around.crash(line),
+        )
         for line, fields in records
     ]
-    crash = next((line.strip()[:200] for line in lines[records[-1][0] :] if is_fatal(line)), "")
-    return replace(BenchLog.of(with_variants(rows), trouble), crash=crash)
+    return replace(BenchLog.of(with_variants(rows), trouble), failed_runs=around.failed_runs)
 
 
 def _no_result(lines: list[str], trouble: tuple[int, str] | None, has_header: bool) -> NoResult:

@@ -29,6 +29,8 @@ class BenchRow(msgspec.Struct, frozen=True):
     origin: Origin = Origin()
     # Rows with the same number come from one run of the program.
     process: int = 0
+    # How that run died, if it did.
+    crash: str = ""
 
     @property
     def label(self) -> str:
@@ -39,8 +41,8 @@ class BenchLog(msgspec.Struct, frozen=True):
     rows: tuple[BenchRow, ...]
     facts: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
-    # How the program died after its last row, if it did.
-    crash: str = ""
+    # How each run died that gave no row.
+    failed_runs: tuple[str, ...] = ()
 
     @staticmethod
     def of(rows: Sequence[BenchRow], trouble: tuple[int, str] | None) -> "BenchLog":

@@ -19,7 +19,7 @@ _TROUBLE = re.compile(
 )
 _FATAL = re.compile(
     r"terminate called|what\(\):|core dumped|Segmentation fault|GPU Hang|GGML_ASSERT|Memory access fault|"
-    r"(?:ROCm|CUDA|HIP) error|: error: failed|^(?:Aborted|Killed)\b"
+    r"(?:ROCm|CUDA|HIP) error|: error: failed|\bfailed \(exit \d+\)|^(?:Aborted|Killed)\b"
 )
 
 

@@ -102,9 +102,10 @@ def share_of(shares: Shares) -> str:
 
 def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
     items = comparisons_of(result)
-    if single := [item for item in items if item.rounds == 1 and benchmark.labels]:
+    run_again = {(sample.model, sample.test) for sample in result.samples if sample.round > 1}
+    if single := [item for item in items if benchmark.labels and (item.model, item.test) not in run_again]:
         view.tables.append(_single_runs(result, single))
-    if repeated := [item for item in items if item.rounds > 1 or not benchmark.labels]:
+    if repeated := [item for item in items if not benchmark.labels or (item.model, item.test) in run_again]:
         view.tables.append(comparison_table(repeated, result.run.margin_percent))
     if counted := {name: counts for name, counts in benchmark.witness.items() if counts}:
         columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))

@@ -11,6 +11,7 @@ from patchforge.reporting.plots import INK, Plot, across_commits, plots_of, rank
 from patchforge.results.model import Result
 from patchforge.results.points import grouped
 from patchforge.results.selection import Filter
+from patchforge.results.store import Store
 from patchforge.results.sweeps import sweeps_of
 from patchforge.support.files import write_output
 
@@ -73,6 +74,8 @@ def write_report(
         headlines = (row for model in ranked.models for row in model.headlines if row.ranking[1:])
         every += (ranking_plot(row) for row in headlines if is_drawn_nowhere_else(row.run_ids))
         files |= {plot_folder / f"{plot.name}.{form}": plot.render(form) for plot in every}
+    for path in files:
+        Store().keep_off(path)
     for path, data in files.items():
         write_output(path, data)
     return list(files)

@@ -1,7 +1,7 @@
 """Rankings for people: the fastest build for each model at a glance, and then every row."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from patchforge.reporting.phrases import Table, figure, with_spread, without_empty_columns
@@ -9,6 +9,7 @@ from patchforge.results.model import Result
 from patchforge.results.points import Point, grouped, is_ranked, points_of
 from patchforge.results.ranking import Crash, Entry, Row, crashes_of, rows_of
 from patchforge.results.selection import Filter
+from patchforge.results.statistics import rows_of as measured_rows
 
 _COLUMNS = ("prompt", "generation", "prompt at depth", "generation at depth", "other tests")
 _USUAL_TESTS = ("pp512", "tg128")
@@ -16,7 +17,7 @@ _MOST_OTHER_CHARTS = 4
 _CAUSE_CHARS = 160
 # A lead that would be shown as 0.0%.
 _UNSEEN = 0.0005
-LEGEND = "The fastest build and its lead over the next. Tied means within their spreads."
+LEGEND = "The fastest build and its lead over the next. Tied means within their noise."
 CAUTION = "Ranked by mean speed. Logs from different days and machines differ by more than their own spread."
 
 
@@ -42,6 +43,24 @@ class ModelRankings:
     more: list[Row]
 
 
+class _Verdicts:
+    """What the benchmarks of declared arms found themselves, which a lead must not go beyond."""
+
+    def __init__(self, results: Iterable[Result], points: Sequence[Point]) -> None:
+        own = (result for result in results if result.run.kind == "bench")
+        self._rows = {(it.run.id, row.model, row.test): row for it in own for row in measured_rows(it)}
+        self._points = grouped(points, lambda point: (point.run.id, point.model.title, point.trial.test))
+
+    def leave_open(self, row: Row, first: Entry, second: Entry) -> bool:
+        if first.ids != second.ids or first.ids[1:]:
+            return False
+        points = self._points[first.ids[0], row.title, row.test]
+        keys = {(it.run.id, it.sample.model, it.sample.test) for it in points} & self._rows.keys()
+        arms = {point.label: point.sample.arm for point in points}
+        found = [item for key in keys if (item := self._rows[key].compared(arms[second.label], arms[first.label]))]
+        return bool(found) and not any(item.verdict == "faster" for item in found)
+
+
 @dataclass(frozen=True)
 class Rankings:
     points: list[Point]
@@ -55,7 +74,8 @@ class Rankings:
         points, runs = (wanted or Filter()).narrow(points_of(ranked)), [result.run for result in ranked]
         rows = rows_of(points, runs)
         whole = grouped(rows_of(points, runs, by_setting=False), lambda row: row.title)
-        models = [_of_model(own, whole[title]) for title, own in grouped(rows, lambda row: row.title).items()]
+        by_model, verdicts = grouped(rows, lambda row: row.title), _Verdicts(ranked, points)
+        models = [_of_model(own, whole[title], verdicts) for title, own in by_model.items()]
         return Rankings(points, rows, [crash for run in runs for crash in crashes_of(run)], models)
 
     @property
@@ -70,7 +90,7 @@ class Rankings:
 
 
 def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """For each column, the test that most builds ran, and among those the deepest."""
+    """For each column, a usual test, unless another has twice its builds. Then the most builds, and the deepest."""
 
     def column(row: Row) -> str:
         is_plain = row.work[:2] in ("pp", "tg") and row.work[2:].isdigit()
@@ -79,35 +99,43 @@ def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
     def weight(row: Row) -> tuple[int, int, bool]:
         return len({entry.name for entry in row.ranking}), row.depth, row.work in _USUAL_TESTS
 
+    def headline(own: list[Row]) -> Row:
+        most = max(map(weight, own))[0]
+        return max([it for it in own if it.work in _USUAL_TESTS and 2 * weight(it)[0] > most] or own, key=weight)
+
     groups = grouped(reversed(rows), column)
     return {
-        name: groups[name][::-1] if name == _COLUMNS[-1] else [max(groups[name], key=weight)]
+        name: groups[name][::-1] if name == _COLUMNS[-1] else [headline(groups[name])]
         for name in _COLUMNS
         if name in groups
     }
 
 
-def _of_model(rows: list[Row], across_settings: list[Row]) -> ModelRankings:
+def _of_model(rows: list[Row], across_settings: list[Row], verdicts: _Verdicts) -> ModelRankings:
     chosen = _by_column(across_settings)
-    best = {name: _most_wins(own) if own[1:] else _best(own[0]) for name, own in chosen.items()}
+    best = {name: _most_wins(own) if own[1:] else _best(own[0], verdicts) for name, own in chosen.items()}
     headlines = [row for own in chosen.values() for row in own[:_MOST_OTHER_CHARTS]]
     shown = {row.test for row in headlines}
     return ModelRankings(rows[0].title, rows[0].size, best, headlines, [row for row in rows if row.test not in shown])
 
 
-def _best(row: Row) -> Best:
+def _best(row: Row, verdicts: _Verdicts) -> Best:
     first = row.ranking[0]
     second = next((entry for entry in row.ranking if entry.name != first.name), None)
     if not second:
         lead = "alone"
     elif any(it.is_erratic and row.lead_percent(first, it) < 100 * it.spread / it.mean for it in row.ranking):
         lead = "doubtful"
-    elif abs(first.mean - second.mean) <= max(first.spread + second.spread, _UNSEEN * first.mean):
+    elif _are_close(first, second) or verdicts.leave_open(row, first, second):
         lead = "tied"
     else:
         percent = row.lead_percent(first, second)
-        lead = f"{percent:+.{0 if percent >= 10 else 1}f}%"
+        lead = f"{percent:+.{0 if percent >= 10 else 1}f}%" + " (no spread)" * (not first.spread or not second.spread)
     return Best(captions_of(row)[0], lead, first.backend, f"{figure(first.mean)} {row.unit} in {row.test}")
+
+
+def _are_close(first: Entry, second: Entry) -> bool:
+    return abs(first.mean - second.mean) <= max(first.spread + second.spread, _UNSEEN * first.mean)
 
 
 def _most_wins(rows: Sequence[Row]) -> Best:

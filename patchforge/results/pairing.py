@@ -49,7 +49,7 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
         margin_percent=margin_percent,
     ).noting(mixed if len(set(map(plain_device, devices))) > 1 else None, *_differences(paired))
     samples, are_uneven = _rounds(members)
-    uneven = "One arm has more runs than the other, so several of them are averaged into one round."
+    uneven = "One arm has more runs than the other. All of them count, and the rounds named are those of the other."
     return concluded(Result(run.noting(uneven if are_uneven else None), tuple(samples)))
 
 
@@ -67,7 +67,7 @@ def _members(arm: str, results: Sequence[Result]) -> Iterator[_Member]:
 
 
 def _rounds(members: Sequence[_Member]) -> tuple[list[Sample], bool]:
-    """An arm with more processes than the other shares them out among its rounds. Also says whether one had to."""
+    """One sample for each process and test. Also says whether one arm has more than the other."""
     samples, are_uneven = [], False
     for own in grouped(members, lambda it: (it[1].model, it[1].test)).values():
         arms = [
@@ -77,9 +77,8 @@ def _rounds(members: Sequence[_Member]) -> tuple[list[Sample], bool]:
             ]
             for arm in grouped(own, lambda it: it[1].arm).values()
         ]
-        count = min(map(len, arms))
-        are_uneven |= count < max(map(len, arms))
-        samples += [replace(_as_one(arm[at::count]), round=at + 1) for arm in arms for at in range(count)]
+        are_uneven |= len(set(map(len, arms))) > 1
+        samples += [replace(sample, round=number) for arm in arms for number, sample in enumerate(arm, 1)]
     return samples, are_uneven
 
 

@@ -76,16 +76,26 @@ def compare(
     model: str = "",
     test: str = "",
     confidence: Confidence = EACH_ALONE,
+    are_paired: bool = True,
 ) -> Comparison:
-    """A paired t interval on the logarithm of each round's ratio."""
-    ratios = tuple(speed(b, unit) / speed(a, unit) for a, b in zip(baseline, patched, strict=True))
+    """A t interval on the logarithm of each round's ratio.
+
+    Runs that are not paired get the variance of two separate means, and the degrees of freedom of the arm with fewer
+    (Hsu, 1938), which keeps the error rate however the arms' spreads differ.
+    """
+    ratios = tuple(speed(b, unit) / speed(a, unit) for a, b in zip(baseline, patched, strict=are_paired))
     logs = [math.log(ratio) for ratio in ratios]
-    rounds, mean = len(logs), statistics.fmean(logs)
+    apart = [] if are_paired else [[math.log(speed(it, unit)) for it in arm] for arm in (baseline, patched)]
+    rounds = len(logs)
+    mean = statistics.fmean(logs) if are_paired else statistics.fmean(apart[1]) - statistics.fmean(apart[0])
     interval, regression = None, False
     verdict: Verdict = "inconclusive"
     more: int | None = MIN_ROUNDS - rounds
     if rounds >= MIN_ROUNDS:
-        deviation = statistics.stdev(logs)
+        if are_paired:
+            deviation = statistics.stdev(logs)
+        else:
+            deviation = math.sqrt(rounds * sum(statistics.variance(arm) / len(arm) for arm in apart))
         interval = _interval(mean, deviation, confidence.reach(rounds))
         verdict = _verdict(interval, margin_percent)
         regression = interval is not None and interval[1] < -margin_percent
@@ -145,6 +155,8 @@ class Row:
     margin_percent: float
     confidence: Confidence
     is_exercised: bool
+    # The rounds of imports have no partner in the other arm.
+    are_paired: bool
 
     def values_of(self, arm: str) -> list[float]:
         return [values[arm] for values in self.rounds if arm in values]
@@ -153,8 +165,15 @@ class Row:
         pairs = [(values[reference], values[arm]) for values in self.rounds if reference in values and arm in values]
         if not pairs:
             return None
-        old, new = zip(*pairs, strict=True)
-        item = compare(old, new, margin_percent=self.margin_percent, unit=self.unit, confidence=self.confidence)
+        old, new = zip(*pairs, strict=True) if self.are_paired else map(self.values_of, (reference, arm))
+        item = compare(
+            old,
+            new,
+            margin_percent=self.margin_percent,
+            unit=self.unit,
+            confidence=self.confidence,
+            are_paired=self.are_paired,
+        )
         item = replace(item, model=self.model, test=self.test, arm=arm)
         return item if self.is_exercised else replace(item, verdict=None, more_rounds=None, regression=False)
 
@@ -173,6 +192,7 @@ def rows_of(result: Result) -> list[Row]:
             run.margin_percent,
             confidence,
             details.executions.get(key[0], run.execution) is not Execution.NOT_RUN,
+            are_paired=not details.labels,
         )
         for key, rounds in tests.items()
     ]
@@ -191,10 +211,12 @@ def standing_samples(result: Result) -> list[Sample]:
 
 def unmeasured_tests(result: Result) -> list[str]:
     """Those for which another arm gave no figure in a round in which the reference did."""
+    # Imports may have more runs in one arm than in the other.
+    shared = slice(1 if result.run.level == "imported" else None)
     return [
         f"{model} {test}"
         for (model, test, _), rounds in _by_test(standing_samples(result)).items()
-        if any(result.run.reference in arms and not arms.keys() >= set(result.run.arms) for arms in rounds)
+        if any(result.run.reference in arms and not arms.keys() >= set(result.run.arms) for arms in rounds[shared])
     ]
 
 

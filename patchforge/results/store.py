@@ -1,6 +1,7 @@
 """The SQLite store. Every write is one transaction, so a killed process loses only that write."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -109,7 +110,7 @@ class Store:
 
     def keep_off(self, output: Path) -> None:
         """For a file that is about to be written."""
-        if output.resolve() == self.path.resolve():
+        if os.path.realpath(output) == os.path.realpath(self.path):
             raise BadInput(f"{output} is the result store itself. Name another file.")
 
     def progress(self) -> dict[str, tuple[int, bool]]:

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,29 +39,34 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def write_synced(path: Path, data: bytes) -> None:
+def write_synced(path: Path, data: bytes, mode: int | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
+        if mode is not None:
+            os.fchmod(stream.fileno(), mode)
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
     temporary = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:
-        write_synced(temporary, data)
+        write_synced(temporary, data, mode)
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """For a path that the user named. A link, pipe or device is written through, and never replaced."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
+    """For a path that the user named. A link, pipe or device is written through, and a file keeps its mode."""
+    mode = None
+    with suppress(FileNotFoundError):
+        mode = path.stat().st_mode
+    if mode is None or stat.S_ISREG(mode):
+        write_atomically(Path(os.path.realpath(path)), data, mode and stat.S_IMODE(mode))
     else:
-        write_atomically(Path(os.path.realpath(path)), data)
+        path.write_bytes(data)
 
 
 @contextmanager

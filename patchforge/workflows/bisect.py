@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from patchforge.bisection import speed
 from patchforge.bisection.failures import FailureJudge, symptom_of
-from patchforge.bisection.history import Stretch, stretch_between
+from patchforge.bisection.history import Stretch, stretch_between, ways_inside
 from patchforge.bisection.search import Finding, Judge, Untriable, search
 from patchforge.bisection.trials import LABEL_LENGTH, StoredJournal, Trials, round_of
 from patchforge.experiment import rounds
@@ -51,7 +51,7 @@ def bisect(project: Project, request: BisectRequest) -> Answer:
     try:
         limits = speed.Limits(request.rounds or MOST_ROUNDS, workload.margin_percent)
         if judge := _failure_judge(trials) if request.test else _speed_judge(trials, limits):
-            _conclude(journal, stretch, search(stretch.line, stretch.candidates, judge, journal))
+            _conclude(project, journal, stretch, search(stretch.line, stretch.candidates, judge, journal))
     except Untriable as error:
         raise Failed(
             f"{error}\nThe search needs that commit. Name ends that build and run, or mend the cause."
@@ -157,7 +157,7 @@ def _why_no_step(found: dict[str, Comparison], limits: speed.Limits) -> str:
     )
 
 
-def _conclude(journal: StoredJournal, stretch: Stretch, finding: Finding) -> None:
+def _conclude(project: Project, journal: StoredJournal, stretch: Stretch, finding: Finding) -> None:
     *others, last = finding.suspects
     named, confirmation = f"{last[:9]} ({stretch.titles[last]})", finding.confirmation
     if confirmation is None:
@@ -174,8 +174,6 @@ def _conclude(journal: StoredJournal, stretch: Stretch, finding: Finding) -> Non
         return
     words = f"The culprit is {named}. Against its parent, {confirmation.words}."
     if last in stretch.merged:
-        own, other = (commit[:9] for commit in stretch.merged[last])
-        words += (
-            f" It merges {other} with {own}. To look inside, bisect from `git merge-base {own} {other}` to {other}."
-        )
+        with Git.of_repository(project.checkout.root) as git:
+            words += f" {ways_inside(git, stretch.merged[last])}"
     journal.update(culprit=last, finding=words)

@@ -47,7 +47,8 @@ def declared_arms(project: Project, request: BenchRequest) -> dict[str, Declared
 
 
 def _check(project: Project, arm: DeclaredArm) -> None:
-    patches = project.catalog.select(arm.patches, project.checkout.target.name) if arm.patches else []
+    catalog = project.catalog  # A mistake in it is the user's to mend now, and no arm's failure.
+    patches = catalog.select(arm.patches, project.checkout.target.name) if arm.patches else []
     check_settings(arm.settings, patches)
     for patch in patches:
         patch.values(arm.settings)

@@ -16,6 +16,7 @@ from patchforge.results import bundle
 from patchforge.results.labels import label_of, stem_of, with_part
 from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Imported
+from patchforge.results.ranking import crashes_of
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
@@ -91,12 +92,12 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
             with naming(path):
                 try:
                     text = read_text(path, bundle.MAX_BYTES if _is_large_export(path) else MAX_BYTES)
-                    files[path] = _read(path, text, named)
+                    files[path] = _read(path, text, named, keep_going)
                 except NoResult as error:
                     if output != path and output in files:
                         files[output] = _with_stderr(files[output], path, error)
                     elif keep_going and error.crash and (error.has_message or not _OF_STDERR.search(path.name)):
-                        files[output] = _File(_CRASH, [log_results.of_crash(named, error, text)])
+                        files[output] = _File(_CRASH, [log_results.of_crash(named, error.crash, text)])
                         problems.pop(output, None)
                     else:
                         raise
@@ -110,16 +111,20 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
 def _with_stderr(file: _File, path: Path, error: NoResult) -> _File:
     note = f"{path.name} reports: {error.crash}" if error.has_message else None
     results = [replace(result, run=result.run.noting(note)) for result in file.results]
-    if results and is_fatal(error.crash):
-        results[-1] = log_results.cut_short(results[-1], error.crash)
+    if is_fatal(error.crash) and (timed := [at for at, result in enumerate(results) if result.samples]):
+        results[timed[-1]] = log_results.cut_short(results[timed[-1]], error.crash)
     return _File(file.format, results, file.rows, {**file.facts, "stderr": path}, file.tests)
 
 
-def _read(path: Path, text: str, named: Imported) -> _File:
+def _read(path: Path, text: str, named: Imported, with_crashes: bool) -> _File:
     if bundle.is_bundle(text):
         return _File(_EXPORT, _presentable(bundle.load_bundle(text, str(path))))
     log = logs.read(text)
     results = list(log_results.of_bench(named, log.bench)) if log.bench else []
+    for number, crash in enumerate(log.bench.failed_runs if log.bench and with_crashes else (), 1):
+        part = f"failed run {number}"
+        failed = replace(named, label=with_part(named.label, part), part=part)
+        results.append(log_results.of_crash(failed, crash, f"{part} {results[0].run.id}"))
     rows, facts = (log.bench.rows, log.bench.facts) if log.bench else ((), {})
     if not log.tests:
         return _File(log.format, results, rows, facts)
@@ -163,6 +168,11 @@ def _stored(files: Iterable[_File], label: str | None) -> list[list[Result]]:
             if isinstance(details := result.run.details, Imported):
                 content = details.content or result.run.id
                 run = known.setdefault(content, result.run)
+                if details.crashed and not crashes_of(run):  # It was first imported while it still ran.
+                    say(f"{run.id} is now marked as crashed: {details.problem}")
+                    marked = replace(result, run=run.noting(*result.run.notes))
+                    rewritten[run.id] = log_results.cut_short(marked, details.problem or "")
+                    run = known[content] = rewritten[run.id].run
                 if label and label_of(run) != (wanted := with_part(label, details.part)):
                     say(f"{run.id} is now labelled {wanted}, and was {label_of(run)}")
                     run = known[content] = _labelled(run, wanted)
@@ -171,6 +181,8 @@ def _stored(files: Iterable[_File], label: str | None) -> list[list[Result]]:
                     say(f"{details.file} is stored already, as {run.id} with the label {label_of(run)}")
                 if file.format != _EXPORT or run.id != result.run.id or run.id in rewritten:
                     results[at] = replace(result, run=run)
+                elif label_of(run) != label_of(result.run):
+                    results[at] = replace(result, run=_labelled(result.run, label_of(run)))
         stored.append(results)
     every = [result for results in stored for result in results]
     say(f"stored {store.merge(every, rewritten.values())} new of {len(every)} results")

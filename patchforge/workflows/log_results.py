@@ -6,7 +6,6 @@ from msgspec.structs import astuple, replace
 
 from patchforge.formats.llama_bench import with_variants
 from patchforge.formats.records import BenchLog, BenchRow, SuiteLog
-from patchforge.formats.text import NoResult
 from patchforge.results.conclusions import concluded
 from patchforge.results.labels import with_part
 from patchforge.results.model import PATCHED, Machine, Result, Run, Sample, Subject
@@ -21,7 +20,9 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
     telling = [at for at in range(3) if len({astuple(origin)[at] for origin in groups}) > 1]
     if len({(origin.build, origin.backend) for origin in groups}) == len(groups):
         telling = [at for at in telling if at < 2]  # Each backend spells a device in its own way.
+    has_crashes = any(row.crash for row in log.rows)
     for origin, own in groups.items():
+        crash = next((row.crash for row in own if row.crash), "")
         rows, part = with_variants(own), ", ".join(astuple(origin)[at] or "not named" for at in telling)
         figures = [(row.model, row.test, row.mean, row.stddev, sorted(map(str, row.fields.items()))) for row in rows]
         run = replace(
@@ -30,10 +31,10 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
             machine=Machine(device=origin.device, architecture=origin.architecture),
             backend=origin.backend,
             models={row.model: _model_facts(row) for row in rows},
-            notes=log.warnings,
+            notes=log.warnings if crash or not has_crashes else (),
         )
         result = concluded(Result(run, tuple(_samples(rows))))
-        yield cut_short(result, log.crash) if log.crash and origin == log.rows[-1].origin else result
+        yield cut_short(result, crash) if crash else result
 
 
 def cut_short(result: Result, crash: str) -> Result:
@@ -55,10 +56,10 @@ def of_tests(named: Imported, log: SuiteLog) -> Result:
     return concluded(Result(run, cases=log.cases))
 
 
-def of_crash(named: Imported, error: NoResult, text: str) -> Result:
+def of_crash(named: Imported, crash: str, text: str) -> Result:
     """Many runs end with the same words, so the file's name is part of what it says."""
-    run = _run(replace(named, problem=error.crash, crashed=True), text.split(), named.folder, named.file)
-    return concluded(Result(run.noting(f"It gave no result: {error.crash}")))
+    run = _run(replace(named, problem=crash, crashed=True), text.split(), named.folder, named.file)
+    return concluded(Result(run.noting(f"It gave no result: {crash}")))
 
 
 def _run(details: Imported, *content: object) -> Run:

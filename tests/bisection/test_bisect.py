@@ -79,6 +79,25 @@ def test_a_merge_is_named_with_the_way_inside(toy):
     assert pf_json("bisect", side[1], "HEAD", "-C", toy)["culprit"] == side[2]
 
 
+@pytest.mark.parametrize("is_related", [True, False])
+def test_every_branch_of_a_merge_is_named(toy, is_related):
+    good = history(toy)[0]
+    if is_related:
+        git(toy, "switch", "-qc", "innocent")
+        history(toy, "doc")
+        git(toy, "switch", "-q", "-")
+    branch = git(toy, "branch", "--show-current")
+    git(toy, "checkout", "-qb" if is_related else "--orphan", "guilty")
+    edit(toy / "kernel.c", *SLOWER)
+    guilty = git(commit_all(toy, "slower"), "rev-parse", "HEAD")
+    git(toy, "switch", "-q", branch)
+    how = ("innocent",) if is_related else ("--allow-unrelated-histories", "-Xtheirs")
+    git(toy, "merge", "-q", "--no-ff", "--no-edit", *how, "guilty")
+    finding = pf_json("bisect", good, "HEAD", "-C", toy)["finding"]
+    assert finding.count("It merges") == 1 + is_related
+    assert guilty[:9] + (f"; to look inside, bisect from {good[:9]}" if is_related else ", whose history") in finding
+
+
 def test_a_good_end_on_a_merged_branch_never_leads_outside_the_range(toy):
     git(toy, "switch", "-qc", "upstream")
     good = history(toy, ("100;", "130;"))[1]

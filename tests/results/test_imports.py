@@ -170,13 +170,88 @@ def test_every_run_counts_when_one_arm_has_more():
     *old, new = pf_json("import", *files)["ids"]
     for order in (old, old[::-1]):
         result = pf_json("results", "compare", ",".join(order), new)
-        assert result["comparisons"][0]["change_percent"] == pytest.approx(20)
-        assert "averaged into one round" in result["notes"][-1]
+        assert result["comparisons"][0]["change_percent"] == pytest.approx(20.4, abs=0.01)
+        assert "All of them count" in result["notes"][-1]
+    text = pf("results", "compare", ",".join(old), new).stdout
+    assert "90.00-110" in text and "Only the baseline" not in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "interval"),
+    [
+        ((1000, 1010, 990), (1100, 800, 1110, 810, 1090, 790), (-31.05, 27.63)),
+        ((900, 1000, 1100), (918, 1021, 1122), (-28.3, 45.2)),
+    ],
+)
+def test_the_order_of_imported_runs_makes_no_verdict(old, new, interval):
+    old, new = (
+        pf_json("import", *(written(f"{it}.md", table({"pp512": it})) for it in arm))["ids"] for arm in (old, new)
+    )
+    for order in (new, new[::-1], new[::2] + new[1::2]):
+        (item,) = pf_json("results", "compare", ",".join(old), ",".join(order))["comparisons"]
+        assert (item["verdict"], item["interval_percent"]) == ("inconclusive", pytest.approx(interval, abs=0.1))
+
+
+@pytest.mark.parametrize("last_words", ["Segmentation fault (core dumped)", "✖ [vulkan] demo failed (exit 137)"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_crash_belongs_to_its_own_run_of_a_file(last_words, is_first):
+    runs = [table({"pp512": 100}).partition("\nbuild:")[0] + last_words + "\n", table({"pp512": 50})]
+    pf("import", written("a.log", "".join(runs if is_first else runs[::-1])))
+    ranked = pf_json("results", "rank")
+    crashed, whole = ranked["rows"][0]["ranking"]
+    assert [(it["mean"], it["build"]) for it in (crashed, whole)] == [(100, ""), (50, "aaa1111")]
+    assert [(it["id"], it["cause"]) for it in ranked["crashed"]] == [(crashed["ids"][0], last_words)]
+    assert not pf_json("results", "show", whole["ids"][0])["notes"]
+
+
+@pytest.mark.parametrize("text", [CRASH + table({"pp512": 50}), table({"pp512": 50}) + CRASH])
+def test_a_run_with_no_figure_beside_a_whole_one_is_stored_as_failed(text):
+    assert "ErrorDeviceLost" in pf("import", written("a.log", text)).stdout
+    for _ in range(2):
+        pf("import", "--keep-going", "a.log", code=1)
+        assert [run["conclusion"] for run in pf_json("results")["results"]] == ["done", "failed"]
+
+
+def test_a_log_that_was_imported_before_it_crashed_is_marked():
+    first_rows = table({"pp512": 100}).partition("\nbuild:")[0]
+    for text, conclusion in ((first_rows, "done"), (first_rows + "Killed\n", "unfinished"), (first_rows, "unfinished")):
+        pf("import", written("a.log", text))
+        assert [run["conclusion"] for run in pf_json("results")["results"]] == [conclusion]
+
+
+def test_an_export_that_is_stored_already_is_shown_with_its_stored_label():
+    pf("import", written("a.md", table({"pp512": 100})))
+    pf("results", "export", "-o", "all.json")
+    pf("import", "a.md", "--label", "new")
+    assert (pf_json("import", "all.json")["labels"], labels()) == (["new"], ["new"])
+
+
+def test_no_chart_is_written_over_the_store(isolated):
+    pf("import", written("a.md", table({"pp512": 100})), written("b.md", table({"pp512": 200})))
+    chart = isolated / pf_json("report", "--plots", "charts")["files"][-1]
+    chart.unlink()
+    chart.symlink_to(Store().path)
+    assert "the result store itself" in pf("report", "--plots", "charts", code=2).stderr
+    assert labels() == ["a.md", "b.md"]
+
+
+@pytest.mark.parametrize("command", [("results", "export"), ("report",)])
+def test_an_output_keeps_its_mode_and_a_loop_of_links_is_named(command, isolated):
+    pf("import", written("a.md", table({"pp512": 100})))
+    (isolated / "private").touch(0o600)
+    pf(*command, "-o", "private")
+    assert (isolated / "private").stat().st_mode & 0o777 == 0o600
+    (isolated / "loop").symlink_to("loop")
+    assert "symbolic links" in pf(*command, "-o", "loop", code=2).stderr
 
 
 def test_a_crash_after_a_figure_keeps_the_figure_and_is_shown():
     first_rows = table({"pp512": 100}).partition("\nbuild:")[0]
-    files = written("a.log", first_rows + CRASH), written("b.md", table({"pp512": 9})), written("b.stderr.log", CRASH)
+    files = (
+        written("a.log", first_rows + CRASH.partition("\n")[2]),
+        written("b.md", table({"pp512": 9})),
+        written("b.stderr.log", CRASH),
+    )
     pf("import", *files, written("c.md", table({"pp512": 5}) + "No errors since the fix.\n"))
     conclusions = {run["label"]: run["conclusion"] for run in pf_json("results")["results"]}
     assert conclusions == {"a.log": "unfinished", "b.md": "unfinished", "c.md": "done"}
@@ -191,7 +266,9 @@ def test_a_document_about_errors_is_no_crash():
     assert (labels(), len(result["unreadable"])) == (["a.md"], 1)
 
 
-@pytest.mark.parametrize("prefix", ["> ", "[12:30:01] ", "2026-03-01T12:30:01.123Z "])
+@pytest.mark.parametrize(
+    "prefix", ["> ", "[12:30:01] ", "2026-03-01T12:30:01.123Z ", "Aug  1 10:00:00 box bench[12]: ", "bench-1  | "]
+)
 def test_a_quoted_or_timed_table_reads_as_a_plain_one(prefix):
     text = table({"pp512": 100})
     marked = "".join(prefix + line for line in text.splitlines(keepends=True))

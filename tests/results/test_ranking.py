@@ -1,6 +1,10 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from patchforge.reporting.rankings import Rankings
+from patchforge.results.model import Result, Sample
 from patchforge.results.points import points_of
 from patchforge.results.store import Store
 from patchforge.results.sweeps import sweeps_of
@@ -114,3 +118,29 @@ def test_a_lead_over_runs_that_differ_widely_is_doubtful():
     assert "its runs differ widely" in pf("results", "rank").stdout
     pf("report")
     assert "<small>doubtful</small>" in Path("report.html").read_text()
+
+
+def headline(results=None):
+    store = Store()
+    (model,) = Rankings.of(results or store.get_all([run.id for run in store.runs()])).models
+    return model.best["prompt"]
+
+
+def test_a_lead_without_a_spread_says_so():
+    pf("import", *(written(f"{mean}.md", table({"pp512": mean}).replace("± 1", "± 0.00")) for mean in (18.8, 18.79)))
+    assert headline().lead == "+0.1% (no spread)"
+
+
+def test_a_stray_row_does_not_choose_the_headline():
+    speeds = {"a": {"pp8": 20, "pp512": 100}, "b": {"pp8": 15, "pp512": 180}, "stray": {"pp8": 25}}
+    pf("import", *(written(name, table(own)) for name, own in speeds.items()))
+    assert (headline().name, headline().lead) == ("b", "+80%")
+    pf("import", written("fourth", table({"pp8": 10})))
+    assert headline().name == "stray"
+
+
+@pytest.mark.parametrize(("fast", "lead"), [((103, 102, 101), "tied"), ((101.5, 102, 102.5), "+2.0%")])
+def test_no_lead_is_shown_that_the_benchmark_itself_left_open(fast, lead):
+    arms = {"slow": (99.5, 100, 100.5), "fast": fast}
+    samples = [Sample("m.gguf", "pp512", it, arm=arm, round=at) for arm in arms for at, it in enumerate(arms[arm])]
+    assert headline([Result(of_declared_arms().run, tuple(samples))]).lead == lead

@@ -150,6 +150,7 @@ def test_each_arm_builds_and_runs_with_its_own_rocm(toy_on_a_gpu, declare, isola
         ("settings = { speed = 150 }", ["a"], "has no patch"),
         ('[arms.b]\nbackend = "rocm"', ["a"], "`arms.b.backend` cannot be 'rocm'"),
         ('environment = { "A=B" = "1" }', ["a"], "name of a variable"),
+        ("[parameters.nope]", ["a"], "'nope'"),
         ("[arms.rocm6.4]", ["a"], "put the name in quotes"),
     ],
 )
