@@ -13,6 +13,8 @@ from patchforge.results.statistics import rows_of as measured_rows
 
 _COLUMNS = ("prompt", "generation", "prompt at depth", "generation at depth", "other tests")
 _USUAL_TESTS = ("pp512", "tg128")
+# A build with a smaller share of a model's tests has no say in which of them is shown.
+_STRAY_SHARE = 0.1
 _MOST_OTHER_CHARTS = 4
 _CAUSE_CHARS = 160
 # A lead that would be shown as 0.0%.
@@ -90,22 +92,20 @@ class Rankings:
 
 
 def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """For each column, a usual test, unless another has twice its builds. Then the most builds, and the deepest."""
+    """For each column, the test that most builds ran, and among those the deepest."""
+    tests_run = Counter(name for row in rows for name in {entry.name for entry in row.ranking})
+    regulars = {name for name, count in tests_run.items() if count >= _STRAY_SHARE * max(tests_run.values())}
 
     def column(row: Row) -> str:
         is_plain = row.work[:2] in ("pp", "tg") and row.work[2:].isdigit()
         return _COLUMNS[row.work.startswith("tg") + 2 * bool(row.depth)] if is_plain else _COLUMNS[-1]
 
     def weight(row: Row) -> tuple[int, int, bool]:
-        return len({entry.name for entry in row.ranking}), row.depth, row.work in _USUAL_TESTS
-
-    def headline(own: list[Row]) -> Row:
-        most = max(map(weight, own))[0]
-        return max([it for it in own if it.work in _USUAL_TESTS and 2 * weight(it)[0] > most] or own, key=weight)
+        return len({entry.name for entry in row.ranking} & regulars), row.depth, row.work in _USUAL_TESTS
 
     groups = grouped(reversed(rows), column)
     return {
-        name: groups[name][::-1] if name == _COLUMNS[-1] else [headline(groups[name])]
+        name: groups[name][::-1] if name == _COLUMNS[-1] else [max(groups[name], key=weight)]
         for name in _COLUMNS
         if name in groups
     }

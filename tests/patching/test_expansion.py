@@ -153,7 +153,7 @@ BUSY = "{% for n in range(20000) %}{% endfor %}x"
         ({"derived": {"a": "1 +"}}, "`derived.a`: this is no Jinja expression"),
         ({"derived": {"a": "1 }}{{ 2"}}, "`derived.a`: this is no Jinja expression"),
         ({"derived": {"a": "(" * 5000}}, "`derived.a`: this is no Jinja expression"),
-        ({"derived": {"a": 1}}, "in `derived[...]`: Expected `str`"),
+        ({"derived": {"a": 1}}, "in `derived.a`: Expected `str`"),
         ({"derived": {"limit": "1"}}, "`limit` has a meaning already"),
         ({"derived": {"a-b": "1"}}, "`derived`: templates cannot use the name `a-b`"),
         ({"facts": {"a[0]": {}}}, "`facts`: templates cannot use the name `a[0]`"),

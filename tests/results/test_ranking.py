@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.reporting.rankings import Rankings
+from patchforge.reporting.rankings import Best, Rankings
 from patchforge.results.model import Result, Sample
 from patchforge.results.points import points_of
 from patchforge.results.store import Store
@@ -132,11 +132,11 @@ def test_a_lead_without_a_spread_says_so():
 
 
 def test_a_stray_row_does_not_choose_the_headline():
-    speeds = {"a": {"pp8": 20, "pp512": 100}, "b": {"pp8": 15, "pp512": 180}, "stray": {"pp8": 25}}
-    pf("import", *(written(name, table(own)) for name, own in speeds.items()))
-    assert (headline().name, headline().lead) == ("b", "+80%")
-    pf("import", written("fourth", table({"pp8": 10})))
-    assert headline().name == "stray"
+    sizes = [2**power for power in range(12)]
+    for name, factor in (("a", 1), ("b", 2)):
+        pf("import", written(name, table({f"pp{size}": factor * size for size in sizes})))
+    pf("import", written("stray", table({"pp8": 25})))
+    assert headline() == Best("b", "+100%", "ROCm", "1024 t/s in pp512")
 
 
 @pytest.mark.parametrize(("fast", "lead"), [((103, 102, 101), "tied"), ((101.5, 102, 102.5), "+2.0%")])
