@@ -26,7 +26,7 @@ def stretch_between(git: Git, good_name: str, bad_name: str, layout: Layout, bac
     if good == bad:
         raise BadInput(f"{good_name} and {bad_name} are the same commit. Name an older, good one first.")
     if git.ask("merge-base", "--is-ancestor", good, bad) is None:
-        base = (git.ask("merge-base", good, bad) or "").strip()
+        base = _common_ancestor(git, good, bad)
         advice = f"try their common ancestor, {base[:9]}" if base else "fetch the history between them"
         advice = "name the older one first" if base == bad else advice
         raise BadInput(f"{good_name} is not an ancestor of {bad_name}. To bisect, {advice}.")
@@ -53,11 +53,15 @@ def ways_inside(git: Git, parents: Sequence[str]) -> str:
     own, *others = parents
     sentences = []
     for other in others:
-        if base := (git.ask("merge-base", own, other) or "").strip():
+        if base := _common_ancestor(git, own, other):
             sentences.append(f"It merges {other[:9]}; to look inside, bisect from {base[:9]} to that.")
         else:
             sentences.append(f"It merges {other[:9]}, whose history is a separate one.")
     return " ".join(sentences)
+
+
+def _common_ancestor(git: Git, one: str, other: str) -> str:
+    return (git.ask("merge-base", one, other) or "").strip()
 
 
 def _unread_files(layout: Layout, backend: str) -> re.Pattern[str]:

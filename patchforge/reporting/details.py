@@ -35,6 +35,7 @@ from patchforge.results.payloads import (
     Tests,
     Tuning,
 )
+from patchforge.results.points import grouped
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean, unmeasured_tests
 from patchforge.support.errors import listed
 
@@ -103,9 +104,10 @@ def share_of(shares: Shares) -> str:
 def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
     items = comparisons_of(result)
     run_again = {(sample.model, sample.test) for sample in result.samples if sample.round > 1}
-    if single := [item for item in items if benchmark.labels and (item.model, item.test) not in run_again]:
+    by_repeats = grouped(items, lambda item: not benchmark.labels or (item.model, item.test) in run_again)
+    if single := by_repeats.get(False):
         view.tables.append(_single_runs(result, single))
-    if repeated := [item for item in items if not benchmark.labels or (item.model, item.test) in run_again]:
+    if repeated := by_repeats.get(True):
         view.tables.append(comparison_table(repeated, result.run.margin_percent))
     if counted := {name: counts for name, counts in benchmark.witness.items() if counts}:
         columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))

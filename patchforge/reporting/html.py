@@ -74,8 +74,9 @@ def write_report(
         headlines = (row for model in ranked.models for row in model.headlines if row.ranking[1:])
         every += (ranking_plot(row) for row in headlines if is_drawn_nowhere_else(row.run_ids))
         files |= {plot_folder / f"{plot.name}.{form}": plot.render(form) for plot in every}
+    store = Store()
     for path in files:
-        Store().keep_off(path)
+        store.keep_off(path)
     for path, data in files.items():
         write_output(path, data)
     return list(files)

@@ -94,7 +94,8 @@ class Rankings:
 def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """For each column, the test that most builds ran, and among those the deepest."""
     tests_run = Counter(name for row in rows for name in {entry.name for entry in row.ranking})
-    regulars = {name for name, count in tests_run.items() if count >= _STRAY_SHARE * max(tests_run.values())}
+    fewest = _STRAY_SHARE * max(tests_run.values())
+    regulars = {name for name, count in tests_run.items() if count >= fewest}
 
     def column(row: Row) -> str:
         is_plain = row.work[:2] in ("pp", "tg") and row.work[2:].isdigit()

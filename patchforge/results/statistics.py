@@ -10,7 +10,7 @@ from typing import Literal
 
 from patchforge.results.case_names import aligned
 from patchforge.results.confidence import EACH_ALONE, Confidence
-from patchforge.results.model import PATCHED, Result, Sample
+from patchforge.results.model import PATCHED, Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Bisection, Execution, Tuning
 
 MIN_ROUNDS = 3
@@ -161,6 +161,11 @@ class Row:
     def values_of(self, arm: str) -> list[float]:
         return [values[arm] for values in self.rounds if arm in values]
 
+    def has_gaps(self, run: Run) -> bool:
+        """Unpaired arms may differ in their number of runs, so there only an arm with none is a gap."""
+        turns = [set(values) for values in self.rounds] if self.are_paired else [set().union(*self.rounds)]
+        return any(run.reference in arms and not arms >= set(run.arms) for arms in turns)
+
     def compared(self, reference: str, arm: str) -> Comparison | None:
         pairs = [(values[reference], values[arm]) for values in self.rounds if reference in values and arm in values]
         if not pairs:
@@ -210,14 +215,8 @@ def standing_samples(result: Result) -> list[Sample]:
 
 
 def unmeasured_tests(result: Result) -> list[str]:
-    """Those for which another arm gave no figure in a round in which the reference did."""
-    # Imports may have more runs in one arm than in the other.
-    shared = slice(1 if result.run.level == "imported" else None)
-    return [
-        f"{model} {test}"
-        for (model, test, _), rounds in _by_test(standing_samples(result)).items()
-        if any(result.run.reference in arms and not arms.keys() >= set(result.run.arms) for arms in rounds[shared])
-    ]
+    """Those for which another arm gave no figure where the reference did."""
+    return [f"{row.model} {row.test}" for row in rows_of(result) if row.has_gaps(result.run)]
 
 
 def _by_test(samples: Iterable[Sample]) -> dict[tuple[str, str, str], list[dict[str, float]]]:

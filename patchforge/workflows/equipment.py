@@ -66,9 +66,9 @@ def workload_for(
 ) -> Workload:
     """With no backend it is for kernels or operations, which have no model and take no configured arguments."""
     configured = project.config.bench
-    if not request.rounds and configured.rounds is not None and configured.rounds < 1:
-        raise BadInput(f"`bench.rounds` cannot be {configured.rounds}. A verdict needs {MIN_ROUNDS} or more.")
-    rounds = request.rounds or configured.rounds or usual_rounds
+    rounds = request.rounds or (usual_rounds if configured.rounds is None else configured.rounds)
+    if rounds < 1:
+        raise BadInput(f"`bench.rounds` cannot be {rounds}. A verdict needs {MIN_ROUNDS} or more.")
     if backend is None:
         return Workload((), request.arguments, rounds, configured.margin_percent)
     models = resolve_models(request.models or configured.models, project.checkout.target, backend.name)

@@ -13,6 +13,8 @@ from tests.formats.test_reports import REPORTS
 from tests.helpers import pf, pf_json
 from tests.results.logs import CRASH, table, written
 
+FIRST_ROWS = table({"pp512": 100}).partition("\nbuild:")[0]
+
 
 def labels(*filters):
     return [run["label"] for run in pf_json("results", "list", *filters)["results"]]
@@ -195,7 +197,7 @@ def test_the_order_of_imported_runs_makes_no_verdict(old, new, interval):
 @pytest.mark.parametrize("last_words", ["Segmentation fault (core dumped)", "✖ [vulkan] demo failed (exit 137)"])
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_crash_belongs_to_its_own_run_of_a_file(last_words, is_first):
-    runs = [table({"pp512": 100}).partition("\nbuild:")[0] + last_words + "\n", table({"pp512": 50})]
+    runs = [FIRST_ROWS + last_words + "\n", table({"pp512": 50})]
     pf("import", written("a.log", "".join(runs if is_first else runs[::-1])))
     ranked = pf_json("results", "rank")
     crashed, whole = ranked["rows"][0]["ranking"]
@@ -213,8 +215,7 @@ def test_a_run_with_no_figure_beside_a_whole_one_is_stored_as_failed(text):
 
 
 def test_a_log_that_was_imported_before_it_crashed_is_marked():
-    first_rows = table({"pp512": 100}).partition("\nbuild:")[0]
-    for text, conclusion in ((first_rows, "done"), (first_rows + "Killed\n", "unfinished"), (first_rows, "unfinished")):
+    for text, conclusion in ((FIRST_ROWS, "done"), (FIRST_ROWS + "Killed\n", "unfinished"), (FIRST_ROWS, "unfinished")):
         pf("import", written("a.log", text))
         assert [run["conclusion"] for run in pf_json("results")["results"]] == [conclusion]
 
@@ -246,9 +247,8 @@ def test_an_output_keeps_its_mode_and_a_loop_of_links_is_named(command, isolated
 
 
 def test_a_crash_after_a_figure_keeps_the_figure_and_is_shown():
-    first_rows = table({"pp512": 100}).partition("\nbuild:")[0]
     files = (
-        written("a.log", first_rows + CRASH.partition("\n")[2]),
+        written("a.log", FIRST_ROWS + CRASH.partition("\n")[2]),
         written("b.md", table({"pp512": 9})),
         written("b.stderr.log", CRASH),
     )
