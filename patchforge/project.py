@@ -1,5 +1,6 @@
 """Everything that a command knows before it starts: configuration, targets, patches and the checkout."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -26,6 +27,13 @@ class Project:
         self.config = load_config(Path.cwd(), self.directory)
         self.folders = (*map(Path, self.config.patches), *patch_folders)
         self._named_folders = tuple(patch_folders)
+
+    def at(self, directory: Path) -> "Project":
+        """The same configuration and patches, on another checkout."""
+        other = copy.copy(self)
+        other.directory, other.is_named = directory, True
+        vars(other).pop("checkout", None)
+        return other
 
     @property
     def flags(self) -> tuple[str, ...]:

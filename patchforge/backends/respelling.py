@@ -103,8 +103,8 @@ def _assembly(source: Source) -> Iterator[_Replacement]:
         places = re.fullmatch(r"(?:\s*%\d+\s*,?)*", rest) and [int(number) for number in re.findall(r"\d+", rest)]
         if not instruction or name in ("s_waitcnt", "s_nop"):
             call = "(void) 0"
-        elif re.fullmatch(r"[sv]_\w+", name) and places and max(places) < len(operands):
-            call = f"emulator::instructions::{name}({', '.join(operands[place] for place in places)})"
+        elif re.fullmatch(r"[sv]_\w+|prmt\.b32", name) and places and max(places) < len(operands):
+            call = f"emulator::instructions::{name.replace('.', '_')}({', '.join(operands[place] for place in places)})"
         else:
             continue
         yield found.start(), end, call + _line_ends(source.text[found.start() : end])

@@ -12,7 +12,7 @@ from patchforge import __version__
 from patchforge.support.errors import BadInput, PatchforgeError, suggest
 
 COMMANDS = {
-    "run": "Run the whole pipeline; alone, on the pinned llama.cpp snapshot.",
+    "run": "Run the whole pipeline; alone, on the newest llama.cpp snapshot.",
     "list": "List the patches, their parameters and the targets.",
     "doctor": "Try the compilers and the GPU, and say what to install or set.",
     "checkout": "Get an upstream: a git clone, or a pinned snapshot.",

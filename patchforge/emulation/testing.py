@@ -1,5 +1,6 @@
 """The upstream's own tests on the emulator, on both arms."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from patchforge.emulation.selection import Filter, by_operation, named, sampled
 from patchforge.emulation.sightings import Symbolizer
 from patchforge.emulation.witness import witnessed
 from patchforge.experiment.programs import log_path
-from patchforge.experiment.testing import compared, operations_of
+from patchforge.experiment.testing import compared, operations_named_by, operations_of
 from patchforge.results.model import Case, Result, Run
 from patchforge.results.payloads import Emulated, Suite, Tests
 from patchforge.results.provenance import relevant_environment, this_machine
@@ -109,12 +110,19 @@ class _Testing:
         arms, cases = self._arms, self._new.listed()
         asked = self._filter.only or self._work.only
         if only := asked or operations_of(arms.experiment):
-            names = selection.names_in(only, [*cases, *self._old.listed()])
+            known = [*cases, *self._old.listed()]
+            names = selection.names_in(only if asked else self._as_named_here(only, known), known)
             outside = arms.changes.get(NO_PATCH) if not asked else None
             return list(dict.fromkeys((*names, *self._reaching(outside, cases)))) if outside else names
         if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
             return sorted({case.operation for case in cases})
         return self._reaching(arms.all_changes, cases)
+
+    def _as_named_here(self, only: str, cases: Sequence[Listed]) -> str:
+        """Without the names that an operation has only in other trees."""
+        test, here = self._arms.experiment.checkout.layout.test, {case.operation for case in cases}
+        kept = (it for it in only.split(",") if it in here or not test or here.isdisjoint(test.names_of(it)))
+        return ",".join(kept)
 
     def _reaching(self, changes: Sequence[Change], cases: Sequence[Listed]) -> list[str]:
         arms = self._arms
@@ -140,7 +148,21 @@ class _Testing:
             return cases
         known = {case.key for case in before}
         old, added = ([case for case in cases if (case.key in known) == is_old] for is_old in (True, False))
-        return sorted([*sampled(old, self._work.sample), *sampled(added, self._work.sample)], key=lambda it: it.number)
+        chosen = [*sampled(self._meant_for_the_patches(old), self._work.sample), *sampled(added, self._work.sample)]
+        return sorted(chosen, key=lambda case: case.number)
+
+    def _meant_for_the_patches(self, cases: Sequence[Listed]) -> list[Listed]:
+        """Of each operation, those that its patches are `reached_by`. A hand edit may be reached by any."""
+        experiment, meant = self._arms.experiment, []
+        for operation, group in by_operation(cases).items():
+            patterns = [
+                patch.manifest.reached_by.cases
+                for patch in experiment.patches
+                if operation in (operations_named_by(patch, experiment) or [operation])
+            ]
+            matching = [case for case in group if any(re.search(it, case.parameters) for it in patterns)]
+            meant += matching if matching and not self._arms.changes.get(NO_PATCH) else group
+        return meant
 
     def _supported(self, runner: Runner, cases: Sequence[Listed]) -> list[Listed]:
         runner.run([Job(cases, "support", self._scratch)])

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from patchforge.backends.cpu import CPU
 from patchforge.backends.registry import BACKENDS
-from patchforge.patching.catalog import spell
+from patchforge.patching.catalog import Patch, spell
+from patchforge.patching.manifest import ReachingWork
 from patchforge.support import paths, process
 from patchforge.support.errors import BadInput, suggest
 from patchforge.support.files import digest, encode, locked
@@ -38,7 +39,8 @@ class Model:
         return self.name if self.writer else str(self.path)
 
 
-def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[Model]:
+def resolve_models(names: Sequence[str], target: Target, backend: str, patches: Sequence[Patch] = ()) -> list[Model]:
+    """With no names, those that reach the patches. A synthetic one has no file until `write_missing`."""
     if not any(layout.bench or layout.quality for layout in target.layouts):
         instead = (
             "Time an operation with `bench -o OP`"
@@ -48,9 +50,11 @@ def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[M
         raise BadInput(f"{target.name} has no program that runs a model. {instead}.")
     if not names and (device := BACKENDS[backend].device) and device.is_software:
         backend = CPU.name
-    names = list(dict.fromkeys(names)) or [
+    usual = [
         SYNTHETIC + name for name, shape in target.models.items() if backend in spell(shape.get(DEFAULT_ON)).split(",")
     ]
+    reaching = [name for patch in patches for name in reaching_work(patch, backend).models or usual]
+    names = list(dict.fromkeys(names or reaching or usual))
     if not names:
         raise BadInput(f"{target.name} has no synthetic model. Name one with --model.")
     short = [Path(name).name for name in names]
@@ -60,6 +64,34 @@ def resolve_models(names: Sequence[str], target: Target, backend: str) -> list[M
         else _given(Path(name).expanduser(), label if short.count(label) == 1 else name, target.model_files)
         for name, label in zip(names, short, strict=True)
     ]
+
+
+def reaching_work(patch: Patch, backend: str) -> ReachingWork:
+    """Nothing reaches a patch on a backend that does not compile it."""
+    return patch.manifest.reached_by if backend in (patch.manifest.backends or (backend,)) else ReachingWork()
+
+
+def write_missing(models: Sequence[Model], target: Target) -> None:
+    for model in models:
+        if model.writer:
+            with locked(model.path.with_suffix(".lock"), model.path.name):
+                if not model.path.exists():
+                    _write(model, target)
+
+
+def _write(model: Model, target: Target) -> None:
+    say(f"writing the model {model.name} into {model.path.parent}")
+    (script, _, *shape), partial = model.writer, model.path.with_suffix(".part")
+    try:
+        # On another machine, the script's libraries are those that were sent along.
+        argv = [sys.executable, str(script_of(target, script)), str(partial), *shape]
+        finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+        if not finished.ok:
+            advice = "Check the room on that disk, and the model's table in the target file"
+            raise BadInput(f"cannot write {model.name} to {model.path}: {finished.tail(1)}. {advice}.")
+        partial.rename(model.path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _given(path: Path, name: str, expected: ModelFiles) -> Model:
@@ -92,17 +124,4 @@ def _synthetic(name: str, target: Target) -> Model:
     kind, facts = name.removeprefix(SYNTHETIC), {**known[name], "synthetic": True}
     shape = [f"{key}={spell(value)}" for key, value in known[name].items()]
     path = paths.cache_dir() / "models" / f"{kind}-{digest(facts)[:8]}{files.ending}"
-    with locked(path.with_suffix(".lock"), path.name):
-        if not path.exists():
-            say(f"writing the model {name}")
-            partial = path.with_suffix(".part")
-            try:
-                # On another machine, the script's libraries are those that were sent along.
-                argv = [sys.executable, str(script_of(target, files.writer)), str(partial), *shape]
-                finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
-                if not finished.ok:
-                    raise BadInput(f"cannot write {name}: {finished.tail(1)}. Check its table in the target file.")
-                partial.rename(path)
-            finally:
-                partial.unlink(missing_ok=True)
     return Model(name, path, dict(facts), kind + files.ending, (files.writer, kind + files.ending, *shape))

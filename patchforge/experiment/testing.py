@@ -15,6 +15,7 @@ from patchforge.experiment.recipes import recipe_of
 from patchforge.formats.records import SuiteLog
 from patchforge.formats.registry import TEST_READERS, reader_named
 from patchforge.formats.text import Unreadable
+from patchforge.patching.catalog import Patch
 from patchforge.results.case_changes import case_changes
 from patchforge.results.model import Result
 from patchforge.results.payloads import Suite, Tests
@@ -76,8 +77,14 @@ def compared(result: Result, suites: dict[str, Suite]) -> Tests:
 
 def operations_of(experiment: Experiment) -> str | None:
     """One patch that names none may touch any."""
-    named = [patch.manifest.operations for patch in experiment.patches]
+    named = [operations_named_by(patch, experiment) for patch in experiment.patches]
     return ",".join(dict.fromkeys(name for names in named for name in names)) if named and all(named) else None
+
+
+def operations_named_by(patch: Patch, experiment: Experiment) -> list[str]:
+    """Under every name that they have had."""
+    test = experiment.checkout.layout.test
+    return [name for own in patch.manifest.operations for name in (test.names_of(own) if test else (own,))]
 
 
 def attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> Attempt:

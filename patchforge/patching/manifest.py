@@ -181,6 +181,21 @@ class Profile(Table, frozen=True):
     prefill_only: tuple[str, ...] = ()
 
 
+class ReachingWork(Table, frozen=True):
+    """The work that reaches the change, where the target's usual work would not."""
+
+    models: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    # A pattern for the parameters of the test cases from which the emulator draws a sample.
+    cases: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.cases)
+        except re.error as error:
+            raise ValueError(f"`cases` is not a regular expression: {error}. Correct it.") from error
+
+
 class Ledger(Table, frozen=True):
     cause: str = ""
     change: str = ""
@@ -214,6 +229,7 @@ class Manifest(Table, frozen=True):
     backends: tuple[BackendName, ...] = ()
     # The operations or tests that `test` runs. With none, it runs all that the target has.
     operations: tuple[str, ...] = ()
+    reached_by: ReachingWork = ReachingWork()
     # An expression for the patterns of the GPU architectures on which the change is active.
     gate: str | None = None
     parameters: dict[str, Parameter] = {}

@@ -15,8 +15,7 @@ from patchforge.remote.destinations import destination
 from patchforge.remote.jobs import Job, run_all
 from patchforge.results.store import Store
 from patchforge.workflows.declared_arms import declared_arms
-from patchforge.workflows.requests import BenchRequest, Request, RunRequest
-from patchforge.workflows.run import default_to_the_pinned_snapshot
+from patchforge.workflows.requests import BenchRequest, Request
 from patchforge.workspace.revisions import other_sources
 
 
@@ -24,8 +23,6 @@ def send(project: Project, request: Request, addresses: Sequence[str]) -> list[J
     """Returns when all have ended, with their results in this machine's store."""
     Store().check()
     destinations = [destination(address, project.config) for address in dict.fromkeys(addresses)]
-    if isinstance(request, RunRequest):
-        default_to_the_pinned_snapshot(project)
     ref = request.choice.baseline
     arms = declared_arms(project, request) if isinstance(request, BenchRequest) and request.arms else {}
     # No history travels, so each arm's ref becomes a folder.

@@ -1,5 +1,6 @@
 """`bench`, of the whole upstream or of the lifted kernels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
@@ -9,13 +10,21 @@ from patchforge.experiment.preparing import prepare
 from patchforge.kernels.harness import Rig
 from patchforge.kernels.rehearsal import rehearse_benchmark
 from patchforge.kernels.timing import run_kernel_benchmark
+from patchforge.patching.catalog import Patch
 from patchforge.project import Project
 from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.declared_arms import bench_arms, declared_arms, options_of
-from patchforge.workflows.equipment import backend_for, benchmark_workload, builder_for, guard_for, lineup_for
+from patchforge.workflows.equipment import (
+    backend_for,
+    benchmark_workload,
+    builder_for,
+    chosen_patches,
+    guard_for,
+    lineup_for,
+)
 from patchforge.workflows.requests import BenchRequest
 
 # Corrected for their number, the intervals of three rounds would say next to nothing.
@@ -30,7 +39,7 @@ def bench(project: Project, request: BenchRequest) -> Answer:
         return _bench_kernels(project, request, store)
     builder = builder_for(project, request.build)
     builder.toolchain.require_gpu()
-    workload = _workload(project, request, builder.toolchain.backend)
+    workload = _workload(project, request, builder.toolchain.backend, chosen_patches(project, request.choice))
     lineup = lineup_for(project, request.choice, builder, also_plain=project.checkout.layout.test is None)
     guard = guard_for(project, request.guarding, builder.toolchain.gpu)
     return Answer.of([run_benchmark(lineup, store, guard, workload)])
@@ -41,7 +50,8 @@ def _bench_arms(project: Project, request: BenchRequest, store: Store) -> Answer
     backends = [backend_for(project, options_of(arm, request.build)) for arm in arms.values()]
     # The default models are those of a GPU, if any arm has one.
     backend = max(backends, key=lambda it: it.device is not None and not it.device.is_software)
-    return Answer.of([bench_arms(project, arms, request, _workload(project, request, backend, _ARM_ROUNDS), store)])
+    workload = _workload(project, request, backend, usual_rounds=_ARM_ROUNDS)
+    return Answer.of([bench_arms(project, arms, request, workload, store)])
 
 
 def _bench_kernels(project: Project, request: BenchRequest, store: Store) -> Answer:
@@ -57,7 +67,11 @@ def _bench_kernels(project: Project, request: BenchRequest, store: Store) -> Ans
 
 
 def _workload(
-    project: Project, request: BenchRequest, backend: Backend | None, usual_rounds: int = MIN_ROUNDS
+    project: Project,
+    request: BenchRequest,
+    backend: Backend | None,
+    patches: Sequence[Patch] = (),
+    usual_rounds: int = MIN_ROUNDS,
 ) -> Workload:
-    workload = benchmark_workload(project, request, backend, usual_rounds)
+    workload = benchmark_workload(project, request, backend, patches, usual_rounds)
     return replace(workload, resume=request.resume, budget_s=request.budget)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from patchforge.backends.registry import visible_gpus
 from patchforge.experiment.lineup import Lineup
-from patchforge.experiment.models import resolve_models
+from patchforge.experiment.models import resolve_models, write_missing
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.programs import Call
 from patchforge.patching.catalog import Patch
@@ -119,7 +119,8 @@ def _record_benchmark(project: Project, patch: Patch, request: ProfileRequest) -
     gpu, program = builder.toolchain.gpu, builder.part(layout.bench, "a benchmark")
     backend, guard = profilers.backend_with_profiler(gpu), guard_for(project, request.guarding, gpu)
     names = request.models[:1] or project.config.bench.models[:1]
-    model = resolve_models(names, project.checkout.target, backend.name)[0]
+    model = resolve_models(names, project.checkout.target, backend.name, [patch])[0]
+    write_missing([model], project.checkout.target)
     with prepare(project, request.choice, backend.name) as experiment:
         # The question is about the code as it is, unless the patch adds kernels whose place must be shown.
         lineup = Lineup.of_one(experiment, builder, experiment.arms[-1 if profile_of(patch).prefill_only else 0])

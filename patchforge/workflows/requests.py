@@ -90,7 +90,7 @@ class TuneRequest(TimedRequest, frozen=True, kw_only=True):
 
 
 class RunRequest(TimedRequest, frozen=True, kw_only=True):
-    pass
+    text: str | None = None
 
 
 class ProfileRequest(TimedRequest, frozen=True, kw_only=True):

@@ -1,18 +1,23 @@
 """`run`: the whole pipeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from patchforge.backends import llvm
 from patchforge.backends.emulator import emulated_gpu
 from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.protocol import Backend
 from patchforge.emulation.arms import changes_gpu_code, settings_of
 from patchforge.emulation.testing import Work
+from patchforge.experiment.arms import design_of
 from patchforge.experiment.benchmark import Workload, run_benchmark
 from patchforge.experiment.builder import Builder
+from patchforge.experiment.models import Model, write_missing
 from patchforge.experiment.preparing import prepare
+from patchforge.experiment.quality import compare_outputs
 from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.kernels.check import run_check
+from patchforge.patching.catalog import Patch
 from patchforge.project import Project
 from patchforge.reporting.exports import document
 from patchforge.reporting.plans import describe, warn
@@ -24,8 +29,7 @@ from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.equipment import backend_for, builder_for, guard_for, lineup_for, workload_for
 from patchforge.workflows.requests import BuildOptions, RunRequest
-from patchforge.workflows.test import emulated_tests
-from patchforge.workspace import obtain
+from patchforge.workflows.test import emulated_tests, text_file
 
 # Of each operation. `test` runs them all.
 EMULATED_CASES = 40
@@ -33,23 +37,11 @@ EMULATED_CASES = 40
 
 def run(project: Project, request: RunRequest, show: Callable[[Result], None] | None = None) -> Answer:
     """`show` gets each stage's result as soon as there is one."""
-    default_to_the_pinned_snapshot(project)
     store, backend = Store().check(), backend_for(project, request.build)
-    if backend.is_emulated:
-        if _asks_for_a_benchmark(request):
-            raise BadInput("the emulator gives no speed. Leave out the benchmark's options, or name another backend.")
-        settings_of(project.checkout)
-        emulated_gpu(request.build.architecture)
-        llvm.require()
-        on_a_device = None
-    else:
-        builder = builder_for(project, request.build)
-        builder.toolchain.require_gpu()
-        is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
-        workload = workload_for(project, request, backend) if is_timed else None
-        on_a_device = partial(_device_stages, project, request, builder, workload, store)
     with project.planning() as plan:
         plan.apply(request.choice.names, request.choice.settings, keep_present=not request.choice.settings)
+        patches = [plan.catalog.named(name) for name in design_of(plan, request.choice).patches]
+        on_a_device = _device_work(project, request, backend, patches, store)
         plan.write()
     say(describe(plan))
     warn(plan)
@@ -68,9 +60,30 @@ def run(project: Project, request: RunRequest, show: Callable[[Result], None] | 
     )
 
 
-def default_to_the_pinned_snapshot(project: Project) -> None:
-    if not project.is_named:
-        project.directory = obtain.pinned_snapshot(project.targets.values())
+def _device_work(
+    project: Project, request: RunRequest, backend: Backend, patches: Sequence[Patch], store: Store
+) -> Callable[[], Iterator[Result]] | None:
+    """Refuses what cannot be done, before the checkout is touched. None: the emulator was asked for."""
+    if backend.is_emulated:
+        if _asks_for_a_benchmark(request):
+            raise BadInput("the emulator gives no speed. Leave out the benchmark's options, or name another backend.")
+        settings_of(project.checkout)
+        emulated_gpu(request.build.architecture)
+        llvm.require()
+        return None
+    builder = builder_for(project, request.build)
+    builder.toolchain.require_gpu()
+    is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
+    workload = workload_for(project, request, backend, patches) if is_timed else None
+    if text_file(request.text):
+        builder.part(project.checkout.layout.quality, "a comparison of outputs")
+        if not _real_models(workload):
+            raise BadInput("--text needs a real model, since a synthetic one has no tokenizer. Add --model FILE.")
+    return partial(_device_stages, project, request, builder, workload, store)
+
+
+def _real_models(workload: Workload | None) -> list[Model]:
+    return [model for model in workload.models if not model.writer] if workload else []
 
 
 def _stages(
@@ -95,17 +108,23 @@ def _stages(
 
 
 def _asks_for_a_benchmark(request: RunRequest) -> bool:
-    return bool(request.models or request.arguments or request.rounds)
+    return bool(request.models or request.arguments or request.rounds or request.text)
 
 
 def _device_stages(
     project: Project, request: RunRequest, builder: Builder, workload: Workload | None, store: Store
 ) -> Iterator[Result]:
-    lineup = lineup_for(project, request.choice, builder)
+    text, quality = text_file(request.text), project.checkout.layout.quality
+    lineup = lineup_for(project, request.choice, builder, quality.targets if text and quality else ())
     yield run_tests(lineup, store, (), None, DEFAULT_TIMEOUT_S)
+    if text:
+        yield from (compare_outputs(lineup, store, it, text, DEFAULT_TIMEOUT_S) for it in _real_models(workload))
+    elif quality:
+        say("The arms' outputs are not compared. For that, which `pr` needs, add --model FILE --text FILE.")
     if workload is None:
         say(f"Nothing is timed, since {project.checkout.target.name} has no benchmark that runs a model.")
         return
+    write_missing(workload.models, project.checkout.target)
     yield run_benchmark(lineup, store, guard_for(project, request.guarding, builder.toolchain.gpu), workload)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from patchforge.emulation.testing import Work, run_emulated_tests
 from patchforge.experiment.arms import Choice
-from patchforge.experiment.models import resolve_models
+from patchforge.experiment.models import resolve_models, write_missing
 from patchforge.experiment.quality import compare_outputs
 from patchforge.experiment.testing import run_tests
 from patchforge.project import Project
@@ -21,17 +21,23 @@ def test(project: Project, request: TestRequest) -> Answer:
         return _emulated(project, request)
     if request.sample:
         raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
-    if request.text and not Path(request.text).is_file():
-        raise BadInput(f"the text {request.text} is not a file. Check the path.")
+    text = text_file(request.text)
     store, builder, checkout = Store().check(), builder_for(project, request.build), project.checkout
     builder.toolchain.require_gpu()
     models = resolve_models([request.model], checkout.target, builder.toolchain.backend.name) if request.model else []
+    write_missing(models, checkout.target)
     targets = builder.part(checkout.layout.quality, "a comparison of outputs").targets if models else ()
     lineup = lineup_for(project, request.choice, builder, targets)
     results = [run_tests(lineup, store, request.arguments, request.only, request.timeout)]
-    if request.text:
-        results.append(compare_outputs(lineup, store, models[0], Path(request.text), request.timeout))
+    if text:
+        results.append(compare_outputs(lineup, store, models[0], text, request.timeout))
     return Answer.of(results)
+
+
+def text_file(name: str | None) -> Path | None:
+    if name and not Path(name).is_file():
+        raise BadInput(f"the text {name} is not a file. Check the path.")
+    return Path(name) if name else None
 
 
 def _emulated(project: Project, request: TestRequest) -> Answer:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment.arms import design_of
+from patchforge.experiment.models import write_missing
 from patchforge.kernels.rehearsal import rehearse_search
 from patchforge.kernels.tuning import Search, variant_arms
 from patchforge.kernels.variants import BuildVariants, KernelVariants
@@ -28,7 +29,9 @@ def tune(project: Project, request: TuneRequest) -> Answer:
         measuring = design_of(plan, choice).arms[-1].measuring
         arms = variant_arms(patch, plan.values(patch, choice.settings), choice.settings, measuring)
     by_build = patch.manifest.tune_with == "bench" and not backend.is_emulated
-    kernels = KernelVariants(project, patch, compiler, workload_for(project, request, backend if by_build else None))
+    workload = workload_for(project, request, backend if by_build else None, [patch])
+    write_missing(workload.models, project.checkout.target)
+    kernels = KernelVariants(project, patch, compiler, workload)
     if backend.is_emulated:
         return Answer.of([rehearse_search(kernels, arms, store, request.budget)])
 

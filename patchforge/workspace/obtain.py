@@ -11,7 +11,7 @@ import tempfile
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,12 +55,7 @@ def clone(target: Target, folder: Path, ref: str | None, repository: str | None 
 
 def snapshot(target: Target, folder: Path, version: str) -> str:
     """Returns the version, with `pinned` resolved."""
-    source = target.snapshots
-    if source is None:
-        raise BadInput(f"{target.name} has no snapshots. Leave out --snapshot to clone it.")
-    version = source.pinned if version == "pinned" else version
-    if not re.fullmatch(r"\d[\w.]*", version):
-        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `pinned`.")
+    source, version = _release(target, version)
     with _filling(folder) as tree:
         archive = _download(source, version)
         say(f"unpacking {source.package} {version}")
@@ -68,14 +63,22 @@ def snapshot(target: Target, folder: Path, version: str) -> str:
     return version
 
 
-def pinned_snapshot(targets: Iterable[Target]) -> Path:
-    target = next(target for target in targets if target.snapshots)
-    assert target.snapshots
-    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{target.snapshots.pinned}"
+def cached_snapshot(target: Target, version: str) -> Path:
+    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{_release(target, version)[1]}"
     with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
         if not folder.exists():
-            snapshot(target, folder, "pinned")
+            snapshot(target, folder, version)
     return folder
+
+
+def _release(target: Target, version: str) -> tuple[Snapshots, str]:
+    source = target.snapshots
+    if source is None:
+        raise BadInput(f"{target.name} has no snapshots. Leave out --snapshot to clone it.")
+    version = source.pinned if version == "pinned" else version
+    if not re.fullmatch(r"\d[\w.]*", version):
+        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `pinned`.")
+    return source, version
 
 
 def _index() -> str:

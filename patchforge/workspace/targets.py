@@ -29,6 +29,12 @@ class Snapshots(Table, frozen=True):
     pinned: str
     sha256: dict[str, str] = {}
 
+    @property
+    def from_the_pinned_back(self) -> list[str]:
+        """The pinned version, and then the older ones that have a checksum."""
+        versions = sorted({self.pinned, *self.sha256}, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
+        return versions[versions.index(self.pinned) :]
+
 
 class BackendSettings(Table, frozen=True):
     """What an upstream's build needs for one backend."""
@@ -74,6 +80,11 @@ class Program(Table, frozen=True):
     probe_environment: dict[str, str] = {}
     # The field of a benchmark's rows that is empty when the program found no GPU and went on without one.
     gpu_field: str | None = None
+    # Each lists the names that one tested operation has had. A patch's `operations` may use any of them.
+    synonyms: tuple[tuple[str, ...], ...] = ()
+
+    def names_of(self, operation: str) -> tuple[str, ...]:
+        return next((names for names in self.synonyms if operation in names), (operation,))
 
 
 class Quality(Table, frozen=True):

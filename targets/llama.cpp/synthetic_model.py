@@ -1,4 +1,4 @@
-"""Write a MoE model with random Q4_0 weights and no tokenizer: enough for timing, useless for text.
+"""Write a model with random weights and no tokenizer: enough for timing, useless for text.
 
     python3 synthetic_model.py FILE experts=128 experts_used=8 ... skewed=false
 
@@ -18,24 +18,49 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-_BLOCK_VALUES, _BLOCK_BYTES = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType.Q4_0]
-_WEIGHT_SCALE = 0.001
+Type = gguf.GGMLQuantizationType
+
+# The bytes with which a block starts, for weights of about 0.005. Those with a sign come in both.
+_SCALES = {
+    "Q4_0": np.array([[-0.001], [0.001]], np.float16).view(np.uint8),
+    "Q8_0": np.array([[-0.00007], [0.00007]], np.float16).view(np.uint8),
+    "MXFP4": np.array([[117], [118]], np.uint8),
+}
+_FILE_TYPES = {"Q4_0": "MOSTLY_Q4_0", "Q8_0": "MOSTLY_Q8_0", "MXFP4": "MOSTLY_MXFP4_MOE"}
+_ARCHITECTURES = ("qwen3moe", "qwen3", "gpt-oss")
 # Puts about half of all tokens on the most popular tenth of the experts.
 _SKEW = 0.7
+# Quantizing is slow, so a larger vocabulary repeats these.
+_DISTINCT_EMBEDDINGS = 4096
 
 
 @dataclass(frozen=True)
 class Shape:
-    experts: int
-    experts_used: int
     layers: int
     width: int
-    expert_width: int
     heads: int
     kv_heads: int
     head_width: int
     vocabulary: int
+    architecture: str = "qwen3moe"
+    # A dense model has a feed_forward_width, and the others have the three below it.
+    feed_forward_width: int = 0
+    experts: int = 0
+    experts_used: int = 0
+    expert_width: int = 0
+    # The type of the feed-forward matrices, and that of attention and the output.
+    type: str = "Q4_0"
+    other_type: str = "Q4_0"
+    quantized_embeddings: bool = False
     skewed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.architecture not in _ARCHITECTURES or not {self.type, self.other_type} <= _SCALES.keys():
+            raise ValueError(f"The architectures are {', '.join(_ARCHITECTURES)}, and the types {', '.join(_SCALES)}")
+        if self.architecture == "qwen3" and not self.feed_forward_width:
+            raise ValueError("qwen3 needs a feed_forward_width")
+        if self.architecture != "qwen3" and not (self.experts and self.experts_used and self.expert_width):
+            raise ValueError(f"{self.architecture} needs experts, experts_used and expert_width")
 
 
 def router(shape: Shape, random: np.random.Generator) -> NDArray[np.float32]:
@@ -45,45 +70,66 @@ def router(shape: Shape, random: np.random.Generator) -> NDArray[np.float32]:
 
 
 def embeddings(shape: Shape, random: np.random.Generator) -> NDArray[np.float32]:
-    table = random.standard_normal((shape.vocabulary, shape.width), np.float32)
+    tokens = min(shape.vocabulary, _DISTINCT_EMBEDDINGS) if shape.quantized_embeddings else shape.vocabulary
+    table = random.standard_normal((tokens, shape.width), np.float32)
     table[:, 0] = 1
     return table
 
 
-def write_moe(path: Path, shape: Shape) -> None:
+def write_model(path: Path, shape: Shape) -> None:
     random = np.random.default_rng(0)
-    writer = gguf.GGUFWriter(path, "qwen3moe")
+    writer = gguf.GGUFWriter(path, shape.architecture)
     _describe(writer, shape)
-    blocks: dict[tuple[int, ...], NDArray[np.uint8]] = {}
+    is_gpt_oss = shape.architecture == "gpt-oss"
+    blocks: dict[tuple[object, ...], NDArray[np.uint8]] = {}
 
-    def quantized(name: str, *dimensions: int) -> None:
-        if dimensions not in blocks:  # Equal shapes share their bytes here, but not in the GPU's memory.
-            count = int(np.prod(dimensions)) // _BLOCK_VALUES
-            data = np.frombuffer(bytearray(random.bytes(count * _BLOCK_BYTES)), np.uint8).reshape(count, -1)
-            signs = random.choice(np.array([-_WEIGHT_SCALE, _WEIGHT_SCALE], np.float16), (count, 1))
-            data[:, :2] = signs.view(np.uint8)
-            blocks[dimensions] = data.reshape(*dimensions[:-1], -1)
-        writer.add_tensor(f"{name}.weight", blocks[dimensions], raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    def bias(name: str, *dimensions: int) -> None:
+        if is_gpt_oss:
+            writer.add_tensor(f"{name}.bias", random.standard_normal(dimensions, np.float32) * np.float32(0.01))
 
-    def norm(name: str, width: int) -> None:
+    def quantized(name: str, kind: str, *dimensions: int) -> None:
+        if (kind, dimensions) not in blocks:  # Equal shapes share their bytes here, but not in the GPU's memory.
+            block_values, block_bytes = gguf.GGML_QUANT_SIZES[Type[kind]]
+            count = int(np.prod(dimensions)) // block_values
+            data = np.frombuffer(bytearray(random.bytes(count * block_bytes)), np.uint8).reshape(count, -1)
+            data[:, : _SCALES[kind].shape[1]] = random.choice(_SCALES[kind], count)
+            blocks[kind, dimensions] = data.reshape(*dimensions[:-1], -1)
+        writer.add_tensor(f"{name}.weight", blocks[kind, dimensions], raw_dtype=Type[kind])
+        if name != "output":
+            bias(name, *dimensions[:-1])
+
+    def ones(name: str, width: int) -> None:
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
 
-    writer.add_tensor("token_embd.weight", embeddings(shape, random))
-    norm("output_norm", shape.width)
-    quantized("output", shape.vocabulary, shape.width)
+    if shape.quantized_embeddings:
+        table = gguf.quantize(embeddings(shape, random), Type[shape.other_type])
+        table = np.resize(table, (shape.vocabulary, table.shape[1]))
+        writer.add_tensor("token_embd.weight", table, raw_dtype=Type[shape.other_type])
+    else:
+        writer.add_tensor("token_embd.weight", embeddings(shape, random))
+    ones("output_norm", shape.width)
+    quantized("output", shape.other_type, shape.vocabulary, shape.width)
     for layer in (f"blk.{index}" for index in range(shape.layers)):
-        norm(f"{layer}.attn_norm", shape.width)
-        norm(f"{layer}.ffn_norm", shape.width)
-        norm(f"{layer}.attn_q_norm", shape.head_width)
-        norm(f"{layer}.attn_k_norm", shape.head_width)
-        quantized(f"{layer}.attn_q", shape.heads * shape.head_width, shape.width)
-        quantized(f"{layer}.attn_k", shape.kv_heads * shape.head_width, shape.width)
-        quantized(f"{layer}.attn_v", shape.kv_heads * shape.head_width, shape.width)
-        quantized(f"{layer}.attn_output", shape.width, shape.heads * shape.head_width)
-        writer.add_tensor(f"{layer}.ffn_gate_inp.weight", router(shape, random))
-        quantized(f"{layer}.ffn_gate_exps", shape.experts, shape.expert_width, shape.width)
-        quantized(f"{layer}.ffn_up_exps", shape.experts, shape.expert_width, shape.width)
-        quantized(f"{layer}.ffn_down_exps", shape.experts, shape.width, shape.expert_width)
+        ones(f"{layer}.attn_norm", shape.width)
+        if is_gpt_oss:
+            ones(f"{layer}.post_attention_norm", shape.width)
+            ones(f"{layer}.attn_sinks", shape.heads)
+        else:
+            ones(f"{layer}.ffn_norm", shape.width)
+            ones(f"{layer}.attn_q_norm", shape.head_width)
+            ones(f"{layer}.attn_k_norm", shape.head_width)
+        quantized(f"{layer}.attn_q", shape.other_type, shape.heads * shape.head_width, shape.width)
+        quantized(f"{layer}.attn_k", shape.other_type, shape.kv_heads * shape.head_width, shape.width)
+        quantized(f"{layer}.attn_v", shape.other_type, shape.kv_heads * shape.head_width, shape.width)
+        quantized(f"{layer}.attn_output", shape.other_type, shape.width, shape.heads * shape.head_width)
+        if shape.experts:
+            writer.add_tensor(f"{layer}.ffn_gate_inp.weight", router(shape, random))
+            bias(f"{layer}.ffn_gate_inp", shape.experts)
+        ending, stack = ("_exps", (shape.experts,)) if shape.experts else ("", ())
+        inner = shape.expert_width or shape.feed_forward_width
+        quantized(f"{layer}.ffn_gate{ending}", shape.type, *stack, inner, shape.width)
+        quantized(f"{layer}.ffn_up{ending}", shape.type, *stack, inner, shape.width)
+        quantized(f"{layer}.ffn_down{ending}", shape.type, *stack, shape.width, inner)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -91,27 +137,33 @@ def write_moe(path: Path, shape: Shape) -> None:
 
 
 def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
-    writer.add_name("synthetic MoE")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
+    writer.add_name("synthetic MoE" if shape.experts else "synthetic dense")
+    writer.add_file_type(gguf.LlamaFileType[_FILE_TYPES[shape.type]])
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
     writer.add_context_length(32768)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.expert_width * shape.experts_used)
-    writer.add_expert_feed_forward_length(shape.expert_width)
-    writer.add_expert_count(shape.experts)
-    writer.add_expert_used_count(shape.experts_used)
+    writer.add_feed_forward_length(shape.feed_forward_width or shape.expert_width * shape.experts_used)
+    if shape.experts:
+        writer.add_expert_feed_forward_length(shape.expert_width)
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.experts_used)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
     writer.add_key_length(shape.head_width)
     writer.add_value_length(shape.head_width)
     writer.add_layer_norm_rms_eps(1e-6)
+    if shape.architecture == "gpt-oss":
+        writer.add_sliding_window(128)
 
 
 if __name__ == "__main__":
     try:
-        sizes = dict(word.split("=") for word in sys.argv[2:])
-        write_moe(Path(sys.argv[1]), Shape(**{name: json.loads(value) for name, value in sizes.items()}))
+        words = dict(word.split("=") for word in sys.argv[2:])
+        values = {key: it if Shape.__annotations__.get(key) is str else json.loads(it) for key, it in words.items()}
+        write_model(Path(sys.argv[1]), Shape(**values))
+    except OSError as error:
+        sys.exit(str(error))
     except (IndexError, TypeError, ValueError) as error:
-        sys.exit(f"{error}. Give a file, and KEY=NUMBER for each of {', '.join(Shape.__annotations__)}")
+        sys.exit(f"{error}. Give a file, and KEY=VALUE words for {', '.join(Shape.__annotations__)}")

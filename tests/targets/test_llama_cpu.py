@@ -28,7 +28,7 @@ def write_model_with_tokenizer(path, monkeypatch):
         writer.add_token_list(names + [f"unused{index}" for index in range(len(names), SHAPES["moe-small"].vocabulary)])
 
     monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_model", add_bytes_as_tokens)
-    WRITER["write_moe"](path, SHAPES["moe-small"])
+    WRITER["write_model"](path, SHAPES["moe-small"])
 
 
 @pytest.mark.slow

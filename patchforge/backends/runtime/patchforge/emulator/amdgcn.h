@@ -155,4 +155,13 @@ EMULATOR_INLINE void v_perm_b32(Word & result, Word high, Same<Word> low, uint32
     result = same_bits<Word>(permute_bytes(same_bits<uint32_t>(high), same_bits<uint32_t>(low), selectors));
 }
 
+// NVIDIA's, for a harness that runs both vendors' code. A selector's fourth bit repeats the sign of its byte.
+EMULATOR_INLINE void prmt_b32(uint32_t & result, uint32_t low, uint32_t high, uint32_t selectors) {
+    result = 0;
+    for (int at = 0; at < 32; at += 8, selectors >>= 4) {
+        const int8_t byte = int8_t((uint64_t(high) << 32 | low) >> 8 * (selectors & 7));
+        result |= uint32_t(uint8_t(selectors & 8 ? byte >> 7 : byte)) << at;
+    }
+}
+
 } // namespace emulator::instructions
