@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
 from patchforge.reporting.bisection import add_bisection
 from patchforge.reporting.declared_arms import add_arms
+from patchforge.reporting.outputs import add_outputs
 from patchforge.reporting.phrases import (
     Table,
     View,
@@ -17,17 +16,14 @@ from patchforge.reporting.phrases import (
     with_spread,
 )
 from patchforge.reporting.suites import add_tests
-from patchforge.results.conclusions import conclusion_of_outputs
-from patchforge.results.model import PATCHED, Conclusion, Result
+from patchforge.results.model import PATCHED, Result
 from patchforge.results.payloads import (
-    Agreement,
     AssemblyFigures,
     Benchmark,
     Bisection,
     Breakdown,
     Check,
     Compilation,
-    Divergence,
     Imported,
     KernelBenchmark,
     Outputs,
@@ -73,26 +69,12 @@ def add_details(result: Result, view: View) -> None:
             _tune(result, tuning, view)
         case Shares() as shares:
             _profile(shares, view)
-        case Outputs(figures=figures):
-            _quality(figures, view)
+        case Outputs() as outputs:
+            add_outputs(outputs, view)
         case Compilation(problem=problem):
             view.notes.extend((problem or "").splitlines()[:2])
         case _:
             _import(result, view)
-
-
-def remarks_on_outputs(figures: Agreement | Divergence) -> list[str]:
-    is_undecided = conclusion_of_outputs(figures) is Conclusion.UNDECIDED
-    if isinstance(figures, Divergence):
-        return is_undecided * [
-            f"The baseline's own perplexity is {figures.baseline_perplexity:.0f}, so its outputs are noise and "
-            "say nothing about the patch. Check the model, the text and the unpatched build on this GPU."
-        ]
-    if figures.not_finite:
-        return [f"The candidate's numbers are NaN or infinite at {figures.not_finite} of the positions."]
-    return is_undecided * [
-        "No position was decided, so this could not have shown a decided mismatch. Use a longer text."
-    ]
 
 
 def share_of(shares: Shares) -> str:
@@ -259,13 +241,6 @@ def _profile(shares: Shares, view: View) -> None:
         view.tables.append(Table(("kernel", "calls in prefill", "calls in decode"), calls))
     if shares.trace:
         view.facts.append(("trace", shares.trace))
-
-
-def _quality(figures: Agreement | Divergence | None, view: View) -> None:
-    if figures:
-        rows = [(name.replace("_", " "), f"{value:g}") for name, value in msgspec.to_builtins(figures).items()]
-        view.tables.append(Table(("measure", "value"), rows))
-        view.notes.extend(remark for remark in remarks_on_outputs(figures) if remark not in view.notes)
 
 
 def _import(result: Result, view: View) -> None:

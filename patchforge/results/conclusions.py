@@ -25,9 +25,13 @@ from patchforge.results.payloads import (
 )
 from patchforge.results.statistics import comparisons_of, unmeasured_tests
 
-# A change of launch geometry or summation order stays far below these; a wrong tile does not.
 MAX_KL_DIVERGENCE = 1e-3
 MIN_SAME_TOP_PERCENT = 98.0
+# Quantized activations turn any other order of summation into as much divergence as two of the baseline's own kernels
+# have. So these multiples of that pass too. Top tokens are few, and their count varies more.
+_KL_NOISE_FACTOR, _TOP_TOKEN_NOISE_FACTOR = 2, 3
+# Noise above this could hide a wrong kernel.
+MAX_NOISE_KL_DIVERGENCE = 0.05
 # Trained models stay under 100 on prose, and broken Strix Halo builds have given 1,500 to 6,500.
 MAX_BASELINE_PERPLEXITY = 1000.0
 
@@ -42,7 +46,17 @@ def conclusion_of(result: Result) -> Conclusion:
     return conclusion if result.run.finished or conclusion is Conclusion.FAILED else Conclusion.UNFINISHED
 
 
-def conclusion_of_outputs(figures: Agreement | Divergence | None) -> Conclusion:
+def limits_of_divergence(noise: Divergence | None) -> tuple[float, float]:
+    """The highest mean KL divergence and the lowest percentage of equal top tokens that do not fail."""
+    if noise is None or not math.isfinite(noise.mean_kl_divergence):
+        return MAX_KL_DIVERGENCE, MIN_SAME_TOP_PERCENT
+    return (
+        max(MAX_KL_DIVERGENCE, _KL_NOISE_FACTOR * noise.mean_kl_divergence),
+        min(MIN_SAME_TOP_PERCENT, 100 - _TOP_TOKEN_NOISE_FACTOR * (100 - noise.same_top_token_percent)),
+    )
+
+
+def conclusion_of_outputs(figures: Agreement | Divergence | None, noise: Divergence | None = None) -> Conclusion:
     if figures is None:
         return Conclusion.FAILED
     if isinstance(figures, Agreement):
@@ -51,9 +65,17 @@ def conclusion_of_outputs(figures: Agreement | Divergence | None) -> Conclusion:
         return Conclusion.PASSED if figures.decided_positions else Conclusion.UNDECIDED
     if not figures.baseline_perplexity < MAX_BASELINE_PERPLEXITY:
         return Conclusion.UNDECIDED
-    return _passed_if(
-        figures.mean_kl_divergence <= MAX_KL_DIVERGENCE
-        and figures.same_top_token_percent >= MIN_SAME_TOP_PERCENT
+    if not _is_within(figures, noise):
+        return Conclusion.FAILED
+    is_hidden = noise and noise.mean_kl_divergence > MAX_NOISE_KL_DIVERGENCE and not _is_within(figures, None)
+    return Conclusion.UNDECIDED if is_hidden else Conclusion.PASSED
+
+
+def _is_within(figures: Divergence, noise: Divergence | None) -> bool:
+    most_divergence, least_same_top = limits_of_divergence(noise)
+    return (
+        figures.mean_kl_divergence <= most_divergence
+        and figures.same_top_token_percent >= least_same_top
         and all(map(math.isfinite, (figures.mean_kl_divergence, figures.patched_perplexity)))
     )
 
@@ -82,8 +104,9 @@ def _by_kind(result: Result) -> Conclusion:
             return _passed_if(not problem)
         case Shares(strayed=strayed) if strayed:
             return Conclusion.FAILED
-        case Outputs(figures=figures):
-            return conclusion_of_outputs(figures)
+        case Outputs(figures=figures, batches=batches, noise=noise):
+            found = {conclusion_of_outputs(it, noise) for it in (figures, *(batch.figures for batch in batches))}
+            return next(it for it in (Conclusion.FAILED, Conclusion.UNDECIDED, Conclusion.PASSED) if it in found)
         case Imported(crashed=True) if result.samples:
             return Conclusion.UNFINISHED
         case Imported(problem=None, shows_its_end=False) if cases_pass:

@@ -274,6 +274,14 @@ class Divergence(msgspec.Struct, frozen=True):
     over_the_first_chunks: float | UnsetType = UNSET
 
 
+class AtBatch(msgspec.Struct, frozen=True):
+    """The comparison at one batch size. Each takes other kernels."""
+
+    batch: int
+    figures: Divergence
+    execution: Execution
+
+
 class Outputs(Payload, frozen=True):
     """Whether a model's outputs stayed the same."""
 
@@ -281,6 +289,10 @@ class Outputs(Payload, frozen=True):
     # None when the patched arm did not get through. Format 1 has no tag for the rest, so `stored` tells them apart.
     figures: Agreement | Divergence | None = None
     text: str = ""
+    # `figures` are those of the first.
+    batches: tuple[AtBatch, ...] = ()
+    # The reference arm at the first of those sizes, against itself at the last.
+    noise: Divergence | None = None
 
 
 class Imported(Payload, frozen=True):

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from patchforge.results.conclusions import concluded, conclusion_of
 from patchforge.results.model import BASELINE, PATCHED, Case, Conclusion, Result, Run, Sample
-from patchforge.results.payloads import PAYLOADS, Agreement, Divergence, Execution, Kind, Outputs, Payload, Tests
+from patchforge.results.payloads import (
+    PAYLOADS,
+    Agreement,
+    AtBatch,
+    Divergence,
+    Execution,
+    Kind,
+    Outputs,
+    Payload,
+    Tests,
+)
 
 _EXECUTED = {Execution.SEEN: True, Execution.NOT_RUN: False}
 _PASSED = {Conclusion.PASSED: True, Conclusion.FAILED: False}
@@ -21,6 +31,12 @@ class _Released(msgspec.Struct):
     finished: bool = False
     passed: bool | None = None
     executed: bool | None = None
+
+
+class _BesideTheFigures(msgspec.Struct):
+    text: str = ""
+    batches: tuple[AtBatch, ...] = ()
+    noise: Divergence | None = None
 
 
 class _Whole(msgspec.Struct):
@@ -88,7 +104,9 @@ def _payload(old: _Released) -> Payload:
 
 
 def _outputs(details: dict[str, Any]) -> Outputs:
-    figures, text = details.get("figures"), msgspec.convert(details.get("text", ""), str)
+    figures, rest = details.get("figures"), msgspec.convert(details, _BesideTheFigures)
     if isinstance(figures, dict) and "positions" in figures:
-        return Outputs(msgspec.convert(figures, Agreement), text)
-    return Outputs(None if figures is None else msgspec.convert(figures, Divergence), text)
+        return Outputs(msgspec.convert(figures, Agreement), rest.text)
+    return Outputs(
+        None if figures is None else msgspec.convert(figures, Divergence), rest.text, rest.batches, rest.noise
+    )

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from patchforge.experiment.logits import compare_traces
-from patchforge.reporting.details import remarks_on_outputs
+from patchforge.reporting.outputs import remarks_on_outputs
 from patchforge.results.conclusions import conclusion_of_outputs
 from patchforge.workflows.answers import Answer
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from patchforge.support import paths, tomlfile
@@ -95,6 +96,12 @@ class Quality(Table, frozen=True):
     patched: tuple[str, ...]
     targets: tuple[str, ...] = ()
     environment: dict[str, str] = {}
+    # The commands run once for each, as `batch`.
+    batches: tuple[Annotated[int, Meta(gt=0)], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.batches and self.kind != "kl-divergence":
+            raise ValueError("`batches` is for the kind `kl-divergence`. Leave it out.")
 
 
 class Substitution(Table, frozen=True):

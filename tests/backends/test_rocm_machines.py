@@ -241,7 +241,7 @@ def test_outputs_are_compared_with_equal_batch_sizes():
     quality = load_targets()["llama.cpp"].layouts[0].quality
     assert {
         words[words.index(flag) + 1] for words in (quality.baseline, quality.patched) for flag in ("-b", "-ub")
-    } == {"512"}
+    } == {"{{ batch }}"}
 
 
 @needs_clang
