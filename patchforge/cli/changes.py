@@ -6,6 +6,7 @@ from patchforge.cli.output import answer
 from patchforge.patching.plan import Plan
 from patchforge.reporting.plans import describe, warn
 from patchforge.support.files import encode
+from patchforge.support.progress import say
 
 
 def carry_out(plan: Plan, *, dry_run: bool) -> None:
@@ -20,6 +21,9 @@ def carry_out(plan: Plan, *, dry_run: bool) -> None:
     }
     if dry_run:
         diff = plan.diff()
+        for step in plan.steps:
+            if step.action == "skipped":
+                say(f"{step.name}: skipped ({step.detail})")
         answer({**document, "diff": diff}, lambda: _write_bytes(diff))
     else:
         answer(document, describe(plan) + (f"\nThe overwritten files are kept in {backup}" if backup else ""))

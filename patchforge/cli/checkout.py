@@ -13,7 +13,7 @@ from patchforge.workspace.git import Git
 @click.argument("target")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--ref", help="The branch, tag or commit to check out.")
-@click.option("--snapshot", metavar="VERSION", help="A version of the package that holds the upstream, or `pinned`.")
+@click.option("--snapshot", metavar="VERSION", help="A version of the upstream's package, `newest` or `pinned`.")
 @click.option("--repository", metavar="URL", help="Clone this fork or mirror instead.")
 @options.with_project
 def command(

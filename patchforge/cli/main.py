@@ -15,7 +15,7 @@ COMMANDS = {
     "run": "Run the whole pipeline; alone, on the newest llama.cpp snapshot.",
     "list": "List the patches, their parameters and the targets.",
     "doctor": "Try the compilers and the GPU, and say what to install or set.",
-    "checkout": "Get an upstream: a git clone, or a pinned snapshot.",
+    "checkout": "Get an upstream: a git clone, or a snapshot from PyPI.",
     "status": "Show the state of each patch in a checkout.",
     "apply": "Render patches and write them into a checkout.",
     "revert": "Take patches out of a checkout again.",

@@ -62,7 +62,9 @@ class Search:
         if (committed := self._as_committed()) and (edited := self._edited(committed)):
             return self._unless_conflicted(edited)
         variables = self.renderer.variables(self.tree, self.renderer.patch.defaults)
-        if any(condition.state != "drifted" for condition in self.renderer.conditions(variables)):
+        is_ruled_out = any(condition.state != "drifted" for condition in self.renderer.conditions(variables))
+        # The patch's own lines may meet such a condition. They can be upstream's only if they are committed.
+        if is_ruled_out and not (self.history.head and self._first_mark() and not self.renderer.marks(self.settled)):
             return None
         where = self._first_mark() or self._uncommitted_part()
         return Presence(None, f"{where} holds part of the change, or an edited form of it") if where else None

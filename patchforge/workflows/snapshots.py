@@ -19,9 +19,9 @@ def snapshot_for(project: Project, names: Sequence[str], version: str | None) ->
         project.catalog.named(name, target.name)
     assert target.snapshots
     if version or not names:
-        return obtain.cached_snapshot(target, version or target.snapshots.pinned)
+        return obtain.cached_snapshot(target, version or "newest")
     reasons = []
-    for candidate in target.snapshots.from_the_pinned_back:
+    for candidate in target.snapshots.newest_first:
         folder = obtain.cached_snapshot(target, candidate)
         with project.at(folder).planning() as plan:
             unfit = [status for status in map(plan.status, plan.select(names)) if not status.state.fits]

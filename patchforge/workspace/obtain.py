@@ -47,14 +47,14 @@ def clone(target: Target, folder: Path, ref: str | None, repository: str | None 
         say(f"cloning {url}")
         cloned = Git(Path()).run("clone", "--progress", "--", url, tree, on_line=ticker.show)
         if not cloned.ok:
-            hint = " or use --snapshot pinned, which needs only PyPI" if target.snapshots else ""
+            hint = " or use --snapshot newest, which needs only PyPI" if target.snapshots else ""
             raise BadInput(f"cannot clone {url}: {cloned.tail(2)}\nCheck the network{hint}.")
         if ref and (ref.startswith("-") or not Git(tree).run("checkout", ref, "--").ok):
             raise BadInput(f"{url} has no branch, tag or commit '{ref}'. Check the name.")
 
 
 def snapshot(target: Target, folder: Path, version: str) -> str:
-    """Returns the version, with `pinned` resolved."""
+    """Returns the version, with `pinned` or `newest` resolved."""
     source, version = _release(target, version)
     with _filling(folder) as tree:
         archive = _download(source, version)
@@ -75,9 +75,9 @@ def _release(target: Target, version: str) -> tuple[Snapshots, str]:
     source = target.snapshots
     if source is None:
         raise BadInput(f"{target.name} has no snapshots. Leave out --snapshot to clone it.")
-    version = source.pinned if version == "pinned" else version
+    version = {"pinned": source.pinned, "newest": source.newest_first[0]}.get(version, version)
     if not re.fullmatch(r"\d[\w.]*", version):
-        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `pinned`.")
+        raise BadInput(f"'{version}' is not a version of {source.package}. Try {source.pinned}, or `newest`.")
     return source, version
 
 

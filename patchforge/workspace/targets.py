@@ -31,10 +31,9 @@ class Snapshots(Table, frozen=True):
     sha256: dict[str, str] = {}
 
     @property
-    def from_the_pinned_back(self) -> list[str]:
-        """The pinned version, and then the older ones that have a checksum."""
-        versions = sorted({self.pinned, *self.sha256}, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
-        return versions[versions.index(self.pinned) :]
+    def newest_first(self) -> list[str]:
+        """The pinned version, and those that have a checksum."""
+        return sorted({self.pinned, *self.sha256}, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
 
 
 class BackendSettings(Table, frozen=True):

@@ -35,6 +35,9 @@ __global__ void permutes() {
     uint32_t word;
     asm("v_perm_b32 %0, %1, %2, %3" : "=v"(word) : "v"(0x77665544u), "v"(0x33221100u), "v"(0x00070403));
     EXPECT(word == 0x00774433);
+    // Selectors 9 and 12 give the signs of bytes 1 and 4, and the upper half of the selector counts for nothing.
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(0x33221100u), "r"(0x77665584u), "r"(0xffff7c92u));
+    EXPECT(word == 0x77ff0022);
 }
 
 __global__ void dot_products() {

@@ -1,5 +1,7 @@
 """`test --backend emulator` on a backend of four kernels: what passes, what fails, and whose fault it is."""
 
+import shutil
+
 import pytest
 
 from tests.emulation.commands import DOUBLING, emulate, faults, lines, patched, refused
@@ -163,6 +165,29 @@ def test_only_what_changed_is_compiled_again(tiny):
     assert compiled() == [0, 0]
     edit(tiny / "gpu/scale.cu", "x[i] * 2;", "x[i] * 2 + 0;")
     assert compiled() == [0, 1]
+
+
+def test_a_sample_is_drawn_from_the_cases_that_reach_the_patch(tiny, isolated):
+    patched(tiny, "scale.cu", DOUBLING, "y[i] = x[i] + x[i];")
+    manifest = isolated / "patches/mine/patch.toml"
+    manifest.write_text(manifest.read_text() + '[reached_by]\ncases = "n=64"\n')
+    for size in ("64", "100"):
+        edit(manifest, "n=64", f"n={size}")
+        cases = emulate(tiny, "--sample", "2")["cases"]
+        assert {case["name"] for case in cases if case["outcome"] == "passed"} == {f"SCALE(n={size})"}
+    assert emulate(tiny)["suites"]["patched"]["passed"] == 2
+    edit(manifest, "n=100", "(")
+    assert "not a regular expression" in refused(tiny)
+
+
+def test_an_operation_is_found_under_the_name_that_this_tree_has_for_it(tiny, isolated):
+    patched(tiny, "scale.cu", DOUBLING, "y[i] = x[i] + x[i];")
+    targets = isolated / "patches/targets"
+    own = shutil.copytree(targets, isolated / "targets")
+    targets.unlink()
+    edit(own.rename(targets) / "tiny.toml", '"test-backend-ops"', '"test-backend-ops", synonyms = [["MUL1", "SCALE"]]')
+    edit(isolated / "patches/mine/patch.toml", "summary", 'operations = ["MUL1"]\nsummary')
+    assert emulate(tiny)["suites"]["patched"]["passed"] == 2
 
 
 def test_a_sample_says_that_it_is_one(tiny):

@@ -21,6 +21,10 @@ SHAPES = {
 }
 
 
+def small(shape):
+    return replace(shape, layers=2, width=256, heads=8, vocabulary=512, experts=min(shape.experts, 4))
+
+
 def write_model_with_tokenizer(path, monkeypatch):
     def add_bytes_as_tokens(writer, _):
         writer.add_string("tokenizer.ggml.model", "llama")
@@ -33,9 +37,9 @@ def write_model_with_tokenizer(path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypatch):
+def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypatch):
     tree = tmp_path / "llama.cpp"
-    git(tmp_path, "clone", "-q", snapshot("0.3.34"), tree)
+    git(tmp_path, "clone", "-q", snapshot("0.3.38"), tree)
     assert [arm["compiled"] > 100 for arm in pf_json("build", "-C", tree, *QUICK)["arms"]] == [True, False]
 
     write_model_with_tokenizer(tmp_path / "model.gguf", monkeypatch)
@@ -43,7 +47,11 @@ def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypat
     quality = ["-m", tmp_path / "model.gguf", "--text", tmp_path / "text.txt"]
     tests, outputs = pf_json("test", "-C", tree, *QUICK, *quality, "--", "-p", "type_a=q4_0.*m=512")["results"]
     assert tests["patched"]["passed"] > 50 and tests["executed"] is False
-    assert outputs["figures"]["mean_kl_divergence"] < 1e-4
+    assert [(it["batch"], it["figures"]["mean_kl_divergence"] < 1e-4) for it in outputs["batches"]] == [
+        (512, True),
+        (4, True),
+        (1, True),
+    ]
     assert pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["patched"]["problem"] == "no case ran"
 
     bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1")
@@ -54,15 +62,33 @@ def test_the_whole_pipeline_on_the_pinned_snapshot(snapshot, tmp_path, monkeypat
     ]
     assert "did not run" in pf("results", "show").stdout
 
-    pf("pr", "moe-compact-grid", "-C", tree, "--out", tmp_path / "pr", code=1)
+    for name in ("gpt-oss-20b", "dense-8b-mxfp4"):
+        WRITER["write_model"](tmp_path / "small.gguf", small(SHAPES[name]))
+        pf("bench", "-C", tree, *QUICK, "-m", tmp_path / "small.gguf", "--", "-p", "4", "-n", "2", "-t", "1")
+
+    pf("pr", "mxfp4-mmvq", "-C", tree, "--out", tmp_path / "pr", code=1)
     text = (tmp_path / "pr/PR.md").read_text()
-    assert "llama-bench -m moe-small.gguf" in text and "-o MUL_MAT_ID" in text and str(tmp_path.parent) not in text
+    assert (
+        "llama-bench -m moe-small.gguf" in text and "-o MUL_MAT,MUL_MAT_ID" in text and str(tmp_path.parent) not in text
+    )
 
     exported = tmp_path / "arms.jsonl"
     labels = pf("results", "export", bench["id"], "--format", "llama-bench", "-o", exported).stderr.split()[-4:]
     script = [sys.executable, tree / "scripts/compare-llama-bench.py", "-t", "llama-bench", "-i", exported, *labels]
     compared = subprocess.run(script, capture_output=True, text=True, cwd=tree)
     assert "pp64" in compared.stdout and "Speedup" in compared.stdout, compared.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "types"),
+    [("gpt-oss-20b", ("MXFP4", "Q8_0")), ("dense-8b-mxfp4", ("MXFP4", "MXFP4")), ("dense-8b-q4_0", ("Q4_0", "Q4_0"))],
+)
+def test_a_synthetic_model_has_the_real_ones_types_and_tame_weights(name, types, tmp_path):
+    WRITER["write_model"](tmp_path / "small.gguf", small(SHAPES[name]))
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(tmp_path / "small.gguf").tensors}
+    up = tensors.get("blk.1.ffn_up_exps.weight") or tensors["blk.1.ffn_up.weight"]
+    assert (up.tensor_type.name, tensors["blk.1.attn_q.weight"].tensor_type.name) == types
+    assert 0.001 < gguf.dequantize(up.data, up.tensor_type).std() < 0.01
 
 
 @pytest.mark.parametrize(("skewed", "low", "high"), [(False, 0.09, 0.15), (True, 0.35, 0.65)])

@@ -13,6 +13,7 @@ from patchforge.kernels.amd_listing import read_kernels
 from patchforge.project import Project
 from tests.helpers import MMQ_CU, MMQ_CUH, ROOT, cloned, contents, edit, exhaustive, git, pf, pf_json, state, status
 
+NAME = "moe-compact-grid"
 LAYOUTS = ["0.3.17", "0.3.34", "0.3.36"]
 STATES = {
     **dict.fromkeys(["0.3.8", "0.3.9", "0.3.14", "0.3.16"], "too-old"),
@@ -26,7 +27,7 @@ TUNED = ["--set", "switch=true", "--set", "architectures=rdna4,RDNA3.5,nvidia", 
 def test_state_of_each_snapshot(snapshot, version, expected):
     tree = snapshot(version)
     assert state(tree) == expected
-    pf("apply", "--dry-run", "-C", tree, code=0 if expected == "applicable" else 3)
+    pf("apply", NAME, "--dry-run", "-C", tree, code=0 if expected == "applicable" else 3)
     assert git(tree, "status", "--porcelain") == ""
 
 
@@ -53,7 +54,7 @@ def test_apply_and_revert_with_and_without_a_record(mmq_repo, version, settings)
 
 @pytest.mark.parametrize("version", LAYOUTS)
 def test_default_diff_is_small_plain_and_free_of_measuring_aids(snapshot, version):
-    diff = pf("apply", "--dry-run", "-C", snapshot(version)).stdout
+    diff = pf("apply", NAME, "--dry-run", "-C", snapshot(version)).stdout
     added = [line for line in diff.splitlines() if line.startswith("+") and not line.startswith("+++")]
     assert 100 < len(added) <= 150
     assert diff.isascii()
@@ -63,8 +64,8 @@ def test_default_diff_is_small_plain_and_free_of_measuring_aids(snapshot, versio
 
 @pytest.mark.parametrize("version", [*LAYOUTS, "0.3.35"])
 def test_measuring_mode_reaches_both_arms_but_not_the_diff(snapshot, version):
-    project = Project(snapshot(version))
-    with prepare(project, Choice(), "cuda") as measured, prepare(project, Choice(), "hip") as plain:
+    project, choice = Project(snapshot(version)), Choice((NAME,))
+    with prepare(project, choice, "cuda") as measured, prepare(project, choice, "hip") as plain:
         assert measured.subject.diff_hash == plain.subject.diff_hash
         assert measured.subject.measuring and not plain.subject.measuring
         for arm in measured.arms:
@@ -85,7 +86,7 @@ def test_a_launch_that_the_patch_would_miss_is_drift(llama):
     ("version", "settings"), [exhaustive("0.3.17", []), ("0.3.34", []), exhaustive("0.3.36", TUNED)]
 )
 def test_check_passes_and_catches_every_mutation(snapshot, version, settings):
-    result = pf_json("check", "-C", snapshot(version), "--backend", "emulator", *settings)
+    result = pf_json("check", NAME, "-C", snapshot(version), "--backend", "emulator", *settings)
     assert (result["passed"], result["executed"], result["level"]) == (True, True, "emulated")
     assert len(result["cases"]) > 300
     assert [item["caught"] for item in result["mutations"]] == [True] * 7
@@ -101,7 +102,7 @@ def test_check_runs_the_checkouts_own_code_so_a_missing_barrier_fails_it(llama):
 
 def compile_units(snapshot, version, folder, compiler, units):
     shutil.copytree(snapshot(version) / "ggml", folder / "ggml")
-    pf("apply", "-C", folder, *TUNED)
+    pf("apply", NAME, "-C", folder, *TUNED)
     includes = [f"-I{folder}/ggml/include", f"-I{folder}/ggml/src", f"-I{ROOT}/tests/glue"]
     for unit in units:
         output = folder / "unit.out"

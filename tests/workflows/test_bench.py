@@ -146,3 +146,17 @@ def test_a_fallback_to_the_cpu_that_spares_the_baseline_is_the_patchs(toy, toy_o
     edit(toy / "main.c", 'getenv("TOY_NO_GPU")', "speed() != 100")
     pf("bench", "-C", toy, code=1)
     assert pf_json("results", "show")["conclusion"] == "failed"
+
+
+@pytest.mark.slow
+def test_a_patch_names_the_work_that_reaches_it_and_the_user_has_the_last_word(toy, isolated):
+    def work(*more):
+        return [(it["model"], it["test"]) for it in pf_json("bench", "-C", toy, *more)["comparisons"]]
+
+    with (isolated / "patches/faster/patch.toml").open("a") as manifest:
+        manifest.write('[reached_by]\nmodels = ["its.gguf"]\narguments = ["-p", "4"]\n')
+    (isolated / "its.gguf").write_bytes(b"GGUF")
+    assert work() == [("m.gguf", "pp4")]
+    edit(isolated / "patchforge.toml", 'models = ["m.gguf"]', "")
+    assert work() == [("its.gguf", "pp4")]
+    assert work("--model", "m.gguf", "--", "-p", "7") == [("m.gguf", "pp7")]

@@ -1,0 +1,45 @@
+"""Which snapshot `run` takes when it is given no checkout."""
+
+import pytest
+
+from patchforge.project import Project
+from patchforge.workflows.snapshots import snapshot_for
+from tests.helpers import pf
+
+
+@pytest.fixture
+def cached(snapshot, isolated):
+    folder = isolated / "home/cache/snapshots"
+    folder.mkdir(parents=True)
+    for version in ("0.3.21", "0.3.34", "0.3.36", "0.3.38"):
+        (folder / f"llama.cpp-{version}").symlink_to(snapshot(version))
+
+
+@pytest.mark.parametrize(
+    ("names", "asked", "expected"),
+    [
+        ((), None, "0.3.38"),
+        (("mxfp4-mmvq",), None, "0.3.38"),
+        (("moe-compact-grid",), None, "0.3.36"),
+        (("mxfp4-mmvq", "moe-compact-grid"), None, "0.3.36"),
+        (("moe-compact-grid",), "0.3.21", "0.3.21"),
+        ((), "pinned", "0.3.34"),
+    ],
+)
+def test_it_is_the_newest_that_fits_unless_one_is_named(cached, isolated, names, asked, expected):
+    assert snapshot_for(Project(None), names, asked).name == f"llama.cpp-{expected}"
+
+
+def test_a_named_snapshot_that_does_not_fit_is_an_error(cached):
+    assert "superseded" in pf("run", "moe-compact-grid", "--snapshot", "0.3.38", code=3).stderr
+    assert "too-old" in pf("run", "mxfp4-mmvq", "--snapshot", "0.3.21", code=3).stderr
+
+
+def test_a_superseded_patch_is_named_and_passed_over(snapshot):
+    applied = pf("apply", "--dry-run", "-C", snapshot("0.3.38"))
+    assert "moe-compact-grid" in applied.stderr and "superseded" in applied.stderr
+    assert "load_block_mxfp4" in applied.stdout
+
+
+def test_a_snapshot_and_a_checkout_exclude_each_other(toy):
+    assert "Leave one out" in pf("run", "-C", toy, "--snapshot", "0.3.38", code=2).stderr
