@@ -6,16 +6,21 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from patchforge.patching import transaction
+from patchforge.patching import sent_findings, transaction
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.history import History
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import SHELF_FILE_NAME, load_records
+from patchforge.patching.render import Renderer
+from patchforge.support import cache
 from patchforge.support.errors import BadInput, suggest
+from patchforge.workspace import work_tree
 from patchforge.workspace.checkouts import Checkout, find_checkout
 from patchforge.workspace.config import load_config
+from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import Target, load_targets
 from patchforge.workspace.trees import Folder
+from patchforge.workspace.work_tree import Sent
 
 
 class Project:
@@ -58,7 +63,10 @@ class Project:
 
     @cached_property
     def checkout(self) -> Checkout:
-        return find_checkout(self.directory, self.targets.values(), named=self.is_named)
+        checkout = find_checkout(self.directory, self.targets.values(), named=self.is_named)
+        if checkout.root.parent == cache.SNAPSHOTS.path.resolve():
+            cache.SNAPSHOTS.entry(checkout.root.name)
+        return checkout
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
@@ -74,4 +82,13 @@ class Project:
             records, history = load_records(checkout.state_dir), History(checkout.git_dir and checkout.root)
             plan = Plan(checkout, self.catalog, Folder(checkout.root), records, self.config.parameters, history)
             plan.shelf = load_records(checkout.state_dir, SHELF_FILE_NAME)
+            if not checkout.git_dir and Sent.beside(checkout.root):
+                sent_findings.adopt_findings(plan, checkout.root.with_name(sent_findings.FILE_NAME))
             yield plan
+
+    def sources(self) -> Sources:
+        """The work tree's. A file that a patch names is among them, whatever git says of it."""
+        checkout, catalog = self.checkout, self.catalog
+        patches = (patch for patch in catalog.patches.values() if catalog.suits(patch, checkout.target.name))
+        named = {path for patch in patches for path in Renderer(patch, checkout.layout).paths}
+        return work_tree.of_checkout(checkout.root, checkout.layout, named)

@@ -4,6 +4,7 @@ Files are compared by content, since a package manager installs them with old ti
 size, times or inode differ.
 """
 
+import functools
 import glob
 import json
 import os
@@ -14,13 +15,12 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from patchforge.support import paths
+from patchforge.support import cache, paths
 from patchforge.support.files import digest, file_sha256, write_atomically
 
 PACKAGE_FOLDERS = ("lib/*-linux-*/cmake", "lib/cmake", "lib64/cmake", "share/cmake", "share")
@@ -78,7 +78,7 @@ class Inputs(msgspec.Struct, frozen=True):
         def is_own(place: str) -> bool:
             return f"{os.path.realpath(place)}/".startswith(inside)
 
-        @cache
+        @functools.cache
         def past_own_links(place: str) -> str:
             """Those come and go with the sources. Links further on stay in the name, since they may be turned."""
             parent, name = os.path.split(place)
@@ -128,7 +128,7 @@ class Inputs(msgspec.Struct, frozen=True):
         """Those whose state was first taken after the build, and may not be the one that it saw."""
         now = time.time_ns()
 
-        @cache
+        @functools.cache
         def is_new(path: str) -> bool:
             parent = os.path.dirname(path)
             with suppress(OSError):
@@ -156,7 +156,7 @@ def save(file: Path, record: object) -> None:
     write_atomically(file, json.dumps(msgspec.to_builtins(record)).encode())
 
 
-@cache
+@functools.cache
 def _this_command() -> str:
     return uuid.uuid4().hex
 
@@ -174,7 +174,7 @@ def _included_names(reads: Reads) -> set[str]:
 
 def _places(folders: Iterable[str], names: Iterable[str]) -> Iterator[str]:
     """Each name in each folder. A missing subfolder stands for all that it would hold."""
-    exists, parts = cache(os.path.exists), [name.split("/") for name in names]
+    exists, parts = functools.cache(os.path.exists), [name.split("/") for name in names]
     for folder in folders:
         for steps in parts:
             place = folder
@@ -214,7 +214,7 @@ def _package_on_path(name: str, environment: Mapping[str, str]) -> str:
 
 
 def _states(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
-    memo = paths.cache_dir() / "hashes" / "outside.json"
+    memo = cache.HASHES.entry("outside.json")
     known, learned = _known_contents(memo), {}
 
     def of_file(path: str) -> str:
@@ -250,6 +250,6 @@ def _states(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, s
     return states
 
 
-@cache
+@functools.cache
 def _known_contents(memo: Path) -> dict[str, list[str]]:
     return load(memo, dict[str, list[str]]) or {}

@@ -1,11 +1,11 @@
 """Compile a harness for the emulator, HIP or CUDA. A program is kept while all that its compiler read is unchanged."""
 
+import functools
 import os
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from patchforge.backends import drivers, inputs, rocm, tools
@@ -16,7 +16,7 @@ from patchforge.backends.machine_faults import fault_of, first_error
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.toolchains import Toolchain
 from patchforge.backends.unused_gpus import warn_of_unused_gpus
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput, Failed, MachineFault, listed
 from patchforge.support.files import digest, encode
 from patchforge.support.process import Finished
@@ -162,7 +162,7 @@ class KernelCompiler:
         environment = process.environment(self.environment)
         ambient = [environment.get(name) for name in drivers.VARIABLES]
         key = digest(source, self.backend.name, self.version, self.program, self.flags, ambient, runtime_digest())
-        return paths.cache_dir() / "kernels" / f"{key}.json"
+        return cache.KERNELS.entry(f"{key}.json")
 
     def _build(self, source: str, *, afresh: bool = False) -> Path | Finished:
         """The output, or the compiler's failure."""
@@ -171,7 +171,6 @@ class KernelCompiler:
         if read and _output(record, read).exists() and not read.changes(environment):
             self._require_steady(read)
             return _output(record, read)
-        record.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=record.parent) as scratch:
             file, built, depfile, log = (Path(scratch, name) for name in ("harness.cpp", "program", "d", "headers"))
             argv: list[str | Path] = [self.program, *self.flags, f"-I{RUNTIME}", file, "-o", built]
@@ -214,10 +213,10 @@ def require_lifted_kernels(backend: Backend) -> None:
 
 
 def _output(record: Path, read: Inputs) -> Path:
-    return record.with_name(digest(record.stem, read.digest, read.only_for))
+    return cache.KERNELS.entry(digest(record.stem, read.digest, read.only_for))
 
 
-@cache
+@functools.cache
 def amd_assembler(architecture: str, *, afresh: bool = False) -> KernelCompiler | str:
     """The first Clang that can compile a small program for the architecture, or else why there is none."""
     root, faults = rocm.headers_root(), []
@@ -234,6 +233,6 @@ def amd_assembler(architecture: str, *, afresh: bool = False) -> KernelCompiler 
     return next(filter(None, faults), "that needs Clang and the HIP headers")
 
 
-@cache
+@functools.cache
 def runtime_digest() -> str:
     return digest([path.read_text() for path in sorted(RUNTIME.rglob("*")) if path.suffix in (".h", ".cpp")])

@@ -111,7 +111,7 @@ class Trials:
         if not self.carried.patches:
             return ()
         with ExitStack() as stack, self.project.planning() as plan:
-            there = plan.on(other_sources(self.project.checkout, commit, stack)[0])
+            there = plan.on(other_sources(self.project.checkout, commit, self.project.sources(), stack)[0])
             patches = there.select(self.carried.patches)
             return tuple(patch.name for patch in patches if there.status(patch).state is not State.SUPERSEDED)
 

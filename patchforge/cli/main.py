@@ -1,15 +1,19 @@
 """The command group and the one error boundary. Commands load on demand, so `--help` stays quick."""
 
 import importlib
-import os
+import io
 import signal
 import sys
-from typing import NoReturn
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import click
 
 from patchforge import __version__
 from patchforge.support.errors import BadInput, PatchforgeError, suggest
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 COMMANDS = {
     "run": "Run the whole pipeline; alone, on the newest llama.cpp snapshot.",
@@ -37,6 +41,7 @@ COMMANDS = {
     "drift": "Find the upstream commit at which patches stopped fitting.",
     "rebase": "Refit patches to a checkout that has moved on.",
     "export": "Write patches as a series for git am, patch and quilt.",
+    "cache": "Show what the cache holds, or prune it.",
 }
 _MODULES = {"list": "list_", "import": "import_"}
 INTERRUPTED = 130
@@ -70,6 +75,20 @@ def group(ctx: click.Context, directory: str | None, patches: tuple[str, ...], a
     ctx.meta.update(directory=directory, patches=patches, json=as_json)
 
 
+class _Pipe(io.FileIO):
+    """When a reader such as `head` has gone, the work goes on, so that the exit code is about the work."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return memoryview(data).nbytes
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
+
+
 def _interrupt(signum: int, frame: object) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # A second Ctrl-C must not cut the clean-up short.
@@ -100,9 +119,6 @@ def _run(command: click.Command) -> int:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         advice = "Check the path, its permissions and the free space, then run the command again."
@@ -114,6 +130,11 @@ def main(command: click.Command = group) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:  # Respect nohup.
             signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(_run(command))
+    sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
+    status = _run(command)
+    if status != INTERRUPTED and "patchforge.support.cache" in sys.modules:
+        from patchforge.workflows.pruning import trim
+
+        with suppress(KeyboardInterrupt):
+            trim()
+    sys.exit(status)

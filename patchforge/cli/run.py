@@ -29,9 +29,11 @@ def command(project: Project, addresses: tuple[str, ...], snapshot: str | None, 
     Without -C it works on a llama.cpp snapshot, which it downloads into its cache.
     Arguments after -- go to the benchmark program.
     """
-    if not project.is_named:
-        project = project.at(snapshot_for(project, given["choice"].names, snapshot))
+    if afresh := not project.is_named:
+        project = project.at(snapshot_for(project, given["choice"], snapshot))
     elif snapshot:
         raise click.UsageError("--snapshot and -C each name the checkout. Leave one out.")
     workflow = partial(run, show=None if wants_json() else lambda result: print_results([result]))
-    return serve(project, workflow, RunRequest(arguments=comparing.passed_arguments(), **given), addresses)
+    return serve(
+        project, workflow, RunRequest(arguments=comparing.passed_arguments(), afresh=afresh, **given), addresses
+    )

@@ -7,7 +7,6 @@ import msgspec
 
 from patchforge.cli import options
 from patchforge.cli.serving import present
-from patchforge.patching import records
 from patchforge.project import Project
 from patchforge.workflows.requests import SentRequest
 from patchforge.workflows.sent import carry_out
@@ -17,6 +16,4 @@ from patchforge.workflows.sent import carry_out
 @click.argument("request")
 @options.with_project
 def command(project: Project, request: str) -> int:
-    # The files have just been sent anew, so what an earlier `run` applied to this copy is gone.
-    (project.checkout.state_dir / records.FILE_NAME).unlink(missing_ok=True)
     return present(carry_out(project, msgspec.convert(json.loads(request), SentRequest)))

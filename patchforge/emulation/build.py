@@ -1,10 +1,11 @@
 """One arm's test program, and the units of its GPU backend, each of which is compiled when a case first calls it."""
 
+import functools
 import re
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from patchforge.backends.emulator import EmulatedGpu
@@ -15,7 +16,7 @@ from patchforge.emulation.compiler import Compiler, DoesNotCompile
 from patchforge.emulation.gaps import gap_in
 from patchforge.emulation.providers import likely_providers
 from patchforge.experiment.builder import BuildFailed
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.files import decode, digest, encode, write_atomically
 from patchforge.support.parallel import in_parallel
 
@@ -197,13 +198,13 @@ class Build:
             raise self._failure(str(error)) from error
 
     def _failure(self, output: str) -> Exception:
-        log = paths.cache_dir() / "logs" / f"build-{digest(output)}.log"
+        log = cache.LOGS.use() / f"build-{digest(output)}.log"
         write_atomically(log, encode(output))
         error = first_error(output).removeprefix("./")
         return gap_in(error) or BuildFailed(self.label, error, log)
 
 
-@cache
+@functools.cache
 def _wraps() -> tuple[str, ...]:
     """Sends the sanitizers' reports to the functions in sanitizers.h."""
     text = (RUNTIME / "emulated_suite" / "sanitizers.h").read_text()

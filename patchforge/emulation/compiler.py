@@ -3,7 +3,6 @@
 import os
 import tempfile
 import threading
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,14 +16,10 @@ from patchforge.backends.inputs import Inputs, Reads
 from patchforge.backends.kernel_compiler import RUNTIME
 from patchforge.backends.llvm import Llvm
 from patchforge.backends.machine_faults import fault_of
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import Failed, MachineFault, listed
 from patchforge.support.files import digest, encode, locked
 from patchforge.support.progress import Ticker, say
-
-KEPT_BYTES = 4 << 30
-# Another command may still be running what is younger.
-_KEPT_AT_LEAST_S = 24 * 3600
 
 
 class DoesNotCompile(Failed):
@@ -43,12 +38,12 @@ class Compiler:
     """Safe to use from many threads. Use it in a `with`, which checks that the toolchain held still."""
 
     def __init__(self, llvm: Llvm, own_folders: Sequence[Path]) -> None:
-        self.llvm, self.folder = llvm, paths.cache_dir() / "emulator"
+        self.llvm, self.folder = llvm, cache.EMULATOR.use()
         self.compiled = 0
         self._own = (self.folder, RUNTIME, *own_folders)
         self._environment = process.environment()
         ambient = [self._environment.get(name) for name in drivers.VARIABLES]
-        self._record = self.folder / f"{digest(llvm.clang, llvm.version, ambient, host.cpu_name())}.toolchain"
+        self._record = cache.EMULATOR.entry(f"{digest(llvm.clang, llvm.version, ambient, host.cpu_name())}.toolchain")
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._failures: dict[str, str] = {}
         self._ticker = Ticker()
@@ -70,8 +65,6 @@ class Compiler:
 
     def __exit__(self, kind: object, *_: object) -> None:
         self._ticker.clear()
-        if self.compiled:
-            self._trim()
         known = inputs.load(self._record, _Generation)
         if kind is None and (not known or known.name != self.generation or known.inputs.changes(self._environment)):
             raise MachineFault(
@@ -121,16 +114,3 @@ class Compiler:
                 read = Inputs.of(reads, self._environment, self._own)
                 if read.states.keys() - known.inputs.states.keys():
                     inputs.save(self._record, msgspec.structs.replace(known, inputs=known.inputs | read))
-
-    def _trim(self) -> None:
-        with suppress(FileNotFoundError):
-            kept = [
-                (path.stat(), path)
-                for path in self.folder.iterdir()
-                if path.is_file() and path.suffix not in (".toolchain", ".lock")
-            ]
-            total = 0
-            for status, path in sorted(kept, key=lambda item: -item[0].st_mtime):
-                total += status.st_size
-                if total > KEPT_BYTES and time.time() - status.st_mtime > _KEPT_AT_LEAST_S:
-                    path.unlink()

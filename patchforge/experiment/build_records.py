@@ -42,6 +42,8 @@ class Findings:
     # By a digest of program and flags. Those that are given are not probed again.
     probed: dict[str, Driver]
     reads: Reads = field(default_factory=Reads)
+    # It has a step that the build tool runs every time, and that may read anything.
+    is_never_fresh: bool = False
     _has_records: bool = False
     _has_silent_tool: bool = False
     _versions: set[str] = field(default_factory=set)
@@ -120,6 +122,7 @@ class Findings:
             for name, value in re.findall(r"^(\w+) = (.*)", text_of(file.with_name("flags.make")), re.MULTILINE):
                 rules = rules.replace(f"$({name})", value)
             self.reads.files |= drivers.dependencies(rules)
+            self.is_never_fresh |= bool(re.search(r"^(?:\S*/)?CMakeFiles/[\w.+-]+:.*\n\t", rules, re.MULTILINE))
             self._shell([*re.findall(r"^\t(.*)", rules, re.M), *text_of(file.with_name("link.txt")).split("\n")], build)
 
     def _ninja(self, build: Path) -> None:
@@ -127,6 +130,8 @@ class Findings:
         targets = {line.rpartition(": ")[0] for line in self._ask_ninja(build, "targets", "all")}
         if built := sorted(logged & targets):
             self._has_records = True
+            steps = (path for path in built if Path(path).parent.name == "CMakeFiles")
+            self.is_never_fresh |= not all((build / path).exists() for path in steps)
             headers = {line.strip() for line in self._ask_ninja(build, "deps") if line.startswith(" ")}
             self.reads.files |= {os.path.join(build, path) for path in headers} | self._ninja_inputs(build, built)
             self._shell(self._ask_ninja(build, "commands", *built), build)

@@ -10,7 +10,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, cast
@@ -23,9 +23,9 @@ from patchforge.backends.registry import search_path, tool_named
 from patchforge.backends.toolchains import Toolchain
 from patchforge.experiment import build_records
 from patchforge.experiment.work_folder import InputsChanged, Origin, WorkFolder
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput, Failed, MachineFault, listed
-from patchforge.support.files import digest, file_sha256, locked, read_value
+from patchforge.support.files import digest, encode, file_sha256, locked, read_value
 from patchforge.support.progress import Ticker, say, warn_once
 from patchforge.support.templating import Templates, templates_in
 from patchforge.workspace import sources
@@ -33,9 +33,6 @@ from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import BackendName, BackendSettings, Build
 
-KEPT_BUILDS = 24
-# This command may still run these, however many they are.
-_IN_USE: set[Path] = set()
 _ATTEMPTS = 2
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 
@@ -160,10 +157,7 @@ class Builder:
             for _ in range(_ATTEMPTS):
                 try:
                     generation = self._work.refresh()
-                    return {
-                        label: self._kept(label, files, targets, generation) or self._build(label, files, targets)
-                        for label, files in arms.items()
-                    }
+                    return self._alike(arms, targets, generation)
                 except InputsChanged as changed:
                     say(f"discarding the builds, because of a change to {changed}")
                     cause = str(changed)
@@ -172,13 +166,28 @@ class Builder:
             "Run the command again when no upgrade is under way, and let the build write only into its own folder."
         )
 
+    def _alike(self, arms: Mapping[str, Sources], targets: Sequence[str], generation: str) -> dict[str, Built]:
+        """Once CMake has run again it may have found other things, so no arm is then taken from before that."""
+        stamp, new = self._work.configure_output, dict[str, Built]()
+
+        def build(label: str, files: Sources) -> Built:
+            if twin := new.get(files.digest):
+                return replace(twin, arm=label, cached=True)
+            return new.setdefault(files.digest, self._build(label, files, targets))
+
+        before = stamp.exists() and stamp.stat().st_mtime_ns
+        kept = {label: self._kept(label, files, targets, generation) for label, files in arms.items()}
+        made = {label: build(label, files) for label, files in arms.items() if not kept[label]}
+        is_same = before == (stamp.exists() and stamp.stat().st_mtime_ns)
+        return {label: made.get(label) or (is_same and kept[label]) or build(label, it) for label, it in arms.items()}
+
     @property
     def wanted_environment(self) -> dict[str, str]:
         return {**self.recipe.environment, **self.backend_settings.environment}
 
     @cached_property
     def _work(self) -> WorkFolder:
-        root = paths.cache_dir() / "work" / self.configuration
+        root = cache.WORK.entry(self.configuration)
         wanted = self.environment(self.wanted_environment, self._work_variables(root) | {"targets": ()})
         # Without the ceiling, the upstream would stamp its binaries with some enclosing repository's commit.
         backend = self.toolchain.backend
@@ -195,16 +204,15 @@ class Builder:
 
     def _earlier(self, key: str) -> list[tuple[Path, Origin]]:
         """The builds of these sources with whatever toolchain, the last used first."""
-        folders = _by_last_use(paths.cache_dir() / "builds", f"{key}-*")
+        folders = sorted(cache.BUILDS.use().glob(f"{key}-*"), key=lambda path: -path.stat().st_mtime)
         return [(folder, origin) for folder in folders if (origin := inputs.load(folder / "origin.json", Origin))]
 
     def _kept(self, label: str, files: Sources, targets: Sequence[str], generation: str | None = None) -> Built | None:
         started, key = time.monotonic(), self._key(files, targets)
         for folder, origin in self._earlier(key):
-            is_wanted = generation in (None, origin.generation) and _is_whole(folder)
+            is_wanted = generation in (None, origin.generation) and not origin.is_never_fresh and _is_whole(folder)
             if is_wanted and not origin.inputs.changes(self._work.environment):
                 os.utime(folder)
-                _IN_USE.add(folder)
                 return Built(label, folder, True, time.monotonic() - started, 0, _log(key), origin)
         return None
 
@@ -248,7 +256,7 @@ class Builder:
                 steps.append(line)
                 ticker.show(f"{label}: {line.strip()}")
 
-        def run(words: Sequence[str]) -> None:
+        def run(words: Sequence[str]) -> str:
             argv = self.templates.argv(words, variables)
             finished = process.run(argv, cwd=work / "source", env=environment, log=log, on_line=show)
             ticker.clear()
@@ -257,6 +265,7 @@ class Builder:
                     raise MachineFault(f"{fault}\nThe whole log is {log}")
                 error = first_error(finished.stdout + finished.stderr).replace(f"{work}/source/", "")
                 raise BuildFailed(label, error, log)
+            return finished.stderr
 
         build_files = digest([item for item in sorted(files.files.items()) if item[0].endswith(recipe.configure_after)])
         wanted = digest(build_files, sorted(files.files))
@@ -267,7 +276,12 @@ class Builder:
             # With other sources the build may make fewer of them. The rest are linked again.
             for output in self._made_outputs(files):
                 os.unlink(output)
-            run(recipe.configure)
+            headers, others = self._work.forget_generated_headers(), self._work.headers()
+            self._work.configure_output.write_bytes(encode(run(recipe.configure)))
+            if not all(map(Path.exists, headers)):  # Objects may have been made from one that is gone.
+                self._work.clean()
+                return self._compile(label, files, variables, log)
+            self._work.note_generated_headers(others)
             self._work.confirm_configuration(build_files)
             stamp.parent.mkdir(exist_ok=True)
             stamp.write_text(wanted)
@@ -301,7 +315,7 @@ class Builder:
 
     def _keep(self, key: str, origin: Origin) -> Path:
         made = self._outputs_folder
-        partial = paths.cache_dir() / "builds" / f"{key}.partial"
+        partial = cache.BUILDS.use() / f"{key}.partial"
         shutil.rmtree(partial, ignore_errors=True)
         outputs = {file.relative_to(made): file for file in self._outputs()}
         for name, pattern in self.recipe.newest_outputs.items():
@@ -325,9 +339,6 @@ class Builder:
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
         inputs.save(folder / "origin.json", origin)
-        _IN_USE.add(folder)
-        for stale in set(_by_last_use(folder.parent, "*")[KEPT_BUILDS:]) - _IN_USE:
-            shutil.rmtree(stale.rename(stale.with_suffix(".stale")), ignore_errors=True)
         return folder
 
 
@@ -354,11 +365,6 @@ def _is_whole(folder: Path) -> bool:
     return kept is not None and kept == _sizes(folder, kept) and (folder / "content").exists()
 
 
-def _by_last_use(builds: Path, pattern: str) -> list[Path]:
-    finished = (path for path in builds.glob(pattern) if not path.suffix)
-    return sorted(finished, key=lambda path: path.stat().st_mtime, reverse=True)
-
-
 def ambient_variables() -> dict[str, str]:
     """Those of the user's that steer a build."""
     known = (*build_records.VARIABLES, *drivers.VARIABLES)
@@ -370,4 +376,4 @@ def ambient_variables() -> dict[str, str]:
 
 
 def _log(key: str) -> Path:
-    return paths.cache_dir() / "logs" / f"build-{key}.log"
+    return cache.LOGS.use() / f"build-{key}.log"

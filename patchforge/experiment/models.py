@@ -11,7 +11,7 @@ from patchforge.backends.cpu import CPU
 from patchforge.backends.registry import BACKENDS
 from patchforge.patching.catalog import Patch, spell
 from patchforge.patching.manifest import ReachingWork
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput, suggest
 from patchforge.support.files import digest, encode, locked
 from patchforge.support.progress import say
@@ -97,6 +97,8 @@ def _write(model: Model, target: Target) -> None:
 def _given(path: Path, name: str, expected: ModelFiles) -> Model:
     if not path.exists():
         raise BadInput(f"the model {path} does not exist. Check the path.")
+    if path.is_dir() and expected.magic:
+        raise BadInput(f"the model {path} is a folder. Name the {expected.magic} file in it.")
     if path.is_dir():
         size = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
         return Model(name, path.absolute(), {"path": str(path.absolute()), "bytes": size}, name)
@@ -123,5 +125,5 @@ def _synthetic(name: str, target: Target) -> Model:
         raise BadInput(f"there is no model '{name}'. {suggest(name, known)}")
     kind, facts = name.removeprefix(SYNTHETIC), {**known[name], "synthetic": True}
     shape = [f"{key}={spell(value)}" for key, value in known[name].items()]
-    path = paths.cache_dir() / "models" / f"{kind}-{digest(facts)[:8]}{files.ending}"
+    path = cache.MODELS.entry(f"{kind}-{digest(facts)[:8]}{files.ending}")
     return Model(name, path, dict(facts), kind + files.ending, (files.writer, kind + files.ending, *shape))

@@ -7,7 +7,22 @@ from patchforge.patching.manifest import Edit, Mutation
 from patchforge.patching.render import Renderer, make_all
 from patchforge.support.errors import BadInput, DoesNotFit, suggest
 from patchforge.workspace.checkouts import Checkout
-from patchforge.workspace.trees import Tree
+from patchforge.workspace.trees import Edited, Tree, differences
+
+WITNESS_MARK = "patchforge-witness"
+ANY_WITNESS_MARK = r"patchforge-witn(?:ess|\d{3})"
+
+
+def witnessed(renderer: Renderer, tree: Tree, values: Values, number: int | None) -> tuple[Tree, str | None]:
+    """The tree with the patch's witness, and the word that this prints, which is another for each `number`.
+
+    The words are equally long, since a witness may spell out the length of what it writes.
+    """
+    after = with_edits(renderer, renderer.patch.manifest.witness, tree, values, "witness")
+    if after is tree or not (texts := differences(tree, after)):
+        return tree, None
+    mark = WITNESS_MARK if number is None else f"{WITNESS_MARK[:-3]}{number:03}"
+    return Edited(after, {path: text and text.replace(WITNESS_MARK, mark) for path, text in texts.items()}), mark
 
 
 def mutations_of(renderer: Renderer, tree: Tree, values: Values, backend: str) -> list[Mutation]:

@@ -9,7 +9,7 @@ import msgspec
 
 from patchforge.backends.registry import BACKENDS
 from patchforge.experiment.arms import Arm, Choice, Design, chosen_to_fit, design_of
-from patchforge.experiment.passing_edits import mutated, with_edits
+from patchforge.experiment.passing_edits import mutated, with_edits, witnessed
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.harness_templates import harness_digest
@@ -21,11 +21,10 @@ from patchforge.project import Project
 from patchforge.results.model import PatchUse, Run, Subject
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.support.files import digest
-from patchforge.workspace import sources
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.revisions import head_commit, other_sources
 from patchforge.workspace.sources import Sources
-from patchforge.workspace.trees import Edited, Tree, differences
+from patchforge.workspace.trees import Edited, Tree, file_changes, past_links
 
 # A checkout that holds this file says that it only imitates its upstream.
 STAND_IN_MARKER = "STAND_IN.md"
@@ -53,8 +52,8 @@ class PreparedArm:
     tree: Tree
     sources: Sources
     plain_sources: Sources  # Without the witness.
-    # The patches whose witness is in it.
-    witnesses: tuple[str, ...]
+    # The patches whose witness is in it, each with the word that it prints.
+    witnesses: Mapping[str, str]
     # The descriptions of the measuring modes that are in it.
     measuring: tuple[str, ...]
     # The commit of its `ref`, and the diff from there or from the base, but for the witness.
@@ -76,10 +75,13 @@ class Experiment:
     # The checkout without the patches, and with them.
     base: Tree
     change: Rendering
+    base_sources: Sources
     # For the emulator: the sources before each patch, with those that come earlier in them.
     steps: tuple[Sources, ...] = ()
     # For an arm that stands alone: the other patches that its sources hold.
     bystanders: tuple[PatchUse, ...] = ()
+    # Applied patches that edit the chosen ones' lines, and are in neither arm.
+    dropped: tuple[str, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -97,10 +99,9 @@ class Experiment:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(
-            f"This is about an earlier form of {patch.name}, which the checkout holds. `apply` updates it."
-            for patch in self.change.earlier_forms
-        )
+        earlier = "This is about an earlier form of {}, which the checkout holds. `apply` updates it."
+        above = "{} is in neither arm, since it edits the lines of a patch under test. Name it too to have it in."
+        return (*(earlier.format(patch.name) for patch in self.change.earlier_forms), *map(above.format, self.dropped))
 
     def required_patches(self) -> list[Patch]:
         if not self.patches:
@@ -126,9 +127,9 @@ def prepare_alone(project: Project, arm: Arm, backend: str, without: Collection[
     """
     with ExitStack() as stack:
         with project.planning() as plan:
-            files, commit = None, head_commit(project.checkout)
+            files, commit = project.sources(), head_commit(project.checkout)
             if arm.ref:
-                tree, files, commit = other_sources(project.checkout, arm.ref, stack)
+                tree, files, commit = other_sources(project.checkout, arm.ref, files, stack)
                 plan = plan.on(tree)
             names = chosen_to_fit(plan, arm.patches, arm.settings)
             needed = plan.with_prerequisites(plan.select(names)) if names else []
@@ -174,9 +175,10 @@ class _Preparation:
         """`files` are those of the plan's tree, if that is not the work tree."""
         self._project, self._plan, self._design, self._backend, self._stack = project, plan, design, backend, stack
         self._is_emulated = backend is not None and BACKENDS[backend].is_emulated
-        self._files = files or sources.of_folder(project.checkout.root)
+        self._files = files or project.sources()
         self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
-        _drop_dependants(plan, patches)
+        _refuse_outdated(plan, patches, design.settings)
+        self._dropped = _drop_dependants(plan, patches)
         plan.add_prerequisites(patches)
         self._prerequisites = tuple(
             patch.name
@@ -185,11 +187,12 @@ class _Preparation:
         )
         stripped, held = _without(plan, patches)
         self._base, self._change = stripped.tree, _rendered(plan, patches, design.settings, held)
+        self._base_files = sources_of(self._base, self._files)
 
     def experiment(self) -> Experiment:
         checkout, design = self._project.checkout, self._design
         arms = tuple(map(self._prepared, design.arms))
-        reference, diff = arms[0], diffs.unified(self._base, self._change.tree)
+        reference, diff = arms[0], _diff(self._base, self._change.tree)
         ref = reference.arm.ref and reference.arm.ref + (f" ({reference.commit[:9]})" if reference.commit else "")
         modes = dict.fromkeys(mode for arm in arms for mode in arm.measuring)
         stock = "" if reference.measuring else "; but the baseline is left as upstream has it"
@@ -200,7 +203,7 @@ class _Preparation:
             patches=tuple(_use(patch, values) for patch, values in self._change.values.items()),
             diff=diff,
             diff_hash=digest(diff),
-            base_sources=_sources_of(self._base, self._files).digest,
+            base_sources=self._base_files.digest,
             arm_sources={arm.label: arm.sources.digest for arm in arms},
             baseline=design.reference_name or ref,
             prerequisites=self._prerequisites,
@@ -211,13 +214,13 @@ class _Preparation:
         )
         earlier = (design.patches[:count] for count in range(len(design.patches) * self._is_emulated))
         steps = tuple(self._prepared(Arm("", names, design.settings, measuring=False)).sources for names in earlier)
-        return Experiment(checkout, arms, subject, self._base, self._change, steps)
+        return Experiment(checkout, arms, subject, self._base, self._change, self._base_files, steps, (), self._dropped)
 
     def _prepared(self, arm: Arm) -> PreparedArm:
         checkout, held = self._project.checkout, [patch for patch in self._patches if patch.name in arm.patches]
         start, files, commit = self._base, self._files, None
         if arm.ref:
-            start, files, commit = other_sources(checkout, arm.ref, self._stack)
+            start, files, commit = other_sources(checkout, arm.ref, self._base_files, self._stack)
             own = _rendered(self._with_prerequisites(start), held, arm.settings)
         elif not held:
             own = Rendering(self._base, {}, {})
@@ -227,21 +230,17 @@ class _Preparation:
             others = [patch for patch in self._patches if patch not in held]
             own = _rendered(_without(self._plan, others)[0], held, arm.settings)
         plain = mutated(own.tree, own.forms, checkout, arm.mutation, self._backend or "") if arm.mutation else own.tree
-        built, witnesses = plain, []
+        built, witnesses = plain, dict[str, str]()
         # The emulator sees for itself what runs.
         for form, values in own.forms.items() if self._backend and not self._is_emulated else ():
-            before, built = (
-                built,
-                with_edits(Renderer(form, checkout.layout), form.manifest.witness, built, values, "witness"),
-            )
-            witnesses += [form.name] * (built is not before and bool(differences(before, built)))
+            number = len(witnesses) if sum(bool(it.manifest.witness) for it in own.forms) > 1 else None
+            built, mark = witnessed(Renderer(form, checkout.layout), built, values, number)
+            witnesses |= {form.name: mark} if mark else {}
         built, modes = self._in_measuring_mode(built, arm, own)
         plain = self._in_measuring_mode(plain, arm, own)[0] if witnesses else built
-        built_files = _sources_of(built, files)
-        plain_files = _sources_of(plain, files) if witnesses else built_files
-        return PreparedArm(
-            arm, built, built_files, plain_files, tuple(witnesses), modes, commit, diffs.unified(start, plain)
-        )
+        built_files = sources_of(built, files)
+        plain_files = sources_of(plain, files) if witnesses else built_files
+        return PreparedArm(arm, built, built_files, plain_files, witnesses, modes, commit, _diff(start, plain))
 
     def _in_measuring_mode(self, tree: Tree, arm: Arm, own: Rendering) -> tuple[Tree, tuple[str, ...]]:
         """The tree, and the descriptions of the modes that went into it."""
@@ -274,6 +273,10 @@ def _without(plan: Plan, patches: Sequence[Patch]) -> tuple[Plan, dict[Patch, Re
     return stripped, held
 
 
+def without_patches(plan: Plan) -> Tree:
+    return _without(plan, plan.in_order(plan.select(())))[0].tree
+
+
 def _rendered(
     plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object], held: Mapping[Patch, Recognised] | None = None
 ) -> Rendering:
@@ -287,29 +290,49 @@ def _rendered(
     changed = plan.fork()
     for patch in patches:
         # Settings always mean today's templates, or variants would differ in more than their parameters.
-        if present.get(patch) != values[patch] or (patch in earlier and settings.keys() & values[patch].keys()):
+        is_old = patch in earlier or bool((presence := plan.presence(patch)) and presence.is_from_other_templates)
+        if present.get(patch) != values[patch] or (is_old and settings.keys() & values[patch].keys()):
             changed.apply([patch.name], values[patch])
             earlier.pop(patch, None)
     return Rendering(changed.tree, values, earlier)
 
 
-def _drop_dependants(plan: Plan, patches: Sequence[Patch]) -> None:
+def _refuse_outdated(plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object]) -> None:
+    """When a patch's folder has changed since `apply`, a verdict on either text would be taken for the other's."""
+    for patch in plan.with_prerequisites(patches):
+        presence = plan.presence(patch)
+        is_outdated = presence and presence.is_from_other_templates and presence.found and presence.found.form is patch
+        if is_outdated and not settings.keys() & patch.defaults.keys():
+            raise DoesNotFit(
+                f"{patch.name} is outdated: {plan.status(patch).reason}.\n"
+                "The checkout and the patch's folder differ, so a result would be about only one of them."
+            )
+
+
+def _drop_dependants(plan: Plan, patches: Sequence[Patch]) -> tuple[str, ...]:
     """Patches that edit the chosen ones' lines cannot stay in the baseline, so they are in neither arm."""
     above = dict.fromkeys(
         other for patch in patches for other in plan.present_dependants(patch) if other not in patches
     )
-    if not above:
-        return
     try:
-        _without(plan, patches)
+        if above:
+            _without(plan, patches)
     except DoesNotFit:
         for patch in reversed(plan.with_prerequisites(above)):
             if patch in above:
                 plan.take_out(patch, force=True)
+        return tuple(patch.name for patch in above)
+    return ()
 
 
-def _sources_of(tree: Tree, files: Sources) -> Sources:
-    return files.with_changes(differences(tree.base, tree)) if isinstance(tree, Edited) else files
+def _diff(before: Tree, after: Tree) -> str:
+    return diffs.unified(past_links(before), past_links(after))
+
+
+def sources_of(tree: Tree, files: Sources) -> Sources:
+    changes = file_changes(real.base, real) if isinstance(real := past_links(tree), Edited) else {}
+    modes = {path: it.mode_after for path, it in changes.items() if it.mode_after != it.mode_before}
+    return files.with_changes({path: it.after for path, it in changes.items()}, modes) if changes else files
 
 
 def _use(patch: Patch, values: Values) -> PatchUse:

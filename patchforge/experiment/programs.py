@@ -11,7 +11,7 @@ from patchforge.experiment.builder import Builder, Built
 from patchforge.experiment.preparing import PreparedArm
 from patchforge.formats.text import clean_lines
 from patchforge.results.model import Run
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.process import Finished
 from patchforge.support.progress import Ticker
 from patchforge.workspace.targets import Program
@@ -135,4 +135,4 @@ def _flag_of(word: str) -> str:
 
 
 def log_path(run: Run, name: str) -> Path:
-    return paths.cache_dir() / "logs" / f"{run.kind}-{run.id}-{quote(name, safe='')[:100]}.log"
+    return cache.LOGS.use() / f"{run.kind}-{run.id}-{quote(name, safe='')[:100]}.log"

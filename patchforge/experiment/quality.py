@@ -18,7 +18,7 @@ from patchforge.formats.text import naming
 from patchforge.results.model import Result, Run
 from patchforge.results.payloads import AtBatch, Divergence, Execution, Outputs
 from patchforge.results.store import Store
-from patchforge.support import paths
+from patchforge.support import cache
 from patchforge.support.errors import Failed
 from patchforge.support.files import encode
 from patchforge.support.process import Finished
@@ -82,7 +82,7 @@ def compare_outputs(lineup: Lineup, store: Store, model: Model, text: Path, time
             return msgspec.convert(perplexity.read(ended.stdout + ended.stderr), Divergence)
 
     details, printed = Outputs(text=str(text)), ""
-    with tempfile.TemporaryDirectory(dir=paths.cache_dir()) as scratch:  # The base logits take gigabytes.
+    with tempfile.TemporaryDirectory(dir=cache.SCRATCH.use()) as scratch:  # The base logits take gigabytes.
         calls = dataclasses.replace(calls, folder=Path(scratch))
         for batch in calls.batches:
             say("comparing the arms' outputs" + f" at a batch of {batch}" * bool(batch))
@@ -97,7 +97,7 @@ def compare_outputs(lineup: Lineup, store: Store, model: Model, text: Path, time
             details = replace(details, figures=details.figures or found.figures, batches=batches)
         for call in calls.across_batches:
             details = replace(details, noise=divergence(reference, finished(reference, call)))
-    return store.finish(witness.sighting(lineup, witness.counts_in(printed)).recorded_in(replace(run, details=details)))
+    return store.finish(witness.sighting_of_each(lineup, printed).recorded_in(replace(run, details=details)))
 
 
 def _new_run(lineup: Lineup, calls: _Calls, model: Model, text: Path) -> Run:

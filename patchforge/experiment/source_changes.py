@@ -1,12 +1,17 @@
 """Tell which changes of sources a build tool would miss, as it knows only the times of the files that it read."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from patchforge.backends.inputs import HEADER
+from patchforge.cxx.source import CODE_ENDINGS
+from patchforge.support.files import decode
 from patchforge.workspace import sources
-from patchforge.workspace.sources import Blob
+from patchforge.workspace.needed import Candidates
+from patchforge.workspace.sources import Blob, Sources
+
+_COMPILED = (*CODE_ENDINGS, ".rs")
 
 
 class SourceChanges:
@@ -27,6 +32,14 @@ class SourceChanges:
 
     def include(self, endings: tuple[str, ...]) -> bool:
         return any(path.endswith(endings) for path in self._changed)
+
+    def include_one_of(self, paths: Collection[str]) -> bool:
+        return not self._changed.isdisjoint(paths)
+
+    def include_undeclared_data(self, files: Sources, declared: Collection[str]) -> bool:
+        """A file that a script of the build names, and that the build tool does not know as an input."""
+        data = [it for it in self._changed if not it.endswith(_COMPILED) and f"{self._folder}/{it}" not in declared]
+        return bool(Candidates(data, files.files).named_by(files.files, lambda path: decode(files.read(path))))
 
     def may_shadow(self, searched_for: Iterable[str]) -> bool:
         """By name alone, since `#include "name"` looks beside whichever file it stands in."""

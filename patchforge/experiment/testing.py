@@ -17,7 +17,7 @@ from patchforge.formats.registry import TEST_READERS, reader_named
 from patchforge.formats.text import Unreadable
 from patchforge.patching.catalog import Patch
 from patchforge.results.case_changes import case_changes
-from patchforge.results.model import Result
+from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Suite, Tests
 from patchforge.results.store import Store
 from patchforge.support.process import Finished
@@ -38,8 +38,8 @@ class Attempt:
     path: Path
 
 
-def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Result:
-    """With no `only`, the operations that the patches name."""
+def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Run:
+    """With no `only`, the operations that the patches name. The cases are stored, and the run is left to finish."""
     program = lineup.featured.builder.part(lineup.experiment.checkout.layout.test, "tests")
     repeat = lineup.repeating("test", *(("-o", only) if only else ()), arguments=arguments)
     only = only or operations_of(lineup.experiment)
@@ -58,10 +58,10 @@ def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str 
             attempts[arm.label] = attempt(lineup, arm, call, log_path(run, arm.label))
         store.save(run, cases=[replace(case, arm=arm.label) for case in attempts[arm.label].log.cases])
 
-    counts = witness.counts_in(attempts[lineup.featured.label].finished.stderr)
+    printed = attempts[lineup.featured.label].finished.stderr
     tests = compared(store.get(run.id), {label: _suite(attempts[label], attempts[run.reference]) for label in run.arms})
-    details = replace(tests, witness=counts, only=only, arguments=tuple(arguments))
-    return store.finish(witness.sighting(lineup, counts).recorded_in(replace(run, details=details)))
+    details = replace(tests, witness=witness.counts_in(printed), only=only, arguments=tuple(arguments))
+    return witness.sighting_of_each(lineup, printed).recorded_in(replace(run, details=details))
 
 
 def compared(result: Result, suites: dict[str, Suite]) -> Tests:

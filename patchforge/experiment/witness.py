@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.passing_edits import ANY_WITNESS_MARK
+from patchforge.patching.catalog import Patch
 from patchforge.results.model import Run
 from patchforge.results.payloads import Execution
+from patchforge.support.errors import listed
 
 VARIABLE = "PATCHFORGE_WITNESS"
 
@@ -26,12 +29,24 @@ class Sighting:
         return replace(run, execution=self.execution, notes=()).noting(self.note, *more_notes, *run.notes)
 
 
-def counts_in(stderr: str) -> dict[str, int]:
-    """The sums of the counters that a patch's witness printed."""
+def counts_in(stderr: str, mark: str = ANY_WITNESS_MARK) -> dict[str, int]:
+    """The sums of the counters that the patches' witnesses printed."""
     totals: Counter[str] = Counter()
-    for line in re.findall(r"patchforge-witness (.*)", stderr):
+    for line in re.findall(rf"{mark} (.*)", stderr):
         totals.update({name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)})
     return dict(totals)
+
+
+def sighting_of_each(lineup: Lineup, stderr: str) -> Sighting:
+    """For tests, where one patch's run says nothing of another."""
+    found, arm = sighting(lineup, counts_in(stderr)), lineup.featured.prepared
+    if found.execution not in (Execution.SEEN, Execution.UNKNOWN):
+        return found
+    silent = [name for name, mark in arm.witnesses.items() if not any(counts_in(stderr, mark).values())]
+    idle = [patch.name for patch in lineup.experiment.patches if patch.name in silent or not _compiles(lineup, patch)]
+    if not idle:
+        return found
+    return Sighting(Execution.NOT_RUN, f"The code of {listed(idle)} did not run. To judge the others, name only them.")
 
 
 def can_be_seen(lineup: Lineup) -> bool:
@@ -46,8 +61,7 @@ def sighting(lineup: Lineup, counts: Mapping[str, int]) -> Sighting:
     if any(counts.values()):
         if unseen := [name for name in arm.arm.patches if name not in arm.witnesses]:
             return Sighting(Execution.UNKNOWN, f"{', '.join(unseen)} has no witness, so only the rest was seen to run.")
-        several = "The witness does not say which of the patches ran." if len(arm.witnesses) > 1 else None
-        return Sighting(Execution.SEEN, several)
+        return Sighting(Execution.SEEN)
     if not _is_compiled(lineup):
         reason = f"the {toolchain.backend} backend does not compile it"
     elif set(arm.witnesses) == set(arm.arm.patches):
@@ -66,5 +80,8 @@ def sighting(lineup: Lineup, counts: Mapping[str, int]) -> Sighting:
 
 
 def _is_compiled(lineup: Lineup) -> bool:
-    backend = lineup.toolchain.backend.name
-    return any(backend in (patch.manifest.backends or (backend,)) for patch in lineup.experiment.patches)
+    return any(_compiles(lineup, patch) for patch in lineup.experiment.patches)
+
+
+def _compiles(lineup: Lineup, patch: Patch) -> bool:
+    return not patch.manifest.backends or lineup.toolchain.backend.name in patch.manifest.backends

@@ -5,6 +5,7 @@ recorded, and any change to that empties the folder.
 """
 
 import os
+import re
 import shutil
 import time
 import uuid
@@ -23,7 +24,7 @@ from patchforge.experiment.build_records import Findings, cargo_home
 from patchforge.experiment.configuring import Configured
 from patchforge.experiment.source_changes import SourceChanges
 from patchforge.support.errors import listed
-from patchforge.support.files import encode
+from patchforge.support.files import encode, read_value
 from patchforge.support.progress import say, warn_once
 from patchforge.workspace import sources
 from patchforge.workspace.sources import Sources
@@ -41,6 +42,10 @@ class Origin(msgspec.Struct, frozen=True):
     generation: str
     inputs: Inputs
     compiler: str = ""
+    # The build tool always has work to do, so every command asks it again.
+    is_never_fresh: bool = False
+    # The definitions on CMake's command line that nothing read.
+    unused_definitions: tuple[str, ...] = ()
 
 
 class InputsChanged(Exception):
@@ -80,6 +85,14 @@ class WorkFolder:
         return self.root / "source"
 
     @property
+    def configure_output(self) -> Path:
+        return self.root / "configure.txt"
+
+    @property
+    def _generated(self) -> Path:
+        return self.root / "generated.json"
+
+    @property
     def recording_environment(self) -> dict[str, str]:
         # ccache knows a compiler by its first program alone.
         hashed = filter(None, (self.environment.get("CCACHE_EXTRAFILES"), str(self.root / "generation")))
@@ -111,6 +124,8 @@ class WorkFolder:
             changes.is_first_copy
             or changes.include_a_link
             or changes.include((*build_file_endings, *_OTHER_BUILD_FILES))
+            or changes.include_one_of(files.ignored)
+            or changes.include_undeclared_data(files, state.searched_for)
             or changes.may_shadow(state.searched_for)
             or (state.unrecorded_since_ns and changes.add_or_remove_a_header)
         ):
@@ -153,13 +168,35 @@ class WorkFolder:
                 "this build does not tell all that it reads, so each command builds it from the start. "
                 "Builds are kept if they use Ninja, CMake or cargo, with a compiler that answers -v."
             )
-        origin = Origin(state.origin.generation, before | read, found.compiler)
+        origin = Origin(
+            state.origin.generation, before | read, found.compiler, found.is_never_fresh, self._unused_definitions()
+        )
         searched_for = found.searched_for(self.source, files.files)
         inputs.save(
             self._record,
             replace(state, origin=origin, probed=found.probed, unrecorded_since_ns=None, searched_for=searched_for),
         )
         return origin
+
+    def _unused_definitions(self) -> tuple[str, ...]:
+        said = re.search(r"not used by the project:\n\n((?: {4}\S+\n)+)", read_value(self.configure_output) + "\n")
+        return tuple(said[1].split()) if said else ()
+
+    def forget_generated_headers(self) -> list[Path]:
+        """Removes those that the last configure run wrote, since for other sources the next may not."""
+        headers = [Path(name) for name in inputs.load(self._generated, list[str]) or ()]
+        for header in headers:
+            header.unlink(missing_ok=True)
+        return headers
+
+    def headers(self) -> set[str]:
+        """Those in the build folder, without the dependencies that CMake fetched."""
+        build = self.root / "build"
+        found = (it for it in build.rglob("*") if it.suffix in (".h", ".hpp", ".cuh", ".inc"))
+        return {str(it) for it in found if {"_deps", "CMakeFiles"}.isdisjoint(it.relative_to(build).parts)}
+
+    def note_generated_headers(self, before: set[str]) -> None:
+        inputs.save(self._generated, sorted(self.headers() - before))
 
     def clean(self) -> None:
         """The generation goes on, so kept builds and ccache's objects stay good."""

@@ -289,6 +289,11 @@ class Plan:
         self.records = dict(earlier)
         self._survey, self._since_survey = Survey(self.checkout, self.catalog, self.tree, earlier, self.history), {}
 
+    def assume(self, presences: Mapping[str, Presence | None], known: Mapping[str, Record], history: History) -> None:
+        """Take these findings in the place of a search."""
+        self._since_survey, self.history = dict(presences), history
+        self.records, self._original_records = dict(known), dict(known)
+
     def diff(self) -> str:
         return diffs.unified(self.original, self.tree)
 

@@ -55,10 +55,11 @@ class Search:
         return self._as_recorded() or self._recognised(self.tree)
 
     def run(self) -> Presence | None:
-        if whole := self.whole():
+        whole = self.whole()
+        if whole and not self._leaves_recorded_lines(whole):
             return self._unless_conflicted(whole)
-        if self.record and (edited := self._edited(self.record)):
-            return self._unless_conflicted(edited)
+        if held := (self.record and self._edited(self.record)) or whole:
+            return self._unless_conflicted(held)
         if (committed := self._as_committed()) and (edited := self._edited(committed)):
             return self._unless_conflicted(edited)
         variables = self.renderer.variables(self.tree, self.renderer.patch.defaults)
@@ -68,6 +69,14 @@ class Search:
             return None
         where = self._first_mark() or self._uncommitted_part()
         return Presence(None, f"{where} holds part of the change, or an edited form of it") if where else None
+
+    def _leaves_recorded_lines(self, whole: Presence) -> bool:
+        """An edit to what only some parameters add leaves a smaller rendering whole, beside the rest of the larger."""
+        if not self.record or not whole.found or whole.found.values == self.record.parameters:
+            return False
+        left = trace(self.record.files, without_changes(self.tree, whole.found.changes))
+        pairs = zip(left, trace(self.record.files, self.settled), strict=True)
+        return any(spot.finding is not Finding.ABSENT and spot.lines != then.lines for spot, then in pairs)
 
     def _as_recorded(self) -> Presence | None:
         record = self.record

@@ -12,8 +12,12 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+# All that lies in these counts as a source, so nothing may be left there from another job.
+_TREES = ("checkout", "checkout.committed", "baseline", "refs")
 
 
 def send(**message: object) -> None:
@@ -41,10 +45,12 @@ def synchronise(root: Path, wanted: dict[str, list[Any]]) -> None:
     missing = [path for path in wanted if path not in current]
     for path in (known.keys() - current.keys()) | set(missing):
         (root / path).unlink(missing_ok=True)
-    for folder, _, names in os.walk(root / "checkout"):  # What an earlier job's patch created.
+    for folder, _, names in (it for tree in _TREES for it in os.walk(root / tree, topdown=False)):
         for name in names:
             if os.path.relpath(f"{folder}/{name}", root) not in wanted:
                 os.unlink(f"{folder}/{name}")
+        with suppress(OSError):  # A file or a link may take an empty folder's place.
+            os.rmdir(folder)
     send(missing=missing)
     try:
         for path in missing:

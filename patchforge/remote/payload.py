@@ -1,6 +1,8 @@
 """What travels: patchforge, its dependencies built for the other machine, the sources and the settings."""
 
 import importlib.metadata
+import json
+import os
 import re
 import shutil
 import sys
@@ -12,14 +14,14 @@ import msgspec
 import tomli_w
 
 from patchforge.project import Project
-from patchforge.support import paths, process
+from patchforge.support import cache, paths, process
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest, locked
 from patchforge.support.progress import say
-from patchforge.workspace import sources
+from patchforge.workspace import work_tree
 from patchforge.workspace.config import Config
-from patchforge.workspace.revisions import head_commit
-from patchforge.workspace.sources import Sources
+from patchforge.workspace.sources import Sources, joined, of_texts
+from patchforge.workspace.work_tree import Sent
 
 MIN_PYTHON = [3, 11]
 # Only commands that stay at home use these.
@@ -27,29 +29,38 @@ _LEFT_AT_HOME = {"matplotlib"}
 _BUILD_TOOLS = ("cmake", "ninja")
 
 
-def combined(parts: Mapping[str, Sources]) -> Sources:
-    places = {f"{prefix}/{path}": (part, path) for prefix, part in parts.items() for path in part.files}
-    files = {name: part.files[path] for name, (part, path) in places.items()}
-    return Sources(files, lambda name: places[name][0].read(places[name][1]))
+def of_tree(folder: str, files: Sources, commit: str | None, committed: Sources | None = None) -> Sources:
+    """One tree's sources under `folder`, and beside it what git knows of them."""
+    for path, blob in files.files.items():
+        if blob.is_link and os.path.isdir(aim := files.read(path)) and os.path.isabs(aim):
+            raise BadInput(
+                f"{path} is a link to {os.fsdecode(aim)}, which is too large to send. Run the command on that machine."
+            )
+    uncommitted = files.differing_from(committed) if committed else []
+    facts = json.dumps(msgspec.to_builtins(Sent(commit, files.ignored, tuple(uncommitted)), order="sorted"))
+    old = [committed.without(committed.files.keys() - uncommitted).under(f"{folder}.committed")] if committed else []
+    return joined([files.under(folder), of_texts({f"{folder}.sent": facts}), *old])
 
 
-def of_project(project: Project, config: Config, others: Mapping[str, tuple[Sources, str | None]]) -> Sources:
-    """`others` are further trees with their commits, by the folders that they get."""
-    trees = {"checkout": (sources.of_folder(project.checkout.root), head_commit(project.checkout)), **others}
+def of_project(project: Project, config: Config) -> Sources:
     parts = {
-        "app/patchforge": sources.of_folder(Path(__file__).parents[1]),
-        **{
-            f"app/patchforge/bundled/{name}": sources.of_folder(paths.bundled(name))
-            for name in ("templates", "targets")
-        },
-        **{folder: files for folder, (files, _) in trees.items()},
+        "app/patchforge": Path(__file__).parents[1],
+        **{f"app/patchforge/bundled/{name}": paths.bundled(name) for name in ("templates", "targets")},
     }
     # A patch's name is its folder's, so that is kept.
     folders = {f"patches/{index}/{folder.resolve().name}": folder for index, folder in enumerate(project.folders)}
-    parts |= {name: sources.of_folder(folder.resolve()) for name, folder in folders.items()}
     settings = tomli_w.dumps(_without_none(msgspec.to_builtins(config)) | {"patches": list(folders)})
-    commits = {f"{folder}.commit": commit or "" for folder, (_, commit) in trees.items()}
-    return combined(parts).with_changes({"patchforge.toml": settings, **commits})
+    own = [work_tree.of_folder(folder).under(name) for name, folder in parts.items()]
+    patches = [_patches_in(folder.resolve()).under(name) for name, folder in folders.items()]
+    return joined([*own, *patches, of_texts({"patchforge.toml": settings})])
+
+
+def _patches_in(folder: Path) -> Sources:
+    """The folder may hold much else, as when it is the home folder."""
+    if (folder / "patch.toml").exists():
+        return work_tree.of_folder(folder)
+    inner = (*(manifest.parent for manifest in folder.glob("*/patch.toml")), folder / "targets")
+    return joined([work_tree.of_folder(it.resolve()).under(it.name) for it in inner if it.is_dir()])
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +77,7 @@ def dependencies(machine: Mapping[str, Any]) -> Sources:
     wanted = [item for item in wanted if re.split(r"\W", item)[0] not in _LEFT_AT_HOME] + list(_BUILD_TOOLS)
     newest_libc = int((machine["libc"] or "2.17").split(".")[1])
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, newest_libc + 1))]
-    folder = paths.cache_dir() / "remote" / digest(wanted, version, machine["machine"], newest_libc)
+    folder = cache.REMOTE.entry(digest(wanted, version, machine["machine"], newest_libc))
     with locked(folder.with_suffix(".lock"), "the dependencies"):
         if not folder.exists():
             say(f"fetching dependencies for Python {version} on {machine['machine']}")
@@ -84,4 +95,4 @@ def dependencies(machine: Mapping[str, Any]) -> Sources:
             for unused in [*partial.glob("*/**/tests"), *partial.glob("bin/c*"), *partial.glob("cmake/data/doc")]:
                 shutil.rmtree(unused, ignore_errors=True) if unused.is_dir() else unused.unlink(missing_ok=True)
             partial.rename(folder)
-    return combined({"site": sources.of_folder(folder, any_size=True)})
+    return work_tree.of_copy(folder).under("site")

@@ -2,21 +2,26 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from patchforge.experiment.preparing import sources_of, without_patches
+from patchforge.patching import sent_findings
+from patchforge.patching.plan import Plan
 from patchforge.project import Project
 from patchforge.remote import payload
 from patchforge.remote.destinations import destination
 from patchforge.remote.jobs import Job, run_all
 from patchforge.results.store import Store
 from patchforge.workflows.declared_arms import declared_arms
-from patchforge.workflows.requests import BenchRequest, Request
-from patchforge.workspace.revisions import other_sources
+from patchforge.workflows.requests import BenchRequest, Request, RunRequest, TestRequest
+from patchforge.workflows.run import apply_chosen
+from patchforge.workspace.revisions import head_commit, other_sources
+from patchforge.workspace.sources import Sources, joined, of_texts
 
 
 def send(project: Project, request: Request, addresses: Sequence[str]) -> list[Job]:
@@ -33,13 +38,31 @@ def send(project: Project, request: Request, addresses: Sequence[str]) -> list[J
     def arguments(root: str) -> list[str]:
         choice = dataclasses.replace(request.choice, baseline=ref and f"{root}/baseline")
         there = msgspec.to_builtins(replace(request, choice=choice))
+        there.pop("afresh", None)  # The copy is sent as `run` leaves it.
         return ["--json", "-C", f"{root}/checkout", json.dumps(there)]
 
     with ExitStack() as stack:
         wanted = {place: it for it, place in places.items()} | ({"baseline": ref} if ref else {})
-        others = {place: other_sources(project.checkout, it, stack)[1:] for place, it in wanted.items()}
-        with project.planning():
-            files = payload.of_project(project, replace(project.config, arms=arms), others)
+        with project.planning() as plan:
+            trees = _trees(project, plan, request, wanted, stack)
+        files = joined([payload.of_project(project, replace(project.config, arms=arms)), *trees])
         jobs = [Job(place, project.config.remote.folder, files, arguments) for place in destinations]
         run_all(jobs)
     return jobs
+
+
+def _trees(project: Project, plan: Plan, request: Request, refs: Mapping[str, str], stack: ExitStack) -> list[Sources]:
+    """The checkout with what it holds, and the `refs` by the folders that they get."""
+    checkout, here = project.checkout, project.sources()
+    if isinstance(request, RunRequest):  # Only here does git tell which lines are whose. Nothing is written.
+        apply_chosen(plan, request)
+    files, commit = sources_of(plan.tree, here), head_commit(checkout)
+    # A patch may edit a file that git ignores, which a ref has from the work tree.
+    stripped = sources_of(without_patches(plan), here) if here.ignored else here
+    is_tested = commit and isinstance(request, TestRequest | RunRequest)
+    committed = other_sources(checkout, "HEAD", stripped, stack)[1] if is_tested else None
+    return [
+        payload.of_tree("checkout", files, commit, committed),
+        of_texts({sent_findings.FILE_NAME: sent_findings.dump_findings(plan)}),
+        *(payload.of_tree(place, *other_sources(checkout, ref, stripped, stack)[1:]) for place, ref in refs.items()),
+    ]

@@ -35,7 +35,8 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
         ("Fails only with the patch", tests.new_failures),
         ("Unsupported only with the patch", tests.newly_unsupported),
         ("Runs only in the baseline", tests.missing_cases),
-        ("Fails in the baseline too", tests.shared_failures),
+        ("Fails in both arms, by uncommitted edits", tests.uncommitted_failures),
+        ("Fails in the baseline too", [it for it in tests.shared_failures if it not in tests.uncommitted_failures]),
     ):
         if tests.emulated and why.keys() & set(names):
             view.tables.append(listing(label, _alike(names, why), "why", "cases like it"))

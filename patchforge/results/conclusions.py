@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from patchforge.results.case_changes import case_changes
-from patchforge.results.model import Conclusion, Result
+from patchforge.results.model import Conclusion, Result, Run
 from patchforge.results.payloads import (
     Agreement,
     Benchmark,
@@ -43,7 +43,16 @@ def concluded(result: Result) -> Result:
 def conclusion_of(result: Result) -> Conclusion:
     """From what the result holds. Work that was cut short may have failed already, but has not passed."""
     conclusion = _by_kind(result)
+    if conclusion in (Conclusion.PASSED, Conclusion.DONE) and _missed_the_change(result.run):
+        conclusion = Conclusion.UNDECIDED
     return conclusion if result.run.finished or conclusion is Conclusion.FAILED else Conclusion.UNFINISHED
+
+
+def _missed_the_change(run: Run) -> bool:
+    """A build claims nothing about running. The emulator sees all that runs, so there `unknown` is a miss too."""
+    is_watched = isinstance(run.details, Tests) and run.details.emulated is not None
+    is_missed = run.execution is Execution.NOT_RUN or (is_watched and run.execution is Execution.UNKNOWN)
+    return is_missed and not isinstance(run.details, Compilation)
 
 
 def limits_of_divergence(noise: Divergence | None) -> tuple[float, float]:
@@ -86,6 +95,8 @@ def _by_kind(result: Result) -> Conclusion:
     match run.details:
         case Check(mutations=mutations) if run.level != "rendered":
             return _passed_if(cases_pass and all(fate.caught for fate in mutations))
+        case Tests(uncommitted_failures=failures) if failures:
+            return Conclusion.FAILED
         case Tests(emulated=Emulated() as emulated) as tests:
             return _of_emulated_tests(result, tests, emulated)
         case Tests() as tests:
@@ -120,12 +131,7 @@ def _of_emulated_tests(result: Result, tests: Tests, emulated: Emulated) -> Conc
     run = result.run
     if emulated.new_faults or tests.new_failures or any(_is_broken(result, tests, arm) for arm in run.candidates):
         return Conclusion.FAILED
-    has_passes = all(tests.suites[arm].passed for arm in run.candidates)
-    return (
-        Conclusion.PASSED
-        if has_passes and run.execution in (Execution.SEEN, Execution.NO_PATCH)
-        else Conclusion.UNDECIDED
-    )
+    return Conclusion.PASSED if all(tests.suites[arm].passed for arm in run.candidates) else Conclusion.UNDECIDED
 
 
 def _passes_tests(result: Result, tests: Tests, arm: str) -> bool:

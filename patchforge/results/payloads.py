@@ -131,6 +131,8 @@ class Tests(Payload, frozen=True):
     suites: dict[str, Suite] = {}
     new_failures: tuple[str, ...] = ()
     shared_failures: tuple[str, ...] = ()
+    # Those of the shared failures, and of the emulator's shared faults, that the last commit does not have.
+    uncommitted_failures: tuple[str, ...] = ()
     # Cases that pass in the reference, and that another arm calls unsupported or does not have.
     newly_unsupported: tuple[str, ...] = ()
     missing_cases: tuple[str, ...] = ()

@@ -27,7 +27,7 @@ from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.equipment import benchmark_workload, builder_for, guard_for
 from patchforge.workflows.requests import BisectRequest
-from patchforge.workspace import sources
+from patchforge.workspace import work_tree
 from patchforge.workspace.git import Git
 
 MOST_ROUNDS = 40
@@ -88,7 +88,7 @@ def _new_run(
     checkout, (good, *_, bad) = project.checkout, stretch.line
     machine, environment = this_machine(builder.toolchain.gpu), relevant_environment({})
     models = {model.name: model.facts for model in workload.models}
-    folders = [sources.of_folder(project.catalog.named(name).folder).digest for name in carried.patches]
+    folders = [work_tree.of_folder(project.catalog.named(name).folder).digest for name in carried.patches]
     work = (request.test, workload.arguments, workload.operations, workload.margin_percent, models, environment)
     spelled = " ".join((*carried.patches, *(f"{name}={value}" for name, value in carried.settings.items())))
     return Run(

@@ -1,6 +1,7 @@
 """`bench --arm`: from the `[arms]` of the configuration to built arms, and their benchmark."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 
@@ -54,7 +55,7 @@ def _check(project: Project, arm: DeclaredArm) -> None:
         patch.values(arm.settings)
     if arm.ref:
         with ExitStack() as stack:
-            other_sources(project.checkout, arm.ref, stack)
+            other_sources(project.checkout, arm.ref, project.sources(), stack)
 
 
 def options_of(arm: DeclaredArm, shared: BuildOptions) -> BuildOptions:
@@ -100,5 +101,11 @@ def _entrant(
     except (Failed, BadInput, DoesNotFit) as error:
         say(f"going on without {label}: {error}")
         return Entrant(facts, None, str(error))
+    for name in lineup.featured.built.origin.unused_definitions:
+        if any(re.match(rf"(?:-D)?{re.escape(name)}[:=]", flag) for flag in declared.flags):
+            raise BadInput(
+                f"the arm '{label}' sets {name}, which CMake did not use, so the arm would not be what it declares. "
+                f"Correct or remove that flag in {FILE_NAME}."
+            )
     device = this_machine(builder.toolchain.gpu).device
     return Entrant(replace(facts, device=device, compiler=lineup.featured.built.compiler), lineup)

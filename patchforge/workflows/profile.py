@@ -25,7 +25,7 @@ from patchforge.results.model import PatchUse, Result, Run, Subject
 from patchforge.results.payloads import Payload, Shares
 from patchforge.results.provenance import this_machine
 from patchforge.results.store import Store
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
@@ -97,7 +97,7 @@ def _run_of_file(patch: Patch) -> Run:
 
 
 def _folder(run: Run, name: str) -> Path:
-    return paths.cache_dir() / "traces" / f"{run.id}-{name}"
+    return cache.TRACES.use() / f"{run.id}-{name}"
 
 
 def _record_command(project: Project, patch: Patch, request: ProfileRequest) -> tuple[Run, Path]:

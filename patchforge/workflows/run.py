@@ -15,9 +15,10 @@ from patchforge.experiment.builder import Builder
 from patchforge.experiment.models import Model, write_missing
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.quality import compare_outputs
-from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, run_tests
+from patchforge.experiment.testing import DEFAULT_TIMEOUT_S
 from patchforge.kernels.check import run_check
 from patchforge.patching.catalog import Patch
+from patchforge.patching.plan import Plan
 from patchforge.project import Project
 from patchforge.reporting.exports import document
 from patchforge.reporting.plans import describe, warn
@@ -29,7 +30,7 @@ from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.equipment import backend_for, builder_for, guard_for, lineup_for, workload_for
 from patchforge.workflows.requests import BuildOptions, RunRequest
-from patchforge.workflows.test import emulated_tests, text_file
+from patchforge.workflows.test import device_tests, emulated_tests, text_file
 
 # Of each operation. `test` runs them all.
 EMULATED_CASES = 40
@@ -39,7 +40,7 @@ def run(project: Project, request: RunRequest, show: Callable[[Result], None] | 
     """`show` gets each stage's result as soon as there is one."""
     store, backend = Store().check(), backend_for(project, request.build)
     with project.planning() as plan:
-        plan.apply(request.choice.names, request.choice.settings, keep_present=not request.choice.settings)
+        apply_chosen(plan, request)
         patches = [plan.catalog.named(name) for name in design_of(plan, request.choice).patches]
         on_a_device = _device_work(project, request, backend, patches, store)
         plan.write()
@@ -50,14 +51,23 @@ def run(project: Project, request: RunRequest, show: Callable[[Result], None] | 
         results.append(result)
         if show:
             show(result)
-        if _fails_its_stage(result.run):
+        if result.run.conclusion is Conclusion.FAILED:
             break
-    passed, root = not _fails_its_stage(results[-1].run), project.checkout.root
+    troubles, root = [result.run for result in results if _is_trouble(result.run)], project.checkout.root
+    passed = not troubles
     return Answer(
         {"passed": passed, "root": root, "results": [document(result) for result in results]},
-        text=f"{_summary(results) if passed else 'A stage failed.'} The patched checkout is {root}",
+        text=f"{_summary(results, troubles)} The patched checkout is {root}",
         succeeded=passed,
     )
+
+
+def apply_chosen(plan: Plan, request: RunRequest) -> None:
+    held = {patch: presence for patch in plan.in_order(plan.select(())) if (presence := plan.presence(patch))}
+    if request.afresh and not any(presence.holds_edits for presence in held.values()):
+        for patch in reversed(held):
+            plan.take_out(patch)
+    plan.apply(request.choice.names, request.choice.settings, keep_present=not request.choice.settings)
 
 
 def _device_work(
@@ -66,7 +76,10 @@ def _device_work(
     """Refuses what cannot be done, before the checkout is touched. None: the emulator was asked for."""
     if backend.is_emulated:
         if _asks_for_a_benchmark(request):
-            raise BadInput("the emulator gives no speed. Leave out the benchmark's options, or name another backend.")
+            raise BadInput(
+                "the emulator runs no model and gives no speed. "
+                "Leave out --model, --text, --rounds and arguments after --, or name another backend."
+            )
         settings_of(project.checkout)
         emulated_gpu(request.build.architecture)
         llvm.require()
@@ -75,10 +88,8 @@ def _device_work(
     builder.toolchain.require_gpu()
     is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
     workload = workload_for(project, request, backend, patches) if is_timed else None
-    if text_file(request.text):
-        builder.part(project.checkout.layout.quality, "a comparison of outputs")
-        if not _real_models(workload):
-            raise BadInput("--text needs a real model, since a synthetic one has no tokenizer. Add --model FILE.")
+    if text_file(request.text, builder) and not _real_models(workload):
+        raise BadInput("--text needs a real model, since a synthetic one has no tokenizer. Add --model FILE.")
     return partial(_device_stages, project, request, builder, workload, store)
 
 
@@ -114,9 +125,9 @@ def _asks_for_a_benchmark(request: RunRequest) -> bool:
 def _device_stages(
     project: Project, request: RunRequest, builder: Builder, workload: Workload | None, store: Store
 ) -> Iterator[Result]:
-    text, quality = text_file(request.text), project.checkout.layout.quality
+    text, quality = text_file(request.text, builder), project.checkout.layout.quality
     lineup = lineup_for(project, request.choice, builder, quality.targets if text and quality else ())
-    yield run_tests(lineup, store, (), None, DEFAULT_TIMEOUT_S)
+    yield device_tests(project, request.choice, lineup, Work(DEFAULT_TIMEOUT_S), store)
     if text:
         yield from (compare_outputs(lineup, store, it, text, DEFAULT_TIMEOUT_S) for it in _real_models(workload))
     elif quality:
@@ -128,12 +139,15 @@ def _device_stages(
     yield run_benchmark(lineup, store, guard_for(project, request.guarding, builder.toolchain.gpu), workload)
 
 
-def _fails_its_stage(run: Run) -> bool:
-    """The measuring mode runs code where it does not ship, so being slower there fails no stage."""
-    return run.conclusion.is_trouble and not (run.conclusion is Conclusion.SLOWER and run.subject.measuring)
+def _is_trouble(run: Run) -> bool:
+    """A patch with no harness is left to the tests. The measuring mode may be slower, since it does not ship."""
+    is_excused = run.level == "rendered" or (run.conclusion is Conclusion.SLOWER and run.subject.measuring)
+    return run.conclusion.is_trouble and not is_excused
 
 
-def _summary(results: list[Result]) -> str:
+def _summary(results: list[Result], troubles: list[Run]) -> str:
+    if troubles:
+        return f"Not every stage passed: {', '.join(f'{run.kind} came out {run.conclusion}' for run in troubles)}."
     unseen = dict.fromkeys(result.run.kind for result in results if result.run.execution is not Execution.SEEN)
     caveat = f", but the patched code was not seen to run in {' or '.join(unseen)}" if unseen else ""
     return f"Every stage passed{caveat}."

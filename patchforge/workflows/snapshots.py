@@ -1,8 +1,8 @@
 """Which snapshot `run` works on when it is given no checkout."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
+from patchforge.experiment.arms import Choice
 from patchforge.patching.state import State
 from patchforge.project import Project
 from patchforge.support.errors import DoesNotFit
@@ -10,9 +10,14 @@ from patchforge.support.progress import say
 from patchforge.workspace import obtain
 
 
-def snapshot_for(project: Project, names: Sequence[str], version: str | None) -> Path:
-    """That of `version`, or else the newest that the named patches fit."""
+def snapshot_for(project: Project, choice: Choice, version: str | None) -> Path:
+    """That of `version`, or else the newest that fits the patches which are named, or whose parameters are set."""
     with_snapshots = [target for target in project.targets.values() if target.snapshots]
+    names = choice.names or [
+        patch.name
+        for patch in project.catalog.select((), with_snapshots[0].name)
+        if choice.settings.keys() & patch.defaults.keys()
+    ]
     wanted = {project.catalog.named(name).manifest.target for name in names}
     target = next((target for target in with_snapshots if target.name in wanted), with_snapshots[0])
     for name in names:

@@ -143,8 +143,8 @@ class Git:
         return self.ask(*settings, "log", "--no-color", "--encoding=UTF-8", *arguments)
 
     def files(self, commit: str) -> dict[str, Entry]:
-        """All of them, without submodules."""
-        rows = re.findall(r"(\d+) blob (\w+)\t([^\0]+)\0", self.output("ls-tree", "-r", "-z", commit))
+        """All of them. A submodule is one entry, with its commit."""
+        rows = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", self.output("ls-tree", "-r", "-z", commit))
         return {path: Entry(blob, int(mode, 8)) for mode, blob, path in rows}
 
     @contextmanager

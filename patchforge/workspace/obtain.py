@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchforge.support import paths, process
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput
 from patchforge.support.files import file_sha256, locked
 from patchforge.support.progress import Ticker, say
@@ -30,7 +30,7 @@ def _filling(folder: Path) -> Iterator[Path]:
         raise BadInput(f"{folder} exists and is not empty. Name a new folder.")
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.", suffix=".tmp") as scratch:
         tree = Path(scratch, "tree")
         yield tree
         if folder.exists():  # It may be someone's current folder, so it is filled and not replaced.
@@ -64,7 +64,7 @@ def snapshot(target: Target, folder: Path, version: str) -> str:
 
 
 def cached_snapshot(target: Target, version: str) -> Path:
-    folder = paths.cache_dir() / "snapshots" / f"{target.name}-{_release(target, version)[1]}"
+    folder = cache.SNAPSHOTS.entry(f"{target.name}-{_release(target, version)[1]}")
     with locked(folder.with_name(folder.name + ".lock"), "the snapshot"):
         if not folder.exists():
             snapshot(target, folder, version)
@@ -89,7 +89,7 @@ def _index() -> str:
 
 
 def _download(source: Snapshots, version: str) -> Path:
-    archive = paths.cache_dir() / "downloads" / f"{source.package}-{version}.tar.gz"
+    archive = cache.DOWNLOADS.entry(f"{source.package}-{version}.tar.gz")
     with locked(archive.with_suffix(".lock"), archive.name):
         if archive.exists():
             return archive
@@ -131,7 +131,8 @@ def _unpack(archive: Path, folder: str, tree: Path) -> None:
             name = member.name.partition("/")[2]
             for prefix, destination in places.items():
                 inner = name.removeprefix(prefix)
-                if inner != name and Path(inner).name != ".git" and not inner.startswith(("hooks/", "modules/")):
+                is_the_packagers = Path(inner).name == ".git" or inner.startswith(("hooks/", "logs/", "modules/"))
+                if inner != name and not is_the_packagers:
                     _extract(members, member, tree, destination + inner)
     if not tree.is_dir():
         raise BadInput(f"{archive.name} holds no {folder}. Choose another version.")

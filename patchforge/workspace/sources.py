@@ -3,26 +3,18 @@
 import hashlib
 import json
 import os
-import stat
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from patchforge.support import paths
-from patchforge.support.errors import Failed
 from patchforge.support.files import digest, encode, write_atomically
-from patchforge.workspace.git import Git
-from patchforge.workspace.trees import Changes
+from patchforge.workspace.trees import Changes, Mode
 
-# Larger files are models or traces that happen to lie in the checkout.
-MAX_FILE_BYTES = 32 << 20
-_FILE, _EXECUTABLE, _LINK = 0o100644, 0o100755, 0o120000
-# A file changed this recently could change again without its times showing it.
-_SETTLED_NS = 50_000_000
+FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
+_LONG_AGO_S = 86400
 
 
 class Blob(NamedTuple):
@@ -33,7 +25,7 @@ class Blob(NamedTuple):
 
     @property
     def is_link(self) -> bool:
-        return self.mode == _LINK
+        return self.mode == LINK
 
 
 @dataclass(frozen=True)
@@ -42,17 +34,34 @@ class Sources:
 
     files: Mapping[str, Blob]
     read: Callable[[str], bytes]
+    # Those that git ignores. A build in the checkout may have made them.
+    ignored: frozenset[str] = frozenset()
 
     @cached_property
     def digest(self) -> str:
         return digest(sorted(self.files.items()))
 
-    def with_changes(self, changes: Changes) -> "Sources":
-        data = {path: encode(text) for path, text in changes.items() if text is not None}
-        files = {path: blob for path, blob in self.files.items() if path not in changes}
-        for path, content in data.items():
-            files[path] = Blob(blob_id(content), self.files[path].mode if path in self.files else _FILE)
-        return Sources(files, lambda path: data[path] if path in data else self.read(path))
+    def with_changes(self, changes: Changes, modes: Mapping[str, Mode] | None = None) -> "Sources":
+        kept = {path: self.files[path].mode for path in changes if path in self.files}
+        texts = {path: text for path, text in changes.items() if text is not None}
+        new = of_texts(texts, kept | {path: int(mode, 8) for path, mode in (modes or {}).items()})
+        return replace(joined([self.without(changes), new]), ignored=self.ignored)
+
+    def without(self, paths: Iterable[str]) -> "Sources":
+        unwanted = set(paths)
+        return replace(self, files={path: blob for path, blob in self.files.items() if path not in unwanted})
+
+    def within(self, paths: Collection[str]) -> "Sources":
+        """The files at these paths, and below those that are links to folders elsewhere."""
+        folders = tuple(f"{path}/" for path in paths if path not in self.files)
+        return self.without(path for path in self.files if path not in paths and not path.startswith(folders))
+
+    def under(self, folder: str) -> "Sources":
+        files = {f"{folder}/{path}": blob for path, blob in self.files.items()}
+        return Sources(files, lambda path: self.read(path.removeprefix(f"{folder}/")))
+
+    def differing_from(self, other: "Sources") -> list[str]:
+        return sorted({path for path, _ in self.files.items() ^ other.files.items()})
 
 
 def blob_id(data: bytes) -> str:
@@ -60,63 +69,18 @@ def blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
-def of_folder(root: Path, *, any_size: bool = False) -> Sources:
-    """The work tree as it is: tracked files and untracked ones that git does not ignore."""
-
-    def read(path: str) -> bytes:
-        file = root / path
-        return os.fsencode(os.readlink(file)) if file.is_symlink() else file.read_bytes()
-
-    cache_file = paths.cache_dir() / "hashes" / f"{digest(root)}.json"
-    known: dict[str, list[str]] = {}
-    with suppress(OSError, ValueError):
-        known = json.loads(cache_file.read_bytes())
-    files, settled, now = {}, {}, time.time_ns()
-    for path, status in _listing(root):
-        if status.st_size > MAX_FILE_BYTES and not any_size:
-            continue
-        signature = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-        sha = known[path][1] if path in known and known[path][0] == signature else blob_id(read(path))
-        is_link = stat.S_ISLNK(status.st_mode)
-        files[path] = Blob(sha, _LINK if is_link else _EXECUTABLE if status.st_mode & 0o100 else _FILE)
-        if now - status.st_ctime_ns > _SETTLED_NS:
-            settled[path] = [signature, sha]
-    if settled != known:
-        write_atomically(cache_file, json.dumps(settled).encode())
-
-    def read_unchanged(path: str) -> bytes:
-        data = read(path)
-        if blob_id(data) != files[path].sha:
-            raise Failed(f"{root / path} changed while the arms were being built. Run the command again.")
-        return data
-
-    return Sources(files, read_unchanged)
+def of_texts(texts: Mapping[str, str], modes: Mapping[str, int] | None = None) -> Sources:
+    data = {path: encode(text) for path, text in texts.items()}
+    return Sources(
+        {path: Blob(blob_id(it), (modes or {}).get(path, FILE)) for path, it in data.items()}, data.__getitem__
+    )
 
 
-def _listing(root: Path) -> Iterator[tuple[str, os.stat_result]]:
-    listed = None
-    if (root / ".git").exists():
-        listed = Git(root).ask("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for path in sorted(set(listed.split("\0")) - {""}) if listed is not None else _walk(root):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            status = os.lstat(f"{root}/{path}")
-            if stat.S_ISDIR(status.st_mode):  # A submodule.
-                yield from ((f"{path.rstrip('/')}/{inner}", item) for inner, item in _listing(root / path))
-            elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
-                yield path, status
-
-
-def _walk(root: Path) -> Iterator[str]:
-    own = {str(paths.data_dir()), str(paths.cache_dir())}
-    for folder, subfolders, names in os.walk(root):
-        generated = {"CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg"} & set(names)
-        if folder in own or (generated and folder != str(root)):
-            subfolders.clear()
-            continue
-        subfolders[:] = sorted(set(subfolders) - {".git", "__pycache__", "node_modules"})
-        links = (name for name in subfolders if os.path.islink(f"{folder}/{name}"))
-        prefix = f"{folder}/"[len(str(root)) + 1 :]
-        yield from (prefix + name for name in (*names, *links) if name != ".git")
+def joined(parts: Sequence[Sources]) -> Sources:
+    """A later part's file takes the place of an earlier one's."""
+    holders = {path: part for part in parts for path in part.files}
+    ignored = frozenset(path for part in parts for path in part.ignored if holders.get(path) is part)
+    return Sources({path: part.files[path] for path, part in holders.items()}, lambda it: holders[it].read(it), ignored)
 
 
 def mirrored(folder: Path) -> dict[str, Blob | None]:
@@ -145,6 +109,8 @@ def mirror(sources: Sources, folder: Path) -> set[str]:
                 (folder / path).unlink()
         for path in changed & wanted.keys():
             _write(folder / path, sources.read(path), sources.files[path].mode)
+            if path in sources.ignored:  # If it is an output, the build tool must make it again.
+                os.utime(folder / path, (_LONG_AGO_S, _LONG_AGO_S), follow_symlinks=False)
         write_atomically(index, json.dumps(wanted).encode())
     return changed
 
@@ -158,7 +124,7 @@ def _write(file: Path, data: bytes, mode: int) -> None:
     if file.is_dir():  # Emptied just before, as its files are no longer among the sources.
         for emptied, _, _ in os.walk(file, topdown=False):
             os.rmdir(emptied)
-    if mode == _LINK:
+    if mode == LINK:
         file.symlink_to(os.fsdecode(data))
     else:
         file.write_bytes(data)

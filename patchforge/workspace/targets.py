@@ -1,5 +1,6 @@
 """A target file: how to recognise, obtain, build, test and benchmark one upstream."""
 
+import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -95,6 +96,7 @@ class Quality(Table, frozen=True):
     patched: tuple[str, ...]
     targets: tuple[str, ...] = ()
     environment: dict[str, str] = {}
+    min_tokens: int = 0
     # The commands run once for each, as `batch`.
     batches: tuple[Annotated[int, Meta(gt=0)], ...] = ()
 
@@ -202,6 +204,16 @@ class Layout(Table, frozen=True):
         for path in (path for shared in self.shares.values() for pair in shared.items() for path in pair):
             if {"", ".", ".."} & set(path.split("/")):
                 raise ValueError(f"`shares` cannot hold '{path}'. Write a path from the root, such as 'ggml/src'.")
+
+    def is_unbuilt(self, path: str) -> bool:
+        return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.unbuilt)
+
+    @property
+    def command_words(self) -> str:
+        """Those that build and run it, a line each. They may name files of the checkout."""
+        programs = filter(None, (self.test, self.bench, self.operation_bench))
+        building = (*self.build.configure, *self.build.compile) if self.build else ()
+        return "\n".join((*building, *(word for program in programs for word in program.command)))
 
     def at_each_root(self) -> list["Layout"]:
         roots = list(dict.fromkeys((self.root, *self.earlier_roots)))

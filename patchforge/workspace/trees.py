@@ -1,5 +1,6 @@
 """Source trees as values: a folder, or edits laid over another tree."""
 
+import os
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -47,7 +48,9 @@ FileChanges = Mapping[str, FileChange]
 
 def safe_path(root: Path, path: str) -> Path:
     """Where `path` really lies, unless that is outside `root` or in a git directory."""
-    resolved = (root / path).resolve()
+    if "\0" in path:
+        raise BadInput(f"{path!r} holds a NUL, which no file's name can. Correct it.")
+    resolved = Path(os.path.realpath(root / path))
     parts = PurePosixPath(path).parts
     if resolved.is_relative_to(root) and ".." not in parts and not PurePosixPath(path).is_absolute():
         names = {part.lower() for part in (*parts, *resolved.relative_to(root).parts)}
@@ -96,6 +99,15 @@ class Edited:
         if path in self.changes and self.changes[path] is None:
             return Mode.PLAIN
         return self.modes[path] if path in self.modes else self.base.mode(path)
+
+
+def past_links(tree: Tree) -> Tree:
+    """The same tree, with each edit under the name of the file that it really changes."""
+    if not isinstance(tree, Edited) or not isinstance(folder := tree.base, Folder):
+        return tree
+    real = {path: str(safe_path(folder.root, path).relative_to(folder.root)) for path in (*tree.changes, *tree.modes)}
+    modes = {real[path]: mode for path, mode in tree.modes.items() if mode is not Mode.LINK}
+    return Edited(folder, {real[path]: text for path, text in tree.changes.items()}, modes)
 
 
 def with_changes(tree: Tree, changes: FileChanges) -> Edited:

@@ -1,7 +1,7 @@
 import pytest
 
 from patchforge.backends.respelling import respelled
-from patchforge.workspace.sources import of_folder
+from patchforge.workspace.work_tree import of_folder
 
 
 @pytest.mark.parametrize(

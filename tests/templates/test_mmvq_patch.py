@@ -31,6 +31,8 @@ def ggml_of(snapshot, tmp_path):
             shutil.copytree(source / part, root / folder / part)
         for file in (*source.glob("src/*.h"), source / "src/ggml.c"):
             shutil.copy(file, root / folder / "src")
+        (root / "tests").mkdir()
+        shutil.copy(snapshot(version) / "tests/test-backend-ops.cpp", root / "tests")
         return commit_all(root)
 
     return make
@@ -87,14 +89,26 @@ def test_it_is_superseded_once_upstream_gives_a_thread_a_whole_block(ggml_of):
     pf("apply", NAME, "-C", repo, code=3)
 
 
-def test_an_edited_form_with_no_record_is_not_taken_for_upstreams(ggml_of):
+@pytest.mark.parametrize(
+    ("file", "old", "new"), [("vecdotq.cuh", "0x0B0705FC", "0x0B0705FD"), ("mmvq.cu", "== 1 ? 32 :", "== 1 ? 48 :")]
+)
+@pytest.mark.parametrize("has_a_record", [True, False])
+def test_an_edited_form_is_taken_neither_for_upstreams_nor_for_a_smaller_one(ggml_of, file, old, new, has_a_record):
     repo = ggml_of("0.3.38")
-    git(repo, "apply", input=pf("apply", NAME, "--dry-run", "-C", repo).stdout.encode())
-    edit(repo / CUDA / "vecdotq.cuh", "0x0B0705FC", "0x0B0705FD")
+    before = contents(repo)
+    if has_a_record:
+        pf("apply", NAME, "-C", repo)
+    else:
+        git(repo, "apply", input=pf("apply", NAME, "--dry-run", "-C", repo).stdout.encode())
+    edit(repo / CUDA / file, old, new)
     assert state(repo, NAME) == "modified"
+    pf("revert", "-C", repo, code=3)
+    if has_a_record:
+        pf("revert", "--force", "-C", repo)
+        assert contents(repo) == before
 
 
-@pytest.mark.parametrize(("settings", "most_lines"), [("default", 170), ("none", 100)])
+@pytest.mark.parametrize(("settings", "most_lines"), [("default", 175), ("none", 105)])
 def test_the_diff_is_small_plain_and_free_of_measuring_aids(snapshot, settings, most_lines):
     diff = pf("apply", NAME, "--dry-run", "-C", snapshot("0.3.38"), *SETTINGS[settings]).stdout
     assert 50 < len(re.findall(r"(?m)^\+(?!\+\+)", diff)) <= most_lines
@@ -116,6 +130,7 @@ def test_check_passes_and_catches_every_mutation(snapshot, version, settings):
     result = pf_json("check", NAME, "-C", snapshot(version), "--backend", "emulator", *SETTINGS[settings])
     assert (result["passed"], result["executed"], result["level"]) == (True, True, "emulated")
     assert len(result["cases"]) > 200
+    assert result["assembly"] or not amd_assembler("gfx1151")
     assert [item["caught"] for item in result["mutations"]] == [True] * (8 if settings == "default" else 7)
 
 

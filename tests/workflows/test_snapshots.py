@@ -1,7 +1,10 @@
 """Which snapshot `run` takes when it is given no checkout."""
 
+import shutil
+
 import pytest
 
+from patchforge.experiment.arms import Choice
 from patchforge.project import Project
 from patchforge.workflows.snapshots import snapshot_for
 from tests.helpers import pf
@@ -27,7 +30,26 @@ def cached(snapshot, isolated):
     ],
 )
 def test_it_is_the_newest_that_fits_unless_one_is_named(cached, isolated, names, asked, expected):
-    assert snapshot_for(Project(None), names, asked).name == f"llama.cpp-{expected}"
+    assert snapshot_for(Project(None), Choice(names), asked).name == f"llama.cpp-{expected}"
+
+
+def test_a_setting_stands_for_its_patch(cached):
+    assert snapshot_for(Project(None), Choice(settings={"tile_width": "2"}), None).name == "llama.cpp-0.3.36"
+
+
+@pytest.mark.slow
+def test_a_snapshot_keeps_nothing_of_an_earlier_run_but_the_users_own_work(toy, isolated):
+    with (isolated / "patches/targets/toy.toml").open("a") as target:
+        target.write('[snapshots]\npackage = "none"\nfolder = "none"\npinned = "1"\n')
+    tree = shutil.copytree(toy, isolated / "home/cache/snapshots/toy-1", ignore=shutil.ignore_patterns("logs"))
+    for settings, speed in ((["--set", "speed=150"], "150"), ([], "120")):
+        pf("run", "faster", *settings)
+        assert f"return {speed};" in (tree / "kernel.c").read_text()
+    (tree / "notes.txt").write_text("mine")
+    assert "holds work of your own" in pf("cache", "prune").stdout
+    (tree / "notes.txt").unlink()
+    pf("cache", "prune")
+    assert not tree.exists()
 
 
 def test_a_named_snapshot_that_does_not_fit_is_an_error(cached):
