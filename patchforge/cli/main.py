@@ -11,6 +11,7 @@ import click
 
 from patchforge import __version__
 from patchforge.support.errors import BadInput, PatchforgeError, suggest
+from patchforge.support.progress import say
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -98,7 +99,7 @@ def _interrupt(signum: int, frame: object) -> NoReturn:
 def _fail(message: str, exit_code: int) -> int:
     from patchforge.cli import output
 
-    print(f"patchforge: {message}", file=sys.stderr)
+    say(f"patchforge: {message}")
     arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     if "--json" in arguments and not output.has_answered():
         output.print_json({"error": message, "exit_code": exit_code})

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import click
 import msgspec
 
+from patchforge.support.progress import printable
+
 _answered = False
 
 
@@ -29,4 +31,4 @@ def answer(document: object, text: str | Callable[[], None]) -> None:
     elif callable(text):
         text()
     elif text:
-        print(text)
+        print(printable(text))

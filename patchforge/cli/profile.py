@@ -22,6 +22,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     help="The run's output, with its phase marks.  [default: beside the trace]",
 )
 @click.option("--decode-from", "decode_trace", type=_FILE, help="A trace of decode alone; --from is then of prefill.")
+@click.option("--phase", type=click.Choice(["prefill", "decode"]), help="The trace holds this phase and nothing else.")
 @click.option(
     "--threshold",
     type=options.Amount(0, 100),
@@ -44,6 +45,8 @@ def command(project: Project, name: str, settings: dict[str, str], measuring: Me
     words = comparing.passed_arguments()
     if given["trace"] and words:
         raise click.UsageError("give either --from FILE or a command after --.")
+    if given["phase"] and (given["log"] or given["decode_trace"]):
+        raise click.UsageError("--phase is for a trace of one phase. Leave out --log and --decode-from.")
     if settings and (given["trace"] or words):
         raise click.UsageError("--set shapes the build that `profile` makes itself. Leave it out here.")
     request = ProfileRequest(choice=Choice((name,), settings, measuring=measuring), arguments=words, **given)

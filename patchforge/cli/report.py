@@ -10,6 +10,7 @@ from patchforge.reporting.html import write_report
 from patchforge.results.selection import Filter
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
+from patchforge.workflows.declared_arms import stale_arms
 
 
 @click.command()
@@ -29,5 +30,7 @@ def command(project: Project, ids: tuple[str, ...], out: Path, plots: Path | Non
     results = store.get_all(ids or [run.id for run in wanted.select(store.runs())])
     if not results:
         raise BadInput("there is no such result to report. Record one with `bench`, or bring one in with `import`.")
-    files = write_report(results, stale_among(project, [result.run for result in results]), out, plots, form, wanted)
+    runs = [result.run for result in results]
+    stale, arms = stale_among(project, runs), stale_arms(project, runs)
+    files = write_report(results, stale, out, plots, form, wanted, arms, by_id=bool(ids))
     answer({"files": files, "results": len(results)}, "\n".join(f"wrote {path}" for path in files))

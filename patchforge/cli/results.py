@@ -10,13 +10,14 @@ from patchforge.experiment.preparing import current_subjects
 from patchforge.project import Project
 from patchforge.reporting.exports import EXPORTS, compared_arms
 from patchforge.reporting.listing import table_of_runs
-from patchforge.reporting.rankings import Rankings, crash_table, overview_table, ranking_table
+from patchforge.reporting.rankings import Rankings, crash_table, overview_table, ranking_table, stale_table
 from patchforge.reporting.terminal import print_table
 from patchforge.results.labels import label_of
 from patchforge.results.model import Run
 from patchforge.results.pairing import as_arms
 from patchforge.results.payloads import Kind
 from patchforge.results.points import is_ranked
+from patchforge.results.publishing import without_private_parts
 from patchforge.results.selection import Filter, staleness
 from patchforge.results.store import Store
 from patchforge.results.stored import run_to_json
@@ -24,6 +25,7 @@ from patchforge.support.errors import BadInput
 from patchforge.support.files import encode, write_output
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
+from patchforge.workflows.declared_arms import stale_arms
 
 filter_options = comparing.gathered(
     "wanted",
@@ -94,11 +96,13 @@ def rank(project: Project, ids: tuple[str, ...], wanted: Filter) -> None:
     """Rank imports and the arms of `bench --arm` (default: all that match) for each model and test, best first."""
     store, wanted = Store(), _either(wanted)
     runs = store.runs() if not ids else [result.run for result in store.get_all(ids)]
-    rankings = Rankings.of(store.get_all([run.id for run in wanted.select(filter(is_ranked, runs))]), wanted)
+    runs = wanted.select(filter(is_ranked, runs))
+    rankings = Rankings.of(store.get_all([run.id for run in runs]), wanted, stale_arms(project, runs), by_id=bool(ids))
 
     def show() -> None:
         tables = [ranking_table(rankings.rows)] if rankings.rows else []
         tables += [crash_table(rankings.unplaced)] if rankings.unplaced else []
+        tables += [stale_table(rankings.stale)] if rankings.stale else []
         tables += [overview_table(rankings)] if rankings.rows[1:] else []
         for table in tables:
             print_table(table)
@@ -106,7 +110,8 @@ def rank(project: Project, ids: tuple[str, ...], wanted: Filter) -> None:
         if not tables:
             print("No benchmark to rank. Bring logs in with `import`, or record one with `bench --arm`.")
 
-    answer({"rows": rankings.rows, "crashed": rankings.crashes}, show)
+    stale = [{"id": run, "label": arm, "reason": why} for (run, arm), why in rankings.stale.items()]
+    answer({"rows": rankings.rows, "crashed": rankings.crashes, "stale": stale}, show)
 
 
 @command.command()
@@ -134,9 +139,10 @@ def compare(project: Project, baseline: str, patched: str) -> int:
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--format", "form", type=click.Choice(list(EXPORTS)), default="json", show_default=True)
 @click.option("-o", "--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
+@click.option("--private", is_flag=True, help="Keep host names and the folders of paths.")
 @filter_options
 @options.with_project
-def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, wanted: Filter) -> None:
+def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, private: bool, wanted: Filter) -> None:
     """Export results (default: all that match). The JSON holds whole records, which `import` reads."""
     store = Store()
     results = store.get_all(ids or [run.id for run in _either(wanted).select(store.runs())])
@@ -144,7 +150,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
         raise BadInput("there is no such result to export. `patchforge results` lists them.")
     if out:
         store.keep_off(out)
-    text = EXPORTS[form](results)
+    text = EXPORTS[form](results if private else list(map(without_private_parts, results)))
     if form == "llama-bench":
         old, new = compared_arms(results)
         say(f"read it with: scripts/compare-llama-bench.py -t llama-bench -i {out or 'FILE.jsonl'} -b {old} -c {new}")

@@ -11,6 +11,7 @@ from patchforge.reporting.terminal import print_view
 from patchforge.reporting.views import view_of
 from patchforge.results.model import Result
 from patchforge.results.store import Store
+from patchforge.support.progress import printable
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.requests import Request
 
@@ -34,7 +35,7 @@ def present(given: Answer) -> int:
     def show() -> None:
         print_results(given.results)
         if given.text:
-            print(given.text)
+            print(printable(given.text))
 
     answer(given.document, show)
     return 0 if given.succeeded else 1
@@ -52,7 +53,8 @@ def _serve_elsewhere(project: Project, request: Request, addresses: Sequence[str
 
     def show() -> None:
         for job in jobs:
-            print(f"{job.destination.address}: {job.answer.get('error', 'failed' if job.status else 'done')}")
+            outcome = job.answer.get("error", "failed" if job.status else "done")
+            print(printable(f"{job.destination.address}: {outcome}"))
             documents = job.answer.get("results", [job.answer])
             print_results(Store().get_all([item["id"] for item in documents if "id" in item]))
 

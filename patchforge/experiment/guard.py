@@ -144,7 +144,7 @@ class Guard:
     def _others(self) -> list[str]:
         """Live GPU processes and compilers that are not ours."""
         assert self._settings
-        on_gpu = set() if self.blind else self._gpu_pids() or set()
+        on_gpu = set() if _is_in_a_container() else self._gpu_pids() or set()
         found = []
         for pid in psutil.pids():
             with suppress(psutil.Error):
@@ -164,8 +164,12 @@ class Guard:
             return "the guard was turned off"
         if self._gpu_pids() is None:
             return "the driver does not list the GPU's processes"
-        with suppress(OSError):
-            inside = os.readlink("/proc/self/ns/pid") != _INITIAL_PID_NAMESPACE
-            if inside and "PATCHFORGE_KFD_DIR" not in os.environ:
-                return "the GPU's processes outside this container cannot be seen"
-        return None
+        if self.gpu and not self.gpu.is_software and BACKENDS[self.gpu.backend].compiles_shaders:
+            return "the driver lists the GPU's compute programs, but not all that use Vulkan"
+        return "the GPU's processes outside this container cannot be seen" if _is_in_a_container() else None
+
+
+def _is_in_a_container() -> bool:
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid") != _INITIAL_PID_NAMESPACE and "PATCHFORGE_KFD_DIR" not in os.environ
+    return False

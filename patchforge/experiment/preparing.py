@@ -103,6 +103,13 @@ class Experiment:
         above = "{} is in neither arm, since it edits the lines of a patch under test. Name it too to have it in."
         return (*(earlier.format(patch.name) for patch in self.change.earlier_forms), *map(above.format, self.dropped))
 
+    def uncommitted_paths(self) -> list[str]:
+        """The files in which the base differs from the last commit."""
+        if not self.subject.commit:
+            return []
+        with ExitStack() as stack:
+            return self.base_sources.differing_from(other_sources(self.checkout, "HEAD", self.base_sources, stack)[1])
+
     def required_patches(self) -> list[Patch]:
         if not self.patches:
             raise BadInput("this needs a patch, whose folder holds the kernels' harness. Name one.")

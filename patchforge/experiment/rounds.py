@@ -11,7 +11,7 @@ from patchforge.backends import registry
 from patchforge.experiment.guard import Guard
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown, KernelBenchmark
-from patchforge.results.statistics import MAX_USEFUL_ROUNDS, is_settled
+from patchforge.results.statistics import MAX_USEFUL_ROUNDS, MIN_ROUNDS, is_settled
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, Failed
 from patchforge.support.progress import say
@@ -55,11 +55,13 @@ def benchmark(
     assert isinstance(details, Benchmark | KernelBenchmark)
     if earlier := details.breakdown:
         run = run.noting(f"An earlier attempt stopped: {earlier.message.splitlines()[0]}")
-    details = replace(details, breakdown=None)
+    needed = () if isinstance(details, Benchmark) and details.declared else run.arms
+    done = len(clean_rounds(result, needed))
+    adds_rounds = done < rounds or budget_s is not None
+    was_judged = result.run.finished and done >= MIN_ROUNDS and not getattr(details, "sequential", False)
+    details = replace(details, breakdown=None, looks=max(details.looks, 1) + (was_judged and adds_rounds))
     run = replace(run, details=details if budget_s is None else replace(details, sequential=True))
     store.save(run if result.samples else run.before_anything_ran)
-    needed = () if isinstance(details, Benchmark) and details.declared else run.arms
-    done = len(clean_rounds(store.get(run.id), needed))
     indices = _counted(done, rounds) if budget_s is None else _until_settled(store, run, done, rounds, budget_s)
     try:
         for index, title in indices:

@@ -3,16 +3,20 @@
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from patchforge.formats.records import Origin
 from patchforge.formats.text import is_fatal
+from patchforge.results.provenance import shareable
 
 _BANNER = re.compile(r"ggml_\w+: found \d+ \w+ devices", re.IGNORECASE)
 _OPENING = re.compile(r"\s*(?:\[\s*(?:\{|$)|CREATE TABLE)")
 _DEVICE = re.compile(r"(?:Device (\d+): |ggml_vulkan: (\d+) = )([^,|]+)")
 _CHOSEN = re.compile(r"([a-z]+)(\d+)")
+_PROGRAM = re.compile(r"\bllama-bench(?:\.exe)? +-")
+_SHELL = re.compile(rf"\b(export|unset) +[A-Z]|{_PROGRAM.pattern}")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z][A-Z\d_]*)=([^\s;]*)")
 _FAMILIES = {"vulkan": "vulkan", "rocm": "cuda", "hip": "cuda", "cuda": "cuda", "musa": "cuda"}
 
 # By index, each device's name and architecture.
@@ -30,6 +34,8 @@ class Surroundings:
         openings, fatal_lines = set(header_lines), []
         self._builds: list[tuple[int, str]] = []
         self._listings: dict[str, list[tuple[int, _Listing]]] = defaultdict(list)
+        self._commands = list(_commands(lines, row_lines))
+        openings.update(number for number, _ in self._commands)
         for number, line in enumerate(lines, 1):
             if _BANNER.search(line) or _OPENING.match(line):
                 openings.add(number)
@@ -64,6 +70,10 @@ class Surroundings:
     def process(self, line: int) -> int:
         return bisect(self._starts, line)
 
+    def environment(self, line: int) -> str:
+        at = bisect(self._commands, line, key=lambda command: command[0])
+        return self._commands[at - 1][1] if at else ""
+
     def crash(self, line: int) -> str:
         """How the process that wrote this row died, if it did."""
         return self._crashes.get(self.process(line), "")
@@ -95,6 +105,21 @@ class Surroundings:
     def _listing(self, family: str, line: int) -> _Listing:
         listings = self._listings.get(family)
         return listings[max(bisect(listings, line, key=lambda it: it[0]) - 1, 0)][1] if listings else {}
+
+
+def _commands(lines: Sequence[str], row_lines: Set[int]) -> Iterator[tuple[int, str]]:
+    """Each line that starts llama-bench, with the variables that the log shows it to have."""
+    exported: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        if number in row_lines or not (found := _SHELL.search(line[:1000])):
+            continue
+        if found[1] == "unset":
+            exported = {name: value for name, value in exported.items() if name not in line.split()}
+        elif found[1]:
+            exported |= dict(_ASSIGNMENT.findall(line))
+        if program := _PROGRAM.search(line[:1000]):
+            own = exported | dict(_ASSIGNMENT.findall(line[: program.start()]))
+            yield number, " ".join(f"{name}={value}" for name, value in shareable(own).items())
 
 
 def _architecture(text: str) -> str:

@@ -50,6 +50,7 @@ def read(text: str) -> BenchLog:
             origin=around.origin(line, fields),
             process=around.process(line),
             crash=around.crash(line),
+            environment=around.environment(line),
         )
         for line, fields in records
     ]

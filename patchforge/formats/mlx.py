@@ -2,12 +2,14 @@
 
 import re
 import statistics
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
 from patchforge.formats import tables
 from patchforge.formats.records import BenchLog, BenchRow
 from patchforge.formats.text import Unreadable, clean_lines
+from patchforge.support.errors import listed
 
 
 def _row(test: str, speeds: list[str]) -> BenchRow:
@@ -17,7 +19,15 @@ def _row(test: str, speeds: list[str]) -> BenchRow:
 
 def read_mlx_lm(text: str) -> BenchLog:
     runs = re.split(r"(?=\bprompt_tokens=\d)", "\n".join(clean_lines(text)))[1:] or [""]
-    return BenchLog(tuple(replace(row, process=number) for number, run in enumerate(runs) for row in _mlx_lm_rows(run)))
+    rows = tuple(replace(row, process=number) for number, run in enumerate(runs) for row in _mlx_lm_rows(run))
+    return BenchLog(rows, model=_model_in(text))
+
+
+def _model_in(text: str) -> str:
+    named = re.findall(r"(?:--model[ =]|mlxcel\S* +-m )\s*['\"]?([^\s'\"]+)", text)
+    if len(models := {PurePosixPath(path).name for path in named}) > 1:
+        raise Unreadable(None, f"it holds runs of several models ({listed(sorted(models))}). Give each its own file.")
+    return min(models, default="")
 
 
 def _mlx_lm_rows(run: str) -> list[BenchRow]:
@@ -42,4 +52,4 @@ def read_mlxcel(text: str) -> BenchLog:
                 f"expected mlxcel's `{phase}:` line under [Profile Results]. Check that it ran to its end.",
             )
         rows.append(_row(prefix + size[1], [speed[1]]))
-    return BenchLog(tuple(rows))
+    return BenchLog(tuple(rows), model=_model_in(text))

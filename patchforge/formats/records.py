@@ -31,6 +31,8 @@ class BenchRow(msgspec.Struct, frozen=True):
     process: int = 0
     # How that run died, if it did.
     crash: str = ""
+    # The variables that its command line set, where the log shows that.
+    environment: str = ""
 
     @property
     def label(self) -> str:
@@ -43,6 +45,8 @@ class BenchLog(msgspec.Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     # How each run died that gave no row.
     failed_runs: tuple[str, ...] = ()
+    # For a program whose rows name no model: that of its command line, where the log shows that.
+    model: str = ""
 
     @staticmethod
     def of(rows: Sequence[BenchRow], trouble: tuple[int, str] | None) -> "BenchLog":

@@ -46,11 +46,13 @@ def shares_of(patch: Patch, phases: Phases, threshold_percent: float) -> tuple[S
     others = [name for name in ranked if name not in matches][:_OTHERS_LISTED]
     share = 100 * sum(kernels[name].total_ns for name in matches) / total_ns
     shown = {kernel.selects for kernel in matches.values()}
+    # Kernels that never ran have no share of any phase.
+    is_known = bool(wanted) or (not matches and kernels is not phases.decode)
     shares = Shares(
         patch=patch.name,
         share_percent=share,
         threshold_percent=threshold_percent,
-        verdict="patch" if matches and share >= threshold_percent else "skip",
+        verdict=("patch" if matches and share >= threshold_percent else "skip") if is_known else "unknown",
         window=window,
         total_ns=total_ns,
         selected=tuple(kernel.selects for kernel in profile.kernels if kernel.selects and kernel.selects in shown),
@@ -67,10 +69,10 @@ def shares_of(patch: Patch, phases: Phases, threshold_percent: float) -> tuple[S
         ),
     )
     notes = []
-    if not wanted and kernels is not phases.decode:
+    if not is_known:
         notes.append(
-            f"The share is of the whole process, loading and warm-up included. "
-            f"That of {profile.phase} alone can be much larger."
+            f"There is no verdict, since the trace does not show {profile.phase} apart, and that share can be much "
+            f"larger or smaller. Give the run's --log, or --phase {profile.phase} if the trace holds nothing else."
         )
     bare = [
         name

@@ -8,15 +8,19 @@ from typing import Any
 
 from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
+from patchforge.results.bench_settings import EXPORTED_FROM
 from patchforge.results.bundle import dump_bundle
+from patchforge.results.counting import counted, surviving_samples
 from patchforge.results.labels import label_of
-from patchforge.results.model import Result, Run
+from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark
 from patchforge.results.placings import placings_of
+from patchforge.results.publishing import as_plain_text
 from patchforge.results.statistics import comparisons_of
 from patchforge.results.stored import run_to_json
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, listed
 from patchforge.support.files import digest
+from patchforge.support.progress import say
 
 
 def document(result: Result) -> dict[str, Any]:
@@ -44,15 +48,17 @@ def _csv(results: Sequence[Result]) -> str:
     of_run = ("id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded")
     of_conditions = ("settings", "baseline", "measuring", "mutation", "conclusion", "label", "build", "backend")
     writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome", *of_conditions))
-    for result in results:
+    for result in map(as_plain_text, results):
         run, subject = result.run, result.run.subject
         names = " ".join(use.name for use in subject.patches)
         shared = (run.id, run.kind, run.started, subject.commit, names, subject.diff_hash, run.machine.device)
         shared_too = (run.level, run_to_json(run)["executed"], run.guarded)
         settings = " ".join(setting for use in subject.patches for setting in use.settings)
         conditions = (settings, subject.baseline, subject.measuring, subject.mutation, run.conclusion.value)
+        lived = {(s.arm, s.round, s.value) for s in surviving_samples(result)}
+        fates = ((s, "" if (s.arm, s.round, s.value) in lived else "crashed") for s in result.samples)
         rows: list[tuple[object, ...]] = [
-            *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, "") for s in result.samples),
+            *((s.arm, s.round, s.model, s.test, s.value, s.unit, s.contended, fate) for s, fate in fates),
             *((case.arm, "", "", case.name, "", "", "", case.outcome) for case in result.cases),
         ]
         for row in rows or [("",) * 8]:
@@ -82,13 +88,14 @@ def arm_label(run: Run, arm: str) -> str:
 
 
 def _llama_bench(results: Sequence[Result]) -> str:
-    lines = [
-        json.dumps(it.fields | {"build_commit": arm_label(run, it.arm), "label": _of_arm(run, it.arm)[0] or it.arm})
-        + "\n"
-        for run, samples in ((result.run, result.samples) for result in results)
-        for it in samples
-        if not it.contended and "avg_ns" in it.fields
-    ]
+    def line(run: Run, sample: Sample) -> str:
+        names = {"build_commit": arm_label(run, sample.arm), "label": _of_arm(run, sample.arm)[0] or sample.arm}
+        return json.dumps({EXPORTED_FROM: run.id} | sample.fields | names) + "\n"
+
+    if crashed := [it.run.id for it in results if len(surviving_samples(it)) < len(it.samples)]:
+        say(f"the figures of arms and runs that crashed are left out, in {listed(crashed)}")
+    clean = ((result.run, it) for result in counted(results) for it in result.samples if not it.contended)
+    lines = [line(run, sample) for run, sample in clean if "avg_ns" in sample.fields]
     if not lines:
         raise BadInput("none of these results holds llama-bench's own records. Choose a `bench` of llama.cpp.")
     return "".join(lines)
@@ -97,6 +104,6 @@ def _llama_bench(results: Sequence[Result]) -> str:
 EXPORTS: dict[str, Callable[[Sequence[Result]], str]] = {
     "json": dump_bundle,
     "csv": _csv,
-    "markdown": lambda results: "\n\n".join(markdown.view(view_of(result)) for result in results) + "\n",
+    "markdown": lambda results: "\n\n".join(markdown.view(view_of(as_plain_text(it))) for it in results) + "\n",
     "llama-bench": _llama_bench,
 }

@@ -8,8 +8,10 @@ from markupsafe import Markup
 
 from patchforge.reporting import phrases, rankings, views
 from patchforge.reporting.plots import INK, Plot, across_commits, plots_of, ranking_plot, sweep_plot
+from patchforge.results.counting import ArmOfRun
 from patchforge.results.model import Result
 from patchforge.results.points import grouped
+from patchforge.results.publishing import as_plain_text, without_private_parts
 from patchforge.results.selection import Filter
 from patchforge.results.store import Store
 from patchforge.results.sweeps import sweeps_of
@@ -31,11 +33,15 @@ def write_report(
     plot_folder: Path | None,
     form: str = "svg",
     wanted: Filter | None = None,
+    stale_arms: Mapping[ArmOfRun, str] | None = None,
+    *,
+    by_id: bool = False,
 ) -> list[Path]:
-    """Returns the files written."""
+    """Returns the files written. A report is made to be passed on, so it holds no private path."""
+    results = [as_plain_text(without_private_parts(result)) for result in results]
     plots = {result.run.id: plots_of(result) for result in results}
     history = list(across_commits(results))
-    ranked = rankings.Rankings.of(results, wanted)
+    ranked = rankings.Rankings.of(results, wanted, stale_arms, by_id=by_id)
     imports = [result for result in results if result.run.kind == "import"]
     imported = {result.run.id for result in imports}
 

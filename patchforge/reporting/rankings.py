@@ -1,10 +1,11 @@
 """Rankings for people: the fastest build for each model at a glance, and then every row."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from patchforge.reporting.phrases import Table, figure, with_spread, without_empty_columns
+from patchforge.results.counting import ArmOfRun, replaced_arms, without_arms
 from patchforge.results.model import Result
 from patchforge.results.points import Point, grouped, is_ranked, points_of
 from patchforge.results.ranking import Crash, Entry, Row, crashes_of, rows_of
@@ -69,16 +70,28 @@ class Rankings:
     rows: list[Row]
     crashes: list[Crash]
     models: list[ModelRankings]
+    # The arms that are left out since their code is not today's, with the reasons.
+    stale: Mapping[ArmOfRun, str]
 
     @staticmethod
-    def of(results: Sequence[Result], wanted: Filter | None = None) -> "Rankings":
+    def of(
+        results: Sequence[Result],
+        wanted: Filter | None = None,
+        stale: Mapping[ArmOfRun, str] | None = None,
+        *,
+        by_id: bool = False,
+    ) -> "Rankings":
+        """Results that the user named `by_id` are ranked as they are."""
         ranked = {result.run.id: result for result in results if is_ranked(result.run)}.values()
-        points, runs = (wanted or Filter()).narrow(points_of(ranked)), [result.run for result in ranked]
+        wanted, runs = wanted or Filter(), [result.run for result in ranked]
+        stale = {} if by_id else replaced_arms(runs) | dict(stale or {})
+        current = [without_arms(result, stale) for result in ranked]
+        points = wanted.narrow(points_of(current, are_of_one_model=by_id or bool(wanted.label)))
         rows = rows_of(points, runs)
         whole = grouped(rows_of(points, runs, by_setting=False), lambda row: row.title)
         by_model, verdicts = grouped(rows, lambda row: row.title), _Verdicts(ranked, points)
         models = [_of_model(own, whole[title], verdicts) for title, own in by_model.items()]
-        return Rankings(points, rows, [crash for run in runs for crash in crashes_of(run)], models)
+        return Rankings(points, rows, [crash for run in runs for crash in crashes_of(run)], models, stale)
 
     @property
     def columns(self) -> list[str]:
@@ -200,6 +213,10 @@ def crash_table(crashes: Sequence[Crash]) -> Table:
     return Table(
         ("crashed or not built", "id", "why"), [(crash.name, crash.id, short_cause(crash)) for crash in crashes]
     )
+
+
+def stale_table(stale: Mapping[ArmOfRun, str]) -> Table:
+    return Table(("stale, and not ranked", "id", "why"), [(arm, run, why) for (run, arm), why in stale.items()])
 
 
 def overview_table(rankings: Rankings) -> Table:

@@ -105,7 +105,10 @@ class Readiness:
         for result in filter(_can_hold_back, results):
             conclusion = _conclusion(result)
             # What may be no fault of the patch, such as a mistyped argument, holds only until something else is run.
-            is_open = not _is_good(conclusion) and any(result is other for other in latest)
+            # Work that missed the patched code is named below, unless other work reached it.
+            is_open = (
+                not _is_good(conclusion) and not _missed_the_code(result) and any(result is other for other in latest)
+            )
             if is_open or _is_the_patchs_failure(result):
                 yield _named(result), result if _is_the_patchs_failure(result) else None
         if not (counted := [result.run for result in results if self._counts(result)]):
@@ -221,6 +224,10 @@ def _conclusion(result: Result) -> Conclusion:
 def _is_good(conclusion: Conclusion) -> bool:
     """Being slower has an item of its own."""
     return conclusion in (Conclusion.PASSED, Conclusion.DONE, Conclusion.SLOWER)
+
+
+def _missed_the_code(result: Result) -> bool:
+    return result.run.execution is Execution.NOT_RUN and _conclusion(result) is Conclusion.UNDECIDED
 
 
 def _can_hold_back(result: Result) -> bool:

@@ -3,33 +3,25 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 
-from patchforge.cxx.source import CODE_ENDINGS
 from patchforge.experiment.preparing import Experiment
-from patchforge.patching import diffs
-from patchforge.patching.render import Renderer
-from patchforge.project import Project
 from patchforge.reporting import markdown
+from patchforge.reporting.attachments import Groundwork
 from patchforge.results.model import CHECKOUT, PYTHON, ArmRecipe, Recipe, Run, Step
 from patchforge.support.files import decode, digest
-from patchforge.workspace.revisions import committed_tree, uncommitted_paths, untracked_paths
 from patchforge.workspace.targets import script_of
-from patchforge.workspace.trees import Edited, file_changes, with_changes
 
 DIFF_NAME = "change.diff"
 _BASE_DIFF_NAME = "base.diff"
-# Other untracked files are more likely private notes than a part of the build.
-_BUILT_ENDINGS = (*CODE_ENDINGS, ".cmake", "CMakeLists.txt", ".rs")
 _PLACEHOLDERS = {CHECKOUT: '"$PWD"', PYTHON: '"$(command -v python3)"'}
 
 
 class Reproduction:
     """Writes the sections of one pull request, and collects in `files` what their commands read."""
 
-    def __init__(self, project: Project, experiment: Experiment) -> None:
-        self._project, self._experiment = project, experiment
+    def __init__(self, experiment: Experiment, groundwork: Groundwork) -> None:
+        self._experiment, self._base_diff, self._edited = experiment, groundwork.base_diff, groundwork.edited_files
         self.files: dict[str, str] = {}
 
     def sections(self, runs: Sequence[Run]) -> Iterator[str]:
@@ -42,12 +34,15 @@ class Reproduction:
             else:
                 why = "its baseline is a folder without a commit" if run.recipe else "they were not recorded with it"
                 yield f"There are no commands for the {run.kind} result of {run.started[:10]}: {why}."
+        edits = f" The author's tree also had other edits, which are not attached (files: {self._edited})."
         for recipes in groups.values():
             inputs = dict.fromkeys(name for recipe in recipes for name in recipe.inputs)
             brought = f", and {', '.join(inputs)} too" if inputs else ""
             yield markdown.escape(
                 f"In a fresh clone, with the attached diffs and scripts copied into its root{brought}. "
                 "A table of speeds comes from running the arms' benchmarks in turn, once for each round."
+                + edits
+                * bool(self._edited)
             )
             yield markdown.fenced(
                 "\n".join(("(", *self._script(recipes), ")")), "sh"
@@ -82,20 +77,6 @@ class Reproduction:
             names.append(re.sub(r"\W", "-", arm.label) + f"-{digest(arm.diff)[:6]}.diff")
             self.files[names[-1]] = arm.diff
         return names
-
-    @cached_property
-    def _base_diff(self) -> str:
-        """From HEAD to what both arms share: prerequisites and other edits in, and the patch out if it is committed."""
-        checkout, base = self._experiment.checkout, self._experiment.base
-        edited = {*base.changes, *base.modes} if isinstance(base, Edited) else set()
-        committed = committed_tree(checkout)
-        if committed is None:
-            return diffs.unified(base.base, base) if isinstance(base, Edited) else ""
-        patches = self._project.catalog.select((), checkout.target.name)
-        created = {path for patch in patches for path in Renderer(patch, checkout.layout).paths}
-        code = {path for path in untracked_paths(checkout) if path.endswith(_BUILT_ENDINGS)}
-        changes = file_changes(committed, base, {*edited, *created, *code, *uncommitted_paths(checkout)})
-        return diffs.unified(committed, with_changes(committed, changes))
 
 
 def _assignments(variables: Mapping[str, str]) -> list[str]:

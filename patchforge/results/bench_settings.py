@@ -11,6 +11,8 @@ from patchforge.results.model import Sample
 
 # Markdown has a column for a setting only where it was changed.
 UNSTATED = "default"
+# Fields of a sample: its process died, and the result that `results export` wrote it from.
+CRASHED, EXPORTED_FROM = "crashed", "patchforge_result"
 FIGURES = {"avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts", "test_time"}
 OF_THE_MODEL = {"model_type", "model_filename", "model_size", "model_n_params"}
 OF_THE_BUILD = {"build_commit", "build_number", "backends", "gpu_info", "cpu_info"}
@@ -102,7 +104,7 @@ class Trial:
         return self.facts.get(name) or _DEFAULTS.get(name, UNSTATED)
 
 
-_LEFT_OUT = FIGURES | _OF_THE_TEST
+_LEFT_OUT = FIGURES | _OF_THE_TEST | {CRASHED, EXPORTED_FROM}
 _NO_SETTINGS = OF_THE_MODEL | OF_THE_BUILD
 
 

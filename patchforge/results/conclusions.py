@@ -115,6 +115,8 @@ def _by_kind(result: Result) -> Conclusion:
             return _passed_if(not problem)
         case Shares(strayed=strayed) if strayed:
             return Conclusion.FAILED
+        case Shares(verdict="unknown"):
+            return Conclusion.UNDECIDED
         case Outputs(figures=figures, batches=batches, noise=noise):
             found = {conclusion_of_outputs(it, noise) for it in (figures, *(batch.figures for batch in batches))}
             return next(it for it in (Conclusion.FAILED, Conclusion.UNDECIDED, Conclusion.PASSED) if it in found)

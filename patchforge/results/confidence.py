@@ -1,10 +1,13 @@
 """How wide an interval must be, for the number of claims that are made and the way in which the rounds end."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 ERROR_RATE = 0.05
+_FIRST_LOOKS_RATE = 0.04
+# Beyond this, a rate is lost in the rounding of a float near 1.
+_MOST_HALVINGS = 30
 # Of the normal prior on the effect size. Any value keeps the error rate; this one is narrowest from 5 to 30 rounds.
 _PRIOR_PRECISION = 0.25
 
@@ -15,10 +18,23 @@ class Confidence:
 
     claims: int = 1
     sequential: bool = False
+    # Where rounds can be added after the verdicts were seen: which look at them this is. All looks share the 5%.
+    look: int = 0
+
+    @property
+    def error_rate(self) -> float:
+        if self.look <= 1:
+            return _FIRST_LOOKS_RATE if self.look and not self.sequential else ERROR_RATE
+        return (ERROR_RATE - _FIRST_LOOKS_RATE) / 2.0 ** min(self.look - 1, _MOST_HALVINGS)
+
+    @property
+    def with_more_rounds(self) -> "Confidence":
+        """Intervals that hold after every round need no further share."""
+        return self if self.sequential or not self.look else replace(self, look=self.look + 1)
 
     def reach(self, rounds: int) -> float | None:
         """An interval's half-width in standard deviations of a round, or None while it is unbounded."""
-        return (_anytime_reach if self.sequential else _student_reach)(rounds, ERROR_RATE / self.claims)
+        return (_anytime_reach if self.sequential else _student_reach)(rounds, self.error_rate / self.claims)
 
 
 EACH_ALONE = Confidence()

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from patchforge.results.bench_settings import Trial, shared_names
 from patchforge.results.conclusions import concluded
+from patchforge.results.counting import counted
 from patchforge.results.labels import label_of
 from patchforge.results.model import BASELINE, PATCHED, Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Execution
@@ -25,6 +26,8 @@ _Member = tuple[Run, Sample, Trial]
 def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percent: float) -> Result:
     """Each process that ran a test is one round of it, however often it repeated the test."""
     members = [*_members(BASELINE, baseline), *_members(PATCHED, patched)]
+    if dead := [arm for arm in (BASELINE, PATCHED) if all(sample.arm != arm for _, sample, _ in members)]:
+        raise BadInput(f"every run of the {dead[0]} arm crashed, so it has no figure that counts. Name other runs.")
     tests = shared_names([(sample.model, sample.test, trial) for _, sample, trial in members])
     members = [(run, replace(sample, test=it), trial) for (run, sample, trial), it in zip(members, tests, strict=True)]
     by_test = grouped(members, lambda member: (member[1].model, member[1].test, member[1].unit))
@@ -40,7 +43,7 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
     old, new = (listed(label_of(result.run) for result in arm) for arm in (baseline, patched))
     run = Run(
         id=f"{baseline[0].run.id}_{patched[0].run.id}",
-        details=Benchmark(labels={BASELINE: old, PATCHED: new}),
+        details=Benchmark(labels={BASELINE: old, PATCHED: new}, looks=1),
         execution=Execution.NO_PATCH,
         level="imported",
         finished=True,
@@ -54,9 +57,10 @@ def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percen
 
 
 def _members(arm: str, results: Sequence[Result]) -> Iterator[_Member]:
-    for result in {result.run.id: result for result in results}.values():
+    for result in results:
         if result.run.kind != "import" or not result.samples:
             raise BadInput(f"{result.run.id} is not an imported benchmark. `patchforge results` lists those.")
+    for result in counted(list({result.run.id: result for result in results}.values())):
         for sample in result.samples:
             if not is_plausible(sample):
                 raise BadInput(

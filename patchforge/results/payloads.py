@@ -199,11 +199,15 @@ class Benchmark(Payload, frozen=True):
     sequential: bool = False
     # For `results compare`, the labels of each arm's imports.
     labels: dict[str, str] = {}
+    # How often it has been concluded with more rounds than before. 0 in those whose intervals hold for each test alone.
+    looks: int = 0
 
 
 class KernelBenchmark(Payload, frozen=True):
     kind = "kernel-bench"
     breakdown: Breakdown | None = None
+    # As for a Benchmark.
+    looks: int = 0
 
 
 class Rank(msgspec.Struct, frozen=True):
@@ -244,7 +248,7 @@ class Shares(Payload, frozen=True):
     patch: str
     share_percent: float
     threshold_percent: float
-    verdict: Literal["patch", "skip"]
+    verdict: Literal["patch", "skip", "unknown"]
     window: str
     total_ns: int | float
     selected: tuple[str, ...]
@@ -310,6 +314,8 @@ class Imported(Payload, frozen=True):
     content: str = ""
     crashed: bool = False
     shows_its_end: bool = True
+    # For a benchmark whose figures name no model, that of its command line.
+    model: str = ""
 
 
 class Compilation(Payload, frozen=True):

@@ -8,11 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TypeVar
 
+from msgspec import structs
+
 from patchforge.results.bench_settings import Trial, model_file_name
-from patchforge.results.labels import FileName, is_named_after_its_file, label_of, squashed, with_part
+from patchforge.results.counting import counted
+from patchforge.results.labels import FileName, is_named_after_its_file, label_of, squashed, stem_of, with_part
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import ArmFacts, Benchmark, Execution, Imported
-from patchforge.results.statistics import OPERATIONS, standing_samples
+from patchforge.results.statistics import OPERATIONS
 from patchforge.support.files import digest
 
 K = TypeVar("K", bound=Hashable)
@@ -99,8 +102,9 @@ def _round(point: Point) -> tuple[str, int]:
     return point.run.id, point.sample.round
 
 
-def points_of(results: Iterable[Result]) -> list[Point]:
-    points = [point for result in results for point in _of_result(result)]
+def points_of(results: Sequence[Result], *, are_of_one_model: bool = False) -> list[Point]:
+    """`are_of_one_model` is the user's word for the logs that name none. Without it, each of those stands alone."""
+    points = [point for result in counted(results) for point in _of_result(result, are_of_one_model)]
     models = _told_apart(dict.fromkeys(point.model for point in points))
     placed = []
     for model, own in grouped(points, lambda point: models[point.model]).items():
@@ -109,8 +113,13 @@ def points_of(results: Iterable[Result]) -> list[Point]:
     return placed
 
 
-def _of_result(result: Result) -> Iterator[Point]:
-    run, details, samples = result.run, result.run.details, standing_samples(result)
+def _of_result(result: Result, are_of_one_model: bool) -> Iterator[Point]:
+    run, details, samples = result.run, result.run.details, result.samples
+    if isinstance(details, Imported) and any(not it.model for it in samples):
+        first, *others = stem_of(details.file).split("__")
+        unnamed = "" if are_of_one_model else f"the model of {first}"
+        name = details.model or (first if others else unnamed)
+        samples = tuple(structs.replace(it, model=it.model or name) for it in samples)
     clean = [(sample, Trial.of(sample)) for sample in samples if not sample.contended and is_plausible(sample)]
     for (name, arm), own in grouped(clean, lambda pair: (pair[0].model, pair[0].arm)).items():
         label, file_name = arm, None
@@ -125,7 +134,7 @@ def _of_result(result: Result) -> Iterator[Point]:
         else:
             facts = details.declared.get(arm, ArmFacts()) if isinstance(details, Benchmark) else ArmFacts()
             made_of = (facts.patches, facts.rocm, facts.flags, facts.environment, facts.arguments, facts.compiler)
-            declaration = digest(made_of, run.subject.arm_sources.get(arm))[:6]
+            declaration = digest(made_of, run.environment, run.subject.arm_sources.get(arm))[:6]
             device = plain_device(facts.device or run.machine.device)
             is_idle = facts.executions.get(name if run.models else OPERATIONS) is Execution.NOT_RUN
             shown = with_part(arm, "its patches did NOT run" * is_idle)

@@ -11,7 +11,7 @@ from typing import Literal
 from patchforge.results.case_names import aligned
 from patchforge.results.confidence import EACH_ALONE, Confidence
 from patchforge.results.model import PATCHED, Result, Run, Sample
-from patchforge.results.payloads import Benchmark, Bisection, Execution, Tuning
+from patchforge.results.payloads import Benchmark, Bisection, Execution, KernelBenchmark, Tuning
 
 MIN_ROUNDS = 3
 MAX_USEFUL_ROUNDS = 1000
@@ -99,10 +99,11 @@ def compare(
         interval = _interval(mean, deviation, confidence.reach(rounds))
         verdict = _verdict(interval, margin_percent)
         regression = interval is not None and interval[1] < -margin_percent
+        later = confidence.with_more_rounds
         settling = (
             total - rounds
             for total in range(rounds + 1, MAX_USEFUL_ROUNDS)
-            if _verdict(_interval(mean, deviation, confidence.reach(total)), margin_percent) != "inconclusive"
+            if _verdict(_interval(mean, deviation, later.reach(total)), margin_percent) != "inconclusive"
         )
         more = next(settling, None) if verdict == "inconclusive" else 0
     old, new = (Spread(statistics.median(arm), min(arm), max(arm)) for arm in (baseline, patched))
@@ -187,9 +188,10 @@ def rows_of(result: Result) -> list[Row]:
     run, tests = result.run, _by_test(standing_samples(result))
     details = run.details if isinstance(run.details, Benchmark) else Benchmark()
     confidence = EACH_ALONE
-    if details.declared or details.sequential:
+    looks = run.details.looks if isinstance(run.details, Benchmark | KernelBenchmark) else 0
+    if details.declared or details.sequential or looks:
         pairs = sum(math.comb(len({arm for values in rounds for arm in values}), 2) for rounds in tests.values())
-        confidence = Confidence(max(pairs, 1), details.sequential)
+        confidence = Confidence(max(pairs, 1), details.sequential, 0 if details.labels else looks)
     return [
         Row(
             *key,

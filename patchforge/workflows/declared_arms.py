@@ -1,21 +1,25 @@
 """`bench --arm`: from the `[arms]` of the configuration to built arms, and their benchmark."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
+from patchforge.backends.protocol import Gpu
+from patchforge.backends.registry import BACKENDS
 from patchforge.experiment.arms import Arm, Choice
 from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.entrants import Entrant, run_entrants
 from patchforge.experiment.lineup import Lineup
-from patchforge.experiment.preparing import prepare_alone
+from patchforge.experiment.preparing import Experiment, prepare_alone
 from patchforge.patching.catalog import check_settings
 from patchforge.project import Project
-from patchforge.results.model import Result, Subject
-from patchforge.results.payloads import ArmFacts
+from patchforge.results.counting import ArmOfRun
+from patchforge.results.model import Result, Run, Subject
+from patchforge.results.payloads import ArmFacts, Benchmark
 from patchforge.results.provenance import shareable, this_machine
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, DoesNotFit, Failed, suggest
@@ -58,6 +62,29 @@ def _check(project: Project, arm: DeclaredArm) -> None:
             other_sources(project.checkout, arm.ref, project.sources(), stack)
 
 
+def stale_arms(project: Project, runs: Sequence[Run]) -> dict[ArmOfRun, str]:
+    """When -C names a checkout: the arms that it would build from other sources now, on the very same commit."""
+
+    @functools.cache
+    def today(label: str, backend: str, named: frozenset[str]) -> Experiment | None:
+        declared = project.config.arms[label]
+        arm = Arm(label, declared.patches, declared.settings, declared.ref)
+        with suppress(BadInput, DoesNotFit), prepare_alone(project, arm, backend, named) as experiment:
+            return experiment
+        return None
+
+    stale, known = {}, project.config.arms
+    for run in (run for run in runs if project.is_named and run.subject.target == project.checkout.target.name):
+        declared = run.details.declared if isinstance(run.details, Benchmark) else {}
+        named = frozenset(name for label in declared.keys() & known.keys() for name in known[label].patches)
+        for label, facts in declared.items():
+            now = today(label, facts.backend, named) if label in known and facts.backend in BACKENDS else None
+            then = run.subject.arm_sources.get(label)
+            if now and then and now.subject.commit == facts.commit and now.subject.arm_sources[label] != then:
+                stale[run.id, label] = "the checkout gives other code for it now"
+    return stale
+
+
 def options_of(arm: DeclaredArm, shared: BuildOptions) -> BuildOptions:
     """`--arch` is that of the backend which it was given with."""
     backend = arm.backend or ("hip" if arm.rocm else shared.backend)
@@ -71,10 +98,14 @@ def bench_arms(
     named = {name for arm in arms.values() for name in arm.patches}
     entrants = {label: _entrant(project, label, arm, request.build, named) for label, arm in arms.items()}
     gpus = [gpu for it in entrants.values() if it.lineup and (gpu := it.lineup.toolchain.gpu)]
-    guard = guard_for(project, request.guarding, min(gpus, key=lambda gpu: gpu.is_software, default=None))
+    guard = guard_for(project, request.guarding, min(gpus, key=_least_guardable_first, default=None))
     checkout = project.checkout
     subject = Subject(target=checkout.target.name, checkout=str(checkout.root), commit=head_commit(checkout))
     return run_entrants(entrants, subject, store, guard, workload)
+
+
+def _least_guardable_first(gpu: Gpu) -> tuple[bool, bool]:
+    return gpu.is_software, not BACKENDS[gpu.backend].compiles_shaders
 
 
 def _entrant(

@@ -6,6 +6,7 @@ from msgspec.structs import astuple, replace
 
 from patchforge.formats.llama_bench import with_variants
 from patchforge.formats.records import BenchLog, BenchRow, SuiteLog
+from patchforge.results.bench_settings import CRASHED
 from patchforge.results.conclusions import concluded
 from patchforge.results.labels import with_part
 from patchforge.results.model import PATCHED, Machine, Result, Run, Sample, Subject
@@ -26,7 +27,9 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
         rows, part = with_variants(own), ", ".join(astuple(origin)[at] or "not named" for at in telling)
         figures = [(row.model, row.test, row.mean, row.stddev, sorted(map(str, row.fields.items()))) for row in rows]
         run = replace(
-            _run(replace(named, label=with_part(named.label, part), part=part), figures, astuple(origin)),
+            _run(
+                replace(named, label=with_part(named.label, part), part=part, model=log.model), figures, astuple(origin)
+            ),
             subject=Subject(commit=origin.build or None),
             machine=Machine(device=origin.device, architecture=origin.architecture),
             backend=origin.backend,
@@ -38,7 +41,7 @@ def of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
 
 
 def cut_short(result: Result, crash: str) -> Result:
-    """A benchmark that died after some figures, which still hold."""
+    """A benchmark that died after some figures. They are kept, and not ranked."""
     details = result.run.details
     assert isinstance(details, Imported)
     if not result.samples:
@@ -84,5 +87,6 @@ def _samples(rows: Sequence[BenchRow]) -> Iterator[Sample]:
     for own in grouped(rows, lambda row: row.process).values():
         number = rounds.setdefault(tuple((row.model, row.label, row.mean, row.stddev) for row in own), len(rounds))
         for row in own:
-            fields = {**row.fields, "stddev_ts": row.stddev}
+            told = {"environment": row.environment, CRASHED: bool(row.crash)}
+            fields = {**row.fields, "stddev_ts": row.stddev, **{name: it for name, it in told.items() if it}}
             yield Sample(row.model, row.label, row.mean, row.unit, round=number, raw=row.samples, fields=fields)

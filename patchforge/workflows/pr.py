@@ -1,7 +1,7 @@
 """`pr`: the folder that a pull request is made from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.branch import make_branch
@@ -9,16 +9,18 @@ from patchforge.experiment.arms import Choice
 from patchforge.experiment.preparing import prepare
 from patchforge.project import Project
 from patchforge.reporting import pull_request
+from patchforge.reporting.attachments import as_committed, groundwork_of
 from patchforge.reporting.evidence import Evidence
 from patchforge.reporting.generated_folder import GeneratedFolder
 from patchforge.reporting.html import write_report
-from patchforge.reporting.prerequisites import prerequisite_diffs
-from patchforge.reporting.readiness import Readiness
+from patchforge.reporting.readiness import Item, Readiness
 from patchforge.reporting.reproduction import DIFF_NAME, Reproduction
+from patchforge.results.publishing import as_plain_text, without_private_parts
 from patchforge.results.store import Store
 from patchforge.support.progress import warn_once
 from patchforge.workflows.answers import Answer
 from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.revisions import committed_tree
 
 
 @dataclass(frozen=True)
@@ -38,26 +40,30 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
         patch, subject = experiment.required_patches()[0], experiment.subject
         evidence = Evidence.gather(Store(), subject)
         items = Readiness(project, experiment, patch, request.settings, evidence).items()
+    evidence = replace(evidence, results=[as_plain_text(without_private_parts(it)) for it in evidence.results])
     if profile := evidence.skip_verdict:
         out.write_keeping_edits("COMMENT.md", pull_request.comment(profile))
         (path,) = _finished(out, experiment.checkout)
         text = f"The profile's verdict is skip, so there is no change to propose. Post {path}"
         return Answer({"verdict": "skip", "files": [path]}, text=text)
-    below = subject.prerequisites
-    needed = prerequisite_diffs(project, patch, below) if below else {}
-    reproduction = Reproduction(project, experiment)
+    below, groundwork = subject.prerequisites, groundwork_of(project, experiment)
+    if not groundwork.suffices:
+        detail = "it rests on uncommitted edits beside its lines, which are not attached"
+        items.append(Item("the diff fits the base commit", False, detail, "commit those edits, or take them out"))
+    reproduction, committed = Reproduction(experiment, groundwork), committed_tree(experiment.checkout)
     body = pull_request.body(experiment.checkout, patch, evidence, reproduction)
     commit = make_branch(experiment.checkout.root, branch, subject.diff, message, below) if branch and message else None
     out.write_keeping_edits("PR.md", body)
     texts = {
         DIFF_NAME: subject.diff,
-        **{f"needs-{name}.diff": diff for name, diff in needed.items()},
+        **{f"needs-{name}.diff": diff for name, diff in groundwork.needed.items()},
         "READINESS.md": pull_request.readiness_list(items),
         **reproduction.files,
     }
     for name, text in texts.items():
-        out.write(name, text)
+        out.write(name, as_committed(text, committed) if name.endswith(".diff") else text)
     if evidence.concluded:
+        out.set_aside("report.html")
         out.add(write_report(evidence.concluded, {}, out.path / "report.html", out.path / "plots", "png"))
     files = _finished(out, experiment.checkout)
     ready = all(item.ok for item in items)
@@ -71,6 +77,9 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
 
 def _finished(out: GeneratedFolder, checkout: Checkout) -> list[Path]:
     out.finish()
-    if out.path.resolve().is_relative_to(checkout.root) and not (checkout.git_dir and out.hide_from_git()):
-        warn_once(f"{out.path} is inside the checkout. Unless git ignores it, its files make every result stale.")
+    if out.path.resolve().is_relative_to(checkout.root):
+        if checkout.git_dir:
+            out.hide_from_git()
+        else:
+            warn_once(f"{out.path} is inside a checkout with no git, so its files make every result stale.")
     return out.files

@@ -53,6 +53,8 @@ def profile(project: Project, request: ProfileRequest) -> Answer:
     else:
         run, trace, decode_trace = _record_benchmark(project, patch, request)
     phases = read_phases(trace, project.target(patch.manifest.target).phase_marks, log, decode_trace)
+    if request.phase:
+        phases = Phases(phases.whole, **{request.phase: phases.whole})
     return _as_markdown(_judged(store, run, patch, phases, request.threshold, trace)[0])
 
 
@@ -71,7 +73,10 @@ def gate(project: Project, names: Sequence[str], trace: Path, threshold: float |
             return Gating(
                 {}, _as_markdown(result), f"{share}, under the threshold of {threshold:g}%. Nothing was written."
             )
-        for line in (share, *result.run.notes):
+        unknown = (
+            f"The trace does not show {profile_of(patch).phase} apart, so whether it is worth applying is unknown."
+        )
+        for line in (share, *([unknown] if shares.verdict == "unknown" else result.run.notes)):
             say(line)
         if parameter := profile_of(patch).parameter:
             settings[parameter] = ",".join(shares.selected)

@@ -102,6 +102,8 @@ class ProfileRequest(TimedRequest, frozen=True, kw_only=True):
     trace: str | None = None
     log: str | None = None
     decode_trace: str | None = None
+    # The one phase that the trace holds.
+    phase: str | None = None
 
 
 # Those that `--on` can send.

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,7 +23,6 @@ from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
 from patchforge.workflows.equipment import backend_for, builder_for, emulated_arms, lineup_for
 from patchforge.workflows.requests import BuildOptions, TestRequest
-from patchforge.workspace.revisions import other_sources
 
 
 def test(project: Project, request: TestRequest) -> Answer:
@@ -94,7 +92,7 @@ def _finished(
     tests = run.details
     assert isinstance(tests, Tests)
     faults = tests.emulated.upstream_faults if tests.emulated else ()
-    edited = _uncommitted(experiment) if (tests.shared_failures or faults) and not choice.baseline else []
+    edited = experiment.uncommitted_paths() if (tests.shared_failures or faults) and not choice.baseline else []
     faults = tuple(fault for fault in faults if fault.place.rpartition(":")[0] in edited)
     if edited and (tests.shared_failures or faults):
         say("both arms fail alike and have uncommitted edits, so the last commit is tested too")
@@ -107,11 +105,3 @@ def _finished(
         run = replace(run, details=replace(tests, uncommitted_failures=tuple(dict.fromkeys(own))))
         run = run.noting(f"Both arms have uncommitted edits. The result {other.run.id} is against the last commit.")
     return store.finish(run, cases)
-
-
-def _uncommitted(experiment: Experiment) -> list[str]:
-    if not experiment.subject.commit:
-        return []
-    with ExitStack() as stack:
-        committed = other_sources(experiment.checkout, "HEAD", experiment.base_sources, stack)[1]
-    return experiment.base_sources.differing_from(committed)

@@ -94,7 +94,9 @@ def read_without_naming(candidates: Iterable[str], tracked: Iterable[str]) -> se
     return {
         path
         for path in candidates
-        if path.endswith(_ALWAYS_READ) or any((folder, path[-3:]) in packages for folder in _folders_of(path))
+        if path.endswith(_ALWAYS_READ)
+        or path in BUILD_FILES
+        or any((folder, path[-3:]) in packages for folder in _folders_of(path))
     }
 
 

@@ -31,6 +31,6 @@ def test_any_number_of_arms_runs_in_rotating_order_against_the_first(toy):
     assert {item.arm: round(item.change_percent) for item in comparisons_of(result)} == {"broken": -50, "quick": 50}
     assert result.run.conclusion == "slower" and "quick" in pf("results", "show").stdout
 
-    tests = run_tests(lineup, Store(), (), None, 60).run
+    tests = Store().finish(run_tests(lineup, Store(), (), None, 60)).run
     assert {arm: suite.failed for arm, suite in tests.details.suites.items()} == {"stock": 0, "broken": 1, "quick": 0}
     assert tests.conclusion == "failed"

@@ -12,6 +12,7 @@ import pytest
 from tests.helpers import (
     commit_all,
     edit,
+    git,
     pf,
     pf_json,
     start,
@@ -74,7 +75,7 @@ def test_evidence_from_a_cpu_counts_only_for_a_patch_that_is_meant_for_it(toy, t
 )
 def test_code_that_was_not_seen_to_run_is_not_ready(toy, tmp_path, isolated, old, new, detail):
     edit(isolated / "patches/faster/patch.toml", old, new)
-    pf("run", "-C", toy)
+    pf("run", "-C", toy, code=int(detail == "did not run"))
     items = open_items(toy, tmp_path)
     assert list(items) == ["test evidence", *OF_BENCHMARKS] and detail in items["bench evidence"]
 
@@ -167,6 +168,7 @@ def test_a_change_to_other_files_does_not_close_a_failure(toy, tmp_path):
     crash_while(toy, tmp_path / "broken", 'strcmp(argv[argc - 1], "MUL") == 0')
     pf("test", "-C", toy, "-o", "MUL", code=1)
     (toy / "notes.txt").touch()
+    git(toy, "add", "notes.txt")
     pf("run", "-C", toy)
     assert "on other sources" in open_items(toy, tmp_path)["no other failure"]
     (tmp_path / "broken").unlink()

@@ -14,7 +14,10 @@ def test_run_says_that_nothing_ran_for_a_patch_with_no_harness(toy):
 
 def test_run_stops_at_the_first_stage_that_fails(toy):
     results = pf_json("run", "-C", toy, env={"TOY_HOOK": "false"}, code=1)["results"]
-    assert [(result["kind"], result["conclusion"]) for result in results] == [("check", "done"), ("test", "failed")]
+    assert [(result["kind"], result["conclusion"]) for result in results] == [
+        ("check", "undecided"),
+        ("test", "failed"),
+    ]
 
 
 def test_being_slower_fails_no_stage_in_the_measuring_mode(toy, isolated):

@@ -5,11 +5,15 @@ import json
 import pytest
 
 from patchforge.workspace.targets import load_targets
-from tests.helpers import edit, pf, pf_json
+from tests.helpers import commit_all, edit, pf, pf_json
 
 
 def test_new_failures_are_told_from_shared_ones(toy):
     edit(toy / "kernel.c", "    return a + b;", "    b += a == 0;\n    return a + b;")
+    own = pf_json("test", "-C", toy, code=1)
+    assert (own["conclusion"], own["uncommitted_failures"]) == ("failed", ["ADD(n=0)"])
+    commit_all(toy)
+    (toy / "main.c").write_text((toy / "main.c").read_text() + "// A harmless edit.\n")
     shared = pf_json("test", "-C", toy)
     assert (shared["shared_failures"], shared["new_failures"], len(shared["cases"])) == (["ADD(n=0)"], [], 6)
     broken = pf_json("test", "-C", toy, "--mutation", "wrong-sum", code=1)
@@ -87,7 +91,8 @@ def test_a_patch_says_which_operations_test_it(toy, isolated):
 @pytest.mark.slow
 def test_outputs_are_compared_and_a_crash_there_is_stored(toy, isolated, patched, conclusion):
     def printing(logits):
-        return json.dumps(["printf", f"0;0;5;1.0;5,6;{logits}"] if logits else ["false"])
+        script = f"{{{{ bin }}}}/toy test >&2; printf '0;0;5;1.0;5,6;{logits}'"
+        return json.dumps(["sh", "-c", script] if logits else ["false"])
 
     with (isolated / "patches/targets/toy.toml").open("a") as target:
         target.write(f'[layouts.quality]\nkind = "logit-trace"\nbaseline = {printing("9.0,1.0")}\n')
