@@ -81,7 +81,7 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
     def assert_all_open():
         assert_holds(pf_json("results"), listed)
         assert_holds([pf_json("results", "show", result["id"]) for result in shown], shown)
-        assert_holds(pf_json("results", "export"), json.loads((isolated / "exported.json").read_text()))
+        assert_holds(pf_json("results", "export", "--private"), json.loads((isolated / "exported.json").read_text()))
         rows = zip(pf("results", "export", "--format", "csv").stdout.splitlines(), table.splitlines(), strict=True)
         assert all(ours.startswith(f"{old},") for ours, old in rows)
         assert [run["conclusion"] for run in pf_json("results")["results"]].count("slower") == 1
@@ -93,7 +93,10 @@ def test_every_answer_keeps_its_keys_and_every_stored_result_opens_whole(command
     assert_all_open()
 
     monkeypatch.setenv("PATCHFORGE_HOME", str(isolated / "new"))
-    ours = [pf_json(*arguments, code=code) for arguments, code in commands]
+    # Nothing ran in a check with no harness, `printf` runs no patched code, and the first trace shows no phase.
+    undecided = {1, 2, 10}
+    ours = [pf_json(*arguments, code=code or int(at in undecided)) for at, (arguments, code) in enumerate(commands)]
+    ours, answers = ([it for at, it in enumerate(both) if at not in undecided] for both in (ours, answers))
     for answer in (*ours, *answers):  # More than two arms now rotate, where they were reversed.
         answer.get("samples", []).sort(key=lambda sample: (sample["round"], sample["arm"]))
         if answer.get("subject", {}).get("baseline", "") == "the patch with speed=101":

@@ -74,10 +74,10 @@ class Bases:
         return {sources[source]: target for source, target in moved.items() if target not in known}
 
     def _own_base(self, patch: Patch) -> str:
-        """`base` may be a commit of another upstream that shares the files. Then it is where the patch last was."""
+        """Where the patch last was, if it names no `base` or one that this repository lacks."""
         plan, base = self._plan, patch.manifest.base
         record = plan.records.get(patch.name) or plan.shelf.get(patch.name)
-        is_elsewhere = base and plan.checkout.layout.shares and not plan.history.resolve(base)
+        is_elsewhere = not base or not plan.history.resolve(base)
         return record.head if is_elsewhere and record and record.head else base
 
     def _plan_at(self, name: str) -> Plan:

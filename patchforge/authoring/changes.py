@@ -1,54 +1,37 @@
 """Changes that git holds: uncommitted work, commits and renames. The user's index is never touched."""
 
-import re
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from patchforge.authoring.changeset import Changeset, Description, require_text
 from patchforge.authoring.mails import prose_of
-from patchforge.authoring.series import STAMP_NAME
 from patchforge.support.errors import BadInput
+from patchforge.support.files import encode
 from patchforge.workspace.git import SUBMODULE_MODE, Git, Revision
 from patchforge.workspace.trees import FileChange, Mode, file_changes
 
 MAX_COMMITS = 1000
-# What patch, merge tools and editors leave behind.
-_LEFTOVER = re.compile(r"\.(orig|rej|sw[a-p])$|~$|(^|/)(\.?#|\.pc/)")
 
 
-def snapshot(root: Path, created: Iterable[str] = ()) -> str:
-    """The work tree as a git tree: what `git add --all` would commit, and these files even if git ignores them."""
+def snapshot(root: Path, untracked: Iterable[str] = ()) -> str:
+    """The work tree as a git tree: what `git add --update` would commit, and these files too."""
     with Git.of_repository(root).on_copy_of_index() as git:
-        git.output("add", "--all")
-        if present := [path for path in created if (root / path).is_file()]:
-            git.output("update-index", "--add", "--", *present)
+        git.output("add", "--update")
+        if present := "".join(f"{path}\0" for path in untracked if os.path.lexists(root / path)):
+            git.output("update-index", "--add", "--replace", "-z", "--stdin", given=encode(present))
         return git.line("write-tree", "--missing-ok")
 
 
-def _changed_paths(git: Git, old: str, new: str) -> list[str]:
+def changed_paths(git: Git, old: str, new: str, among: Collection[str] | None = None) -> list[str]:
     listing = git.output("diff-tree", "-r", "-z", "--no-renames", old, new, "--").split("\0")
-    for description, path in zip(listing[::2], listing[1::2], strict=False):
+    changed = {
+        path: it for it, path in zip(listing[::2], listing[1::2], strict=False) if among is None or path in among
+    }
+    for path, description in changed.items():
         if f"{SUBMODULE_MODE:o}" in description.lstrip(":").split()[:2]:
             raise BadInput(f"{path} is a submodule, which a patch cannot hold. Leave it out of the edit.")
-    return listing[1::2]
-
-
-def edited_paths(root: Path, old: str, new: str, patch_folders: Iterable[Path]) -> list[str]:
-    """Between two states of the work tree, without leftovers and the patches themselves."""
-    git = Git(root)
-    folders, earlier = [folder.resolve() for folder in patch_folders], Revision(git, old)
-    if not earlier.is_at_hand:  # No ref holds a snapshot, so `git gc` may have taken it.
-        return []
-
-    def is_work(path: str) -> bool:
-        if any((root / path).is_relative_to(folder) for folder in folders if not root.is_relative_to(folder)):
-            return False
-        is_exported = "/" in path and (root / path).with_name(STAMP_NAME).exists()
-        return (
-            not (_LEFTOVER.search(path) or path == "patchforge.toml" or is_exported) or earlier.read(path) is not None
-        )
-
-    return list(filter(is_work, _changed_paths(git, old, new)))
+    return list(changed)
 
 
 def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
@@ -67,7 +50,7 @@ def read_commits(root: Path, revisions: str) -> tuple[str, list[Changeset]]:
         base = git.commit(f"{next(reversed(parents))}^")
         changesets = []
         for new, (old, *_) in reversed(parents.items()):
-            files = file_changes(Revision(git, old), Revision(git, new), _changed_paths(git, old, new))
+            files = file_changes(Revision(git, old), Revision(git, new), changed_paths(git, old, new))
             require_text(files)
             changesets.append(Changeset(files, _description(git, new)))
     return base, changesets

@@ -7,6 +7,7 @@ from patchforge.authoring.folders import carried, is_shipped
 from patchforge.patching.catalog import Patch, Values, check_settings
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused, State
+from patchforge.patching.tracing import is_gone, take_out, trace
 from patchforge.workspace.git import Git
 
 
@@ -24,6 +25,7 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
                 series.take_out(patch)
         if plan.history.head:
             plan.notices.append("these patches are committed here, so the series is for the tree without them")
+    _take_out_what_was_refreshed(plan, series, patches)
     result = {}
     for patch in patches:
         status = series.status(patch, values[patch])
@@ -39,6 +41,20 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
     if not result:
         raise Refused("\n".join(plan.notices) or "there is no patch for this target.")
     return result
+
+
+def _take_out_what_was_refreshed(plan: Plan, series: Plan, patches: Sequence[Patch]) -> None:
+    """A patch that was committed and then refreshed has an older form in the last commit, which nothing recognises."""
+    for patch in reversed(patches):
+        held, record = plan.presence(patch), plan.records.get(patch.name)
+        if not (held and held.found and record and record.head == plan.history.head) or series.presence(patch):
+            continue
+        spots = trace(held.found.changes, series.tree)
+        if series.status(patch).state is State.DRIFTED and not is_gone(spots):
+            series.tree = take_out(series.tree, held.found.changes, spots)
+            plan.notices.append(
+                f"an earlier form of {patch.name} is committed, so the series is for the tree without it"
+            )
 
 
 def _values(plan: Plan, patch: Patch, settings: Mapping[str, object]) -> Values:

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from patchforge.authoring.bases import Bases, NoBase, OnBase
-from patchforge.authoring.merged import commit_that_held, is_doubled, merged_outcome, merged_parts, moved_removal
-from patchforge.authoring.merging import merge
+from patchforge.authoring.merged import commit_that_held, merged_outcome, merged_parts, moved_removal
+from patchforge.authoring.merging import marked_as_conflicts, merge
 from patchforge.authoring.rebase_state import Outcome
 from patchforge.authoring.renaming import renamed
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.conflicts import unresolved
-from patchforge.patching.notices import possible_double
+from patchforge.patching.hazards import Double, doubles, strays
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recogniser, parts_held
 from patchforge.patching.render import Renderer, make_all
 from patchforge.patching.state import Refused, State, of_absent
-from patchforge.support.errors import DoesNotFit, listed
-from patchforge.workspace.trees import FileChanges, file_changes, with_changes
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.trees import FileChanges, file_changes, with_changes, without_changes
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,6 @@ def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Val
     )
     result = renderer.apply(plan.tree, values, replacing=plan.original) if status.result and not is_there else None
     anchored = file_changes(plan.tree, result, renderer.paths) if result else None
-    # Templates that read the tree or take parameters are the truth wherever they fit.
-    if anchored is not None and (held or patch.manifest.facts or patch.manifest.parameters):
-        return Fitted(Outcome(name, "refitted"), anchored)
     try:
         old = OnBase(held, None, {}) if held else bases.of(patch, values)
     except NoBase as lack:
@@ -60,6 +57,9 @@ def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Val
             f"{name} does not fit:\n{status.reason}\nGit cannot merge it, because {lack}.",
             "Name a commit or a checkout that it fits with --base REF_OR_DIR.",
         ) from lack
+    # Templates that read the tree or take parameters are the truth wherever they fit without harm.
+    if anchored is not None and not patch.is_plain_text and not _is_harmful(plan, renderer, values, old, anchored):
+        return Fitted(Outcome(name, "refitted"), anchored)
 
     merged = merge(name, old.changes, plan.tree)
     if not merged.changes and (where := moved_removal(old.changes, plan.tree)):
@@ -69,37 +69,42 @@ def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Val
         commit = commit_that_held(plan, old)
         if commit or not merged.changes:
             return Fitted(merged_outcome(plan, patch, old.changes, commit), {})
-    parts = []
-    for part in merged_parts(old.changes, plan.tree):
-        if not merged.conflicted and is_doubled(part, old.changes, plan.tree, with_changes(plan.tree, merged.changes)):
-            plan.notices.append(possible_double(name, part.where))
-        else:
-            parts.append(part.where)
+    doubled = [] if merged.conflicted else _doubles(plan, old, merged.changes)
+    parts = [] if doubled else [part.where for part in merged_parts(old.changes, plan.tree)]
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)
-    changes = dict(merged.changes)
-    beside = []
-    for path in merged.conflicted:
-        marked = unresolved(with_changes(plan.tree, merged.changes).read(path), name)
+    changes = {**merged.changes, **marked_as_conflicts(name, merged.changes, doubled)}
+    for path in (*merged.conflicted, *dict.fromkeys(double.path for double in doubled)):
         # Where upstream has part of a patch, what it has beside an anchor is likely its own form of that edit.
-        if not parts and (by_anchors := _by_anchors(plan, renderer, values, path)):
+        may_fit = path in merged.conflicted and not parts and not patch.is_plain_text
+        if may_fit and (by_anchors := _by_anchors(plan, renderer, values, old, path)):
             changes |= by_anchors
-            beside.append(f"{path}:{marked[0].first + 1}" if marked else path)
         else:
+            marked = unresolved(with_changes(plan.tree, changes).read(path), name)
             outcome.conflicts += [f"{path}:{item.first + 1}" for item in marked] or [f"{path}:1"]
     if outcome.conflicts:
-        outcome.outcome, outcome.detail = "conflict", status.reason if anchored is None else ""
-    if beside:
-        plan.notices.append(f"{name} fits by its anchors where git would see a conflict. Look at {listed(beside)}")
+        outcome.outcome = "conflict"
+        outcome.detail = "\n".join(map(str, doubled)) or (status.reason if anchored is None else "")
     return Fitted(outcome, changes)
 
 
-def _by_anchors(plan: Plan, renderer: Renderer, values: Values, path: str) -> FileChanges:
+def _doubles(plan: Plan, old: OnBase, changes: FileChanges) -> list[Double]:
+    base = without_changes(plan.tree, old.changes)
+    return list(doubles(changes, base, plan.tree, with_changes(base, old.changes)))
+
+
+def _is_harmful(plan: Plan, renderer: Renderer, values: Values, old: OnBase, changes: FileChanges) -> bool:
+    base = without_changes(plan.tree, old.changes)
+    return bool(_doubles(plan, old, changes)) or any(strays(renderer, base, plan.tree, values, changes))
+
+
+def _by_anchors(plan: Plan, renderer: Renderer, values: Values, old: OnBase, path: str) -> FileChanges:
     """The changes to one file, if all its edits fit."""
     if parts_held(renderer, plan.tree, values, path):
         return {}
     try:
         renderer.check_captures(plan.tree)
         edits = [edit for edit in renderer.edits(plan.tree, values) if edit.path == path]
-        return file_changes(plan.tree, make_all(plan.tree, edits), [path])
+        changes = file_changes(plan.tree, make_all(plan.tree, edits), [path])
     except DoesNotFit:
         return {}
+    return {} if _is_harmful(plan, renderer, values, old, changes) else changes

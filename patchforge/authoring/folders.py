@@ -42,6 +42,7 @@ class Rewrites:
 
     def __init__(self, plan: Plan, folders: Sequence[Path]) -> None:
         self.files: dict[Path, str | None] = {}
+        self.keeps_bases = False
         self._plan, self._folders = plan, folders
 
     def folder_of(self, patch: Patch) -> Path:
@@ -92,7 +93,7 @@ class Rewrites:
 
     def _based(self, patch: Patch, draft: Draft) -> Draft:
         """On the commit that is checked out, where the patch has proved to be needed."""
-        if head := self._plan.history.head:
+        if (head := self._plan.history.head) and not self.keeps_bases:
             draft.set("base", head)
         if of_merged(patch, self._plan.history):
             draft.set("merged", "")

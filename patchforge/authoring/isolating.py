@@ -1,11 +1,11 @@
 """Tell the edits in a work tree from the patches that are applied in it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from patchforge.authoring.changes import edited_paths, snapshot
+from patchforge.authoring.belonging import Wishes, belonging, require_no_git_operation
+from patchforge.authoring.changes import changed_paths, in_style_of, snapshot
 from patchforge.authoring.changeset import require_text
 from patchforge.authoring.derive import as_rendered, derive
 from patchforge.patching.catalog import Patch
@@ -16,8 +16,9 @@ from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace, trace_text
 from patchforge.support.errors import BadInput, DoesNotFit
-from patchforge.workspace.git import Revision
-from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes, without_changes
+from patchforge.workspace.git import Git, Revision
+from patchforge.workspace.revisions import uncommitted_paths
+from patchforge.workspace.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Isolated:
     changes: FileChanges
     # The applied patches that were left out, in the order in which they go back in.
     subtracted: Sequence[tuple[Patch, Recognised]]
+    # Changed files that are no patch's, and do not belong to this one.
+    left_out: Sequence[str]
 
     def competitors(self, plan: Plan) -> list[Patch]:
         """The subtracted patches that add lines at the same place, so that the order of the two decides the result."""
@@ -45,22 +48,29 @@ class Isolated:
 
 
 class WorkTree:
-    """The files as git would commit them, beside the last commit."""
+    """The files as git would commit them, beside the last commit. `subject` is the patch to take edits, if any."""
 
-    def __init__(self, plan: Plan, patch_folders: Sequence[Path]) -> None:
-        creating = (patch for patch in plan.select([]) if any(edit.action == "create" for edit in patch.manifest.edits))
-        created = [path for patch in creating if plan.presence(patch) for path in plan.renderer(patch).paths]
-        root, files = plan.checkout.root, snapshot(plan.checkout.root, created)
+    def __init__(self, plan: Plan, wishes: Wishes, subject: Patch | None = None) -> None:
+        root = plan.checkout.root
+        git = Git.of_repository(root)
         if (head := plan.history.head) is None:
             raise BadInput(f"{root} has no commit to compare its files with. Commit them as upstream has them first.")
+        require_no_git_operation(plan)
+        creating = (patch for patch in plan.select([]) if any(edit.action == "create" for edit in patch.manifest.edits))
+        created = [path for patch in creating if plan.presence(patch) for path in plan.renderer(patch).paths]
+        chosen = belonging(plan, wishes, plan.renderer(subject).paths if subject else None)
+        files = snapshot(root, [*created, *chosen.untracked])
+        self._wanted, self._left = set(chosen.taken) if subject else None, set(chosen.left) - set(created)
         self.plan = plan.on(Revision(root, files), plan.history, plan.records)
         self._committed = plan.on(plan.history.at(head), plan.history, plan.records)
-        self._paths = list(dict.fromkeys([*edited_paths(root, head, files, patch_folders), *created]))
-        for path in self._paths:
+        self._paths = list(dict.fromkeys([*changed_paths(git, head, files, {*chosen.taken}), *created]))
+        self._others = sorted(self._left.intersection(uncommitted_paths(plan.checkout)))
+        for path in (*self._paths, *self._others):
             for first, _, label in conflicts(self.plan.tree.read(path)):
                 if label.partition(" ")[0] in plan.catalog.patches or plan.history.is_unmerged(path):
                     raise BadInput(f"{path}:{first + 1} is in an unresolved conflict. Resolve it first.")
-        touched = [patch for patch in plan.select([]) if set(plan.renderer(patch).paths) & set(self._paths)]
+        changed = {*self._paths, *self._others}
+        touched = [patch for patch in plan.select([]) if changed.intersection(plan.renderer(patch).paths)]
         self._patches = self.plan.in_order(touched)
 
     @property
@@ -96,6 +106,9 @@ class WorkTree:
             elif self._has_moved(patch):
                 base.put_in(patch, self.plan.values_in_use(patch, {}), False)
         paths = {*self._paths, *work.changes, *base.changes}
+        elsewhere = file_changes(base.tree, work.tree, self._others)
+        if self._wanted is not None:
+            paths &= {*self._wanted, *(self.plan.renderer(subject).paths if subject else ())}
         changes = file_changes(base.tree, work.tree, paths)
         require_text(changes)
         # Another patch may cover a place where the last commit differs too. That is no edit of the user's.
@@ -107,7 +120,11 @@ class WorkTree:
         covered = {path for patch, found in subtracted if patch not in above for path in found.changes}
         shown = [spot for spot, seen in pairs if spot.path not in covered or _is_shown(spot, seen, visible)]
         tree = take_out(work.tree, changes, shown)
-        return Isolated(tree, file_changes(tree, work.tree, changes), subtracted[::-1])
+        left = sorted(self._left.difference(self._others) | elsewhere.keys())
+        return Isolated(tree, file_changes(tree, work.tree, changes), subtracted[::-1], left)
+
+    def has_committed(self, patch: Patch) -> bool:
+        return self._committed.presence(patch) is not None
 
     def _is_uncommitted(self, patch: Patch) -> bool:
         held, committed = (
@@ -140,7 +157,7 @@ def apart_from(others: Sequence[FileChanges], tree: Tree, changes: FileChanges) 
     """The tree and the changes without these earlier ones, so that no anchor comes to rest on their lines."""
     before: Tree = without_changes(tree, changes)
     after: Tree = with_changes(tree, changes)
-    for other in reversed(others):
+    for other in reversed(_chained(others, changes)):
         if (
             other.keys() & changes
             and is_whole(spots := trace(other, before))
@@ -148,3 +165,36 @@ def apart_from(others: Sequence[FileChanges], tree: Tree, changes: FileChanges) 
         ):
             before, after = take_out(before, other, spots), take_out(after, other, later)
     return before, file_changes(before, after, changes)
+
+
+def _chained(others: Sequence[FileChanges], paths: Collection[str]) -> list[FileChanges]:
+    """In these files, with each run of changes that follow on from each other as one."""
+    runs: list[dict[str, FileChange]] = []
+    for other in others:
+        own = {path: change for path, change in other.items() if path in paths}
+        if not runs or any(path in runs[-1] and runs[-1][path].after != it.before for path, it in own.items()):
+            runs.append({})
+        for path, change in own.items():
+            runs[-1][path] = replace(runs[-1].get(path, change), after=change.after, mode_after=change.mode_after)
+    return list(runs)
+
+
+def own_edits(plan: Plan, paths: Iterable[str]) -> FileChanges:
+    """What the user has changed in these files since the last commit, beside the applied patches."""
+    committed, work = plan.history.committed, plan.tree
+    differing = {it for it in paths if committed and lines_of(committed.read(it)) != lines_of(work.read(it))}
+    if committed is None or not differing:
+        return {}
+    sides = [committed, work]
+    patches = plan.in_order(it for it in plan.select(()) if differing.intersection(plan.renderer(it).paths))
+    for presence in map(plan.presence, reversed(patches)):
+        if changes := presence and presence.found and presence.found.changes:
+            traced = ((side, trace(changes, side)) for side in sides)
+            sides = [
+                take_out(side, changes, [it for it in spots if it.finding is Finding.INTACT]) for side, spots in traced
+            ]
+    edits = {
+        path: in_style_of(work.read(path), work.mode(path), it)
+        for path, it in file_changes(sides[0], sides[1], differing).items()
+    }
+    return {path: it for path, it in edits.items() if it.before != it.after}

@@ -8,7 +8,7 @@ from patchforge.patching.notices import commit_of
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recogniser
 from patchforge.patching.removals import telling_line
-from patchforge.patching.tracing import Finding, Spot, is_gone, is_whole, lines_of, trace
+from patchforge.patching.tracing import Finding, Spot, is_gone, is_whole, lines_of, take_out, trace
 from patchforge.workspace.trees import FileChanges, Tree, with_changes
 
 # Upstream's own commit of a patch is looked for among this many that add or remove its longest line.
@@ -68,11 +68,22 @@ def merged_parts(changes: FileChanges, tree: Tree) -> list[Spot]:
     return [spot for spot in intact if any(map(str.isalnum, "".join(spot.lines + spot.original)))]
 
 
-def is_doubled(part: Spot, changes: FileChanges, tree: Tree, result: Tree) -> bool:
-    """Whether a merge added this part again, beside upstream's copy."""
-    line = max(part.lines, key=len, default="")
-    now, merged = (lines_of(side.read(part.path)).count(line) for side in (tree, result))
-    others = sum(
-        spot.lines.count(line) for spot in trace(changes, with_changes(tree, changes)) if spot.path == part.path
-    )
-    return merged - now > others - part.lines.count(line)
+def taken_by_upstream(plan: Plan, patch: Patch, changes: FileChanges) -> list[bool]:
+    """For an applied patch's spots, whether a pull has brought each since it went in. Empty if none."""
+    history, record = plan.history, plan.records.get(patch.name)
+    since = (record and record.head) or patch.manifest.base
+    if not since or since == history.head or history.committed is None or not history.resolve(since):
+        return []
+    pairs = list(zip(trace(changes, history.at(since)), trace(changes, history.committed), strict=True))
+    taken = [now.finding is Finding.INTACT and then.finding is not Finding.INTACT for then, now in pairs]
+    commit = any(taken) and commit_of((now for (_, now), it in zip(pairs, taken, strict=True) if it), history)
+    return taken if commit and not (history.has_remotes and commit in history.own_commits(since, changes)) else []
+
+
+def take_out_uncommitted(plan: Plan, patch: Patch) -> FileChanges:
+    """Takes an applied patch out, but for the lines that are upstream's by now. Returns what it had changed."""
+    whole, changes = plan.tree, plan.take_out(patch).changes
+    if taken := taken_by_upstream(plan, patch, changes):
+        spots = [spot for spot, is_taken in zip(trace(changes, whole), taken, strict=True) if not is_taken]
+        plan.tree = take_out(whole, changes, spots)
+    return changes

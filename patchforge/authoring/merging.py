@@ -1,11 +1,23 @@
 """Git's three-way merge of one patch's change into a tree, in a repository of its own."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from patchforge.authoring.changes import in_style_of
+from patchforge.authoring.changes import in_style_of, with_line_ends_of
 from patchforge.authoring.scratch import commit_command, scratch_repository
+from patchforge.cxx.source import split_lines
+from patchforge.patching.hazards import Double
 from patchforge.workspace.git import GitFailed
-from patchforge.workspace.trees import Edited, FileChanges, Folder, Tree, file_changes, with_changes, without_changes
+from patchforge.workspace.trees import (
+    Edited,
+    FileChange,
+    FileChanges,
+    Folder,
+    Tree,
+    file_changes,
+    with_changes,
+    without_changes,
+)
 
 _SETTINGS = ("user.name=nobody", "user.email=nobody@localhost", "merge.directoryRenames=false")
 
@@ -39,6 +51,18 @@ def merge(name: str, changes: FileChanges, tree: Tree) -> Merge:
     for path in conflicted:
         texts[path] = _labelled(name, texts[path] or "", tree.read(path), patched.read(path))
     return Merge(file_changes(tree, Edited(tree, texts, modes), changes), conflicted)
+
+
+def marked_as_conflicts(name: str, changes: FileChanges, doubles: Iterable[Double]) -> FileChanges:
+    """The files in which git's merge would double lines, with markers around the patch's."""
+    marked: dict[str, FileChange] = {}
+    for path, hunk in sorted({(double.path, double.hunk) for double in doubles}, reverse=True):
+        change = marked.get(path, changes[path])
+        old, new = split_lines(change.before or ""), split_lines(change.after or "")
+        ours, theirs = "".join(old[hunk.old_start : hunk.old_end]), "".join(new[hunk.new_start : hunk.new_end])
+        new[hunk.new_start : hunk.new_end] = [with_line_ends_of(change.after, _labelled(name, "", ours, theirs)) or ""]
+        marked[path] = replace(change, after="".join(new))
+    return marked
 
 
 def _labelled(name: str, text: str, ours: str | None, theirs: str | None) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from patchforge.authoring.belonging import Wishes, notices_of
 from patchforge.authoring.changes import read_commits
 from patchforge.authoring.changeset import Changeset, Description
 from patchforge.authoring.derive import derive
@@ -40,9 +41,10 @@ class Made:
 
 
 def make_patches(
-    plan: Plan, name: str, origin: Origin, folders: Sequence[Path], summary: str | None, requires: Sequence[str]
+    plan: Plan, name: str, origin: Origin, wishes: Wishes, summary: str | None, requires: Sequence[str]
 ) -> list[Made]:
-    """Writes them into the first of the user's `folders`. In a stack each requires the last, and the top is `name`."""
+    """Writes them into the first of the user's folders. In a stack each requires the last, and the top is `name`."""
+    folders = wishes.folders
     _require_free(plan, name, folders[0])
     base = plan.history.head
     if origin.commits:
@@ -54,9 +56,10 @@ def make_patches(
     elif origin.patch_files:
         changesets = _from_files(plan, origin.patch_files, origin, requires)
     else:
-        requires, changesets = _from_work_tree(plan, name, folders, requires)
+        requires, changesets = _from_work_tree(plan, name, wishes, requires)
     if not changesets:
-        raise BadInput("there is no change to make a patch from, beside the applied patches. Edit the checkout first.")
+        cause = "there is no change to make a patch from, beside the applied patches. Edit the checkout first."
+        raise BadInput("\n".join([cause, *plan.notices]))
     made, files = [], dict[Path, str | None]()
     for number, changeset in enumerate(changesets, 1):
         is_top = number == len(changesets)
@@ -113,9 +116,9 @@ def _from_files(plan: Plan, source: Path, origin: Origin, requires: Sequence[str
 
 
 def _from_work_tree(
-    plan: Plan, name: str, folders: Sequence[Path], requires: Sequence[str]
+    plan: Plan, name: str, wishes: Wishes, requires: Sequence[str]
 ) -> tuple[list[str], list[Changeset]]:
-    work = WorkTree(plan, folders)
+    work = WorkTree(plan, wishes)
     named = [plan.catalog.named(required) for required in requires]
     implied = [patch for patch in work.edited_patches if patch not in plan.with_prerequisites(named)]
     isolated = work.isolate([*named, *implied])
@@ -128,6 +131,7 @@ def _from_work_tree(
         plan.notices += [f"{name} requires {patch.name}, since both add lines at one place" for patch in competitors]
         implied += competitors
         isolated = work.isolate([*named, *implied])
+    plan.notices += notices_of(isolated.left_out)
     if isolated.changes:
         for patch in implied:
             plan.keep_record(patch)

@@ -7,23 +7,25 @@ from pathlib import Path
 
 from patchforge.authoring import rebase_state
 from patchforge.authoring.bases import Bases
+from patchforge.authoring.belonging import Wishes, require_no_git_operation
 from patchforge.authoring.changes import snapshot
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.fitting import fit
 from patchforge.authoring.folders import Rewrites, carried, is_shipped
-from patchforge.authoring.isolating import apart_from
-from patchforge.authoring.merged import merged_outcome, was_taken_back
+from patchforge.authoring.isolating import apart_from, own_edits
+from patchforge.authoring.merged import merged_outcome, take_out_uncommitted, taken_by_upstream, was_taken_back
 from patchforge.authoring.rebase_state import Outcome, Progress
-from patchforge.authoring.refit import TemplateMustChange, reproduces
-from patchforge.authoring.renaming import Renames, renamed
+from patchforge.authoring.refit import Refit, TemplateMustChange, reproduces
+from patchforge.authoring.renaming import Renames, renamed, renamed_draft
 from patchforge.authoring.resolution import resolution
-from patchforge.patching.catalog import Patch
+from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME, REBASE_UNDER_WAY, Record
 from patchforge.patching.state import Refused, State, of_merged
 from patchforge.patching.tracing import Finding, lines_of, trace
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, listed
 from patchforge.support.files import digest
+from patchforge.workspace.revisions import untracked_paths
 from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 
@@ -42,6 +44,7 @@ class Report:
 def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[Path]) -> Report:
     if rebase_state.load(plan.checkout):
         raise BadInput(REBASE_UNDER_WAY)
+    require_no_git_operation(plan)
     bases = Bases(plan, _lasting(plan, base))
     chosen = [patch for patch in carried(plan, names) if names or not _is_unneeded(plan, bases, patch)]
     if not chosen:
@@ -53,12 +56,12 @@ def start(plan: Plan, names: Sequence[str], base: str | None, folders: Sequence[
     return rebase.run()
 
 
-def resume(plan: Plan, base: str | None, folders: Sequence[Path]) -> Report:
+def resume(plan: Plan, base: str | None, wishes: Wishes, *, force: bool = False) -> Report:
     if (progress := rebase_state.load(plan.checkout)) is None:
         raise BadInput("no rebase is under way. Start one with `patchforge rebase`.")
     progress.base = _lasting(plan, base) or progress.base
-    rebase = _Rebase(plan, progress, folders)
-    rebase.take_resolution(resolution(plan, progress, folders))
+    rebase = _Rebase(plan, progress, wishes.folders)
+    rebase.take_resolution(resolution(plan, progress, wishes, force=force))
     return rebase.run()
 
 
@@ -74,11 +77,14 @@ def _is_unneeded(plan: Plan, bases: Bases, patch: Patch) -> bool:
 class _Rebase:
     def __init__(self, plan: Plan, progress: Progress, folders: Sequence[Path]) -> None:
         self._plan, self._progress, self._folders = plan, progress, folders
+        # The user's uncommitted edits, on which no anchor may come to rest.
+        self._edits: FileChanges = {}
 
     def sort_out(self, patches: Sequence[Patch], names: Sequence[str], bases: Bases) -> None:
         """Settle those that need nothing, and take the others out of the work tree."""
         plan, progress = self._plan, self._progress
         committed = plan.on(plan.history.committed, plan.history) if plan.history.committed else None
+        self._edits = own_edits(plan, (path for patch in patches for path in plan.renderer(patch).paths))
         for patch in patches:
             held, record = plan.presence(patch), plan.records.get(patch.name)
             found = held.found if held and not held.damage and not held.is_from_other_templates else None
@@ -96,6 +102,8 @@ class _Rebase:
             elif (
                 found
                 and not progress.waiting.keys() & patch.manifest.requires
+                and not self._edits.keys() & found.changes
+                and not taken_by_upstream(plan, patch, found.changes)
                 and reproduces(plan.renderer(patch), values, plan.tree, found.changes)
                 and not bases.renames(patch)
             ):
@@ -107,7 +115,7 @@ class _Rebase:
                 if held.damage and committed and not self._has_uncommitted_lines(patch):
                     plan.forget(patch)  # What there is of it is upstream's, for git to merge with.
                     continue
-                changes = plan.take_out(patch).changes
+                changes = take_out_uncommitted(plan, patch)
                 if not (held.is_from_other_templates or held.is_leftover):
                     progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)
 
@@ -116,6 +124,9 @@ class _Rebase:
         name, stopped = next(iter(progress.waiting.items()))
         outcome = progress.outcomes[-1]
         plan.tree = without_changes(plan.tree, changes)
+        plan.forget(plan.catalog.named(name))
+        paths = (path for it in progress.waiting for path in plan.renderer(plan.catalog.named(it)).paths)
+        self._edits = own_edits(plan, {*paths, *changes, *(path for it in progress.done.values() for path in it.files)})
         if changes:
             progress.outcomes[-1] = replace(outcome, outcome="refitted", detail="as you resolved it", conflicts=[])
             try:
@@ -163,6 +174,8 @@ class _Rebase:
             renderer = self._plan.renderer(patch)
             names_stay = renamed(renderer, outcome.renames) is renderer
             is_same = names_stay and reproduces(renderer, waiting.parameters, self._plan.tree, changes)
+            if self._edits.keys() & changes:
+                is_same = self._fits_without_the_edits(patch, waiting.parameters, changes, is_same)
             outcome.outcome = "unchanged" if is_same else "refitted"
             outcome.detail = outcome.detail or " ".join(patch.settings(waiting.parameters))
         if changes:
@@ -171,12 +184,30 @@ class _Rebase:
         else:
             self._plan.forget(patch)
 
+    def _fits_without_the_edits(self, patch: Patch, values: Values, changes: FileChanges, fits_with: bool) -> bool:
+        """Whether it does so as it is. Raises Refused unless some form of it fits both with and without them."""
+        plan, renames = self._plan, self._progress.outcomes[-1].renames
+        tree, clean = apart_from([self._edits], plan.tree, changes)
+        if fits_with and reproduces(plan.renderer(patch), values, tree, clean):
+            return True
+        refit = Refit(
+            renamed(plan.renderer(patch), renames), values, tree, clean, renamed_draft(plan.renderer(patch), renames)
+        )
+        refit.run()
+        with refit.draft.loaded() as form:
+            if clean != changes and reproduces(plan.renderer(form), values, plan.tree, changes):
+                return False
+        raise Refused(
+            f"{patch.name} would come to rest on your uncommitted edits in {listed(self._edits.keys() & changes)}.",
+            "Commit them, or make them a patch with `patchforge new`, or take them out. Then rebase again.",
+        )
+
     def _check_templates(self, name: str, waiting: Record, changes: FileChanges) -> None:
         """A patch whose templates cannot give these changes stops the rebase, as a conflict does."""
         patch = self._plan.catalog.named(name)
         manifest = patch.manifest
         is_plain = all(edit.verbatim and not edit.each for edit in manifest.edits)
-        if manifest.parameters or manifest.facts or manifest.derived or not is_plain:
+        if not (patch.is_plain_text and is_plain):
             trial = Rewrites(self._plan.fork(), self._folders)
             trial.fit(patch, waiting.parameters, self._plan.tree, changes, renames=self._progress.outcomes[-1].renames)
 
@@ -191,6 +222,7 @@ class _Rebase:
         progress.waiting[name] = replace(progress.waiting[name], files=changes)
         progress.written = Record({}, file_changes(start, plan.tree, {*progress.written.files, *plan.changes}))
         progress.snapshot = snapshot(plan.checkout.root) if progress.head else None
+        progress.untracked = untracked_paths(plan.checkout) if progress.head else []
         progress.stash = plan.history.resolve("refs/stash")
         copies, patch = Rewrites(plan, self._folders), plan.catalog.named(name)
         if is_shipped(patch):  # Its templates may need the user's hand.
@@ -221,6 +253,8 @@ class _Rebase:
     def _alone(self, patch: Patch, renames: Renames, tree: Tree, changes: FileChanges) -> tuple[Tree, FileChanges]:
         """Without the patches before it that it does not require, since it must fit without them too."""
         plan = self._plan
+        tree, changes = apart_from([self._edits], tree, changes)
+        tree = with_changes(tree, changes)
         below = {other.name for other in plan.with_prerequisites([patch])}
         earlier = itertools.takewhile(lambda name: name != patch.name, plan.records)
         apart = apart_from([plan.records[name].files for name in earlier if name not in below], tree, changes)

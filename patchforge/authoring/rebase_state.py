@@ -8,7 +8,7 @@ from patchforge.patching.records import REBASE_FILE_NAME, Record, dump_records, 
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
 
-_PLAIN_KEYS = ("head", "base", "snapshot", "stash", "copies")
+_PLAIN_KEYS = ("head", "base", "snapshot", "stash", "copies", "untracked")
 
 OutcomeName = Literal["unchanged", "refitted", "merged", "conflict"]
 
@@ -45,6 +45,8 @@ class Progress:
     stash: str | None = None  # The latest one then.
     # The files of shipped patches that were copied for the user's hand, each with a digest of its text.
     copies: dict[str, str] = field(default_factory=dict)
+    # The files that git did not track then, which are no news to the user.
+    untracked: list[str] = field(default_factory=list)
 
 
 def dump(progress: Progress) -> str:
@@ -67,7 +69,7 @@ def load(checkout: Checkout) -> Progress | None:
             for name in ("waiting", "records_before", "done", "written")
         )
         outcomes = [Outcome(**item) for item in stored["outcomes"]]
-        plain = {key: stored[key] for key in _PLAIN_KEYS}
+        plain = {key: stored[key] for key in _PLAIN_KEYS if key in stored}
         return Progress(
             waiting=waiting, records_before=before, written=written[""], outcomes=outcomes, done=done, **plain
         )

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -189,13 +190,15 @@ class Refit:
         kept, merged, rewritten, stuck = {}, [], [], []
         for number in reversed(numbers):
             item = self._rendered[number]
-            earlier = "".join(self._rendered[other].text for other in numbers if other < number)
-            leeway = None if self._is_literal(number) else earlier  # A literal edit is better derived anew.
+            earlier = partial(self._above, numbers, number)
+            # A literal edit is better derived anew.
+            leeway = None if self._is_literal(number) else "".join(other.text for other in earlier())
             guesses = None if leeway is not None else 0 if item.edit.verbatim else _GUESSES_FOR_LITERAL_EDITS
             forms = itertools.chain([item], itertools.islice(self._guesses(item, base, text), guesses))
             attempts = filter(None, (undoing.undone(form, base, text, leeway) for form in forms))
-            alike = [self._rendered[n] for n in numbers if n < number and self._rendered[n].text == item.text]
-            undone = next((it for it in attempts if it[0] is item or not _takes_from(alike, text, it[1])), None)
+            undone = next(
+                (it for it in attempts if it[0] is item or not _takes_from(earlier(), item, text, it[1])), None
+            )
             if undone and not (
                 keeps_apart and leeway is None and not undoing.stands_apart(undone[0], base, text, undone[1])
             ):
@@ -222,6 +225,9 @@ class Refit:
         mode = self._before.mode(path) if base is not None else self._after.mode(path)
         derived = [] if text == base else derive(path, FileChange(base, text, self._before.mode(path), mode))
         return dict(sorted(kept.items())), derived
+
+    def _above(self, numbers: list[int], number: int) -> list[Rendered]:
+        return [self._rendered[other] for other in numbers if other < number]
 
     def _possible_swaps(self, kept: Mapping[int, Rendered]) -> Iterator[str]:
         """The text cannot tell which of two such edits belongs where, and other parameters may show the difference."""
@@ -332,15 +338,15 @@ def _other_misfits(renderer: Renderer, values: Values, before: Tree, after: Tree
             yield f"{what} does not fit: {misfit}"
 
 
-def _takes_from(edits: list[Rendered], text: str | None, without: str | None) -> bool:
-    """Whether the lines that `without` lacks are those of one of these edits."""
+def _takes_from(edits: list[Rendered], item: Rendered, text: str | None, without: str | None) -> bool:
+    """Whether the lines that `without` lacks are those of one of these edits that has the item's text."""
 
     def is_in(edit: Rendered, side: str | None) -> bool:
         with suppress(NotThere, DoesNotFit):
             return edit.make(edit.unmake(side)) == side
         return False
 
-    return any(is_in(edit, text) and not is_in(edit, without) for edit in edits)
+    return any(is_in(edit, text) and not is_in(edit, without) for edit in edits if edit.text == item.text)
 
 
 def _is_same(one: Tree, other: Tree, path: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from patchforge.authoring.belonging import Wishes, notices_of
 from patchforge.authoring.folders import Rewrites
 from patchforge.authoring.isolating import WorkTree, apart_from
 from patchforge.authoring.refit import TemplateMustChange, reproduces
@@ -23,10 +24,11 @@ class Refreshed:
     # The patches above it whose anchors had to follow.
     refitted: Sequence[str]
     backup: Path | None
+    left_out: Sequence[str]
 
 
-def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
-    work = WorkTree(plan, folders)
+def refresh(plan: Plan, patch: Patch, wishes: Wishes) -> Refreshed:
+    work = WorkTree(plan, wishes, patch)
     held = work.plan.presence(patch)
     if held is None or held.is_leftover:
         raise Refused(
@@ -42,6 +44,7 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
     isolated = work.isolate(below, patch)
     if not isolated.changes:
         raise Refused(f"the edits leave nothing of {patch.name}.", "To drop it, remove its folder.")
+    plan.notices += notices_of(isolated.left_out)
     values = patch.values(held.found.values if held.found else {})
     others = [other for other in work.edited_patches if other is not patch and other not in below]
     plan.notices += [
@@ -51,7 +54,9 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
     if others and not is_changed:
         raise Refused(f"{patch.name} has nothing to take: {plan.notices[-1]}.")
 
-    rewrites, refitted = Rewrites(plan, folders), []
+    rewrites, refitted = Rewrites(plan, wishes.folders), []
+    # A commit that holds the patch is no tree that it fits.
+    rewrites.keeps_bases = work.has_committed(patch)
     dependants = plan.catalog.dependants(patch)
     absent = [other.name for other in dependants if not _is_whole(work.plan, other)]
     try:
@@ -60,9 +65,9 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
         _record(plan, patch, Record(values, isolated.changes))
         tree, unrelated = with_changes(isolated.tree, isolated.changes), list[FileChanges]()
         for other, found in isolated.subtracted:
-            if is_changed and _is_whole(work.plan, other):
+            if is_changed and other in dependants and _is_whole(work.plan, other):
                 own_values, (base, changes) = other.values(found.values), apart_from(unrelated, tree, found.changes)
-                if other in dependants and rewrites.fit(other, own_values, base, changes):
+                if rewrites.fit(other, own_values, base, changes):
                     refitted.append(other.name)
                     _record(plan, other, Record(own_values, found.changes))
             unrelated += [] if other in dependants else [found.changes]
@@ -85,6 +90,7 @@ def refresh(plan: Plan, patch: Patch, folders: Sequence[Path]) -> Refreshed:
         list(isolated.changes),
         refitted,
         backup,
+        isolated.left_out,
     )
 
 

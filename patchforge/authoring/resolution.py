@@ -1,23 +1,25 @@
 """Read from the work tree how the user resolved the conflict at which a rebase stopped."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
-from patchforge.authoring.changes import edited_paths, in_style_of, snapshot
+from patchforge.authoring.belonging import Wishes, belonging, notices_of, require_no_git_operation
+from patchforge.authoring.changes import in_style_of, snapshot
 from patchforge.authoring.changeset import require_text
 from patchforge.authoring.rebase_state import Progress
 from patchforge.patching.conflicts import stray_marker, unresolved
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, lines_of, trace
-from patchforge.workspace.git import Revision
+from patchforge.support.errors import listed
+from patchforge.workspace.git import Git, Revision
 from patchforge.workspace.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
 
 _START_AGAIN = "Bring that back, or start again after `patchforge rebase --abort`."
 
 
-def resolution(plan: Plan, progress: Progress, folders: Sequence[Path]) -> FileChanges:
-    """What the patch in conflict now makes: all that lies between the files before it and the work tree."""
+def resolution(plan: Plan, progress: Progress, wishes: Wishes, *, force: bool) -> FileChanges:
+    """What the patch in conflict now makes: all that lies between its files before it and the work tree."""
+    require_no_git_operation(plan)
     if progress.head != plan.history.head:
         raise Refused(
             "another commit is checked out than when the rebase stopped.",
@@ -26,8 +28,10 @@ def resolution(plan: Plan, progress: Progress, folders: Sequence[Path]) -> FileC
     name, stopped = next(iter(progress.waiting.items()))
     left = with_changes(plan.tree, progress.written.files)
     before = without_changes(left, stopped.files)
-    changes = file_changes(before, plan.tree, {*stopped.files, *progress.written.files})
-    changes |= _edits_elsewhere(plan, progress, folders)
+    renames = progress.outcomes[-1].renames
+    own = {*stopped.files, *(renames.get(path, path) for path in plan.renderer(plan.catalog.named(name)).paths)}
+    changes = file_changes(before, plan.tree, own & progress.written.files.keys() | stopped.files.keys())
+    changes |= _edits_elsewhere(plan, progress, wishes, own)
     require_text(changes)
     for path in changes:
         marked = unresolved(text := plan.tree.read(path), name)
@@ -35,15 +39,20 @@ def resolution(plan: Plan, progress: Progress, folders: Sequence[Path]) -> FileC
             raise Refused(f"{path}:{marker} still has a conflict marker.", "Resolve it, then continue.")
     if plan.history.resolve("refs/stash") not in (progress.stash, None) and _is_as_committed(plan, stopped.files):
         raise Refused(f"the conflict of {name} was stashed.", _START_AGAIN)
+    if not force and (restored := _restored_by_git(plan, stopped.files)):
+        raise Refused(
+            f"git has restored {listed(restored)}, so nothing of {name} is left there.",
+            "To start again, use `patchforge rebase --abort`. If you mean to drop those lines, add --force.",
+        )
     for other, record in plan.records.items():
         if other != name and (where := _lost_line(record.files, left, plan, name)):
             raise Refused(f"the lines of {other} at {where} have left the work tree since the stop.", _START_AGAIN)
     return changes
 
 
-def _is_as_committed(plan: Plan, changes: FileChanges) -> bool:
+def _is_as_committed(plan: Plan, paths: Iterable[str]) -> bool:
     committed = plan.history.committed
-    return committed is not None and all(lines_of(committed.read(it)) == lines_of(plan.tree.read(it)) for it in changes)
+    return committed is not None and all(lines_of(committed.read(it)) == lines_of(plan.tree.read(it)) for it in paths)
 
 
 def _lost_line(changes: FileChanges, left: Tree, plan: Plan, name: str) -> str | None:
@@ -51,16 +60,29 @@ def _lost_line(changes: FileChanges, left: Tree, plan: Plan, name: str) -> str |
     for then, now in zip(trace(changes, left), trace(changes, plan.tree), strict=True):
         if then.finding is Finding.INTACT and now.finding is Finding.ABSENT:
             is_inside = any(a <= then.end and then.start <= b for a, b, _ in unresolved(left.read(then.path), name))
-            if not is_inside or _is_as_committed(plan, {then.path: changes[then.path]}):
+            if not is_inside or _is_as_committed(plan, [then.path]):
                 return then.where
     return None
 
 
-def _edits_elsewhere(plan: Plan, progress: Progress, folders: Sequence[Path]) -> dict[str, FileChange]:
-    if not progress.snapshot:
+def _restored_by_git(plan: Plan, paths: Collection[str]) -> list[str]:
+    """Those that are as the index has them, down to their times, which an editor would have changed."""
+    if not plan.history.head:
+        return []
+    touched = Git(plan.checkout.root).output("diff-files", "--name-only", "-z").split("\0")
+    return [path for path in paths if path not in touched and _is_as_committed(plan, [path])]
+
+
+def _edits_elsewhere(plan: Plan, progress: Progress, wishes: Wishes, own: Collection[str]) -> dict[str, FileChange]:
+    """Those since the stop that belong to the patch, but for its own files that the rebase wrote."""
+    root = plan.checkout.root
+    # No ref holds a snapshot, so `git gc` may have taken it.
+    if not progress.snapshot or not (then := Revision(root, progress.snapshot)).is_at_hand:
         return {}
-    root, now = plan.checkout.root, snapshot(plan.checkout.root)
-    known = {*progress.written.files, *next(iter(progress.waiting.values())).files}
-    paths = [path for path in edited_paths(root, progress.snapshot, now, folders) if path not in known]
-    changes = file_changes(Revision(root, progress.snapshot), Revision(root, now), paths)
-    return {path: in_style_of(plan.tree.read(path), plan.tree.mode(path), item) for path, item in changes.items()}
+    chosen = belonging(plan, wishes, own, since=with_changes(then, progress.written.files))
+    plan.notices += notices_of([path for path in chosen.left if path not in progress.untracked])
+    paths = [path for path in chosen.taken if path not in own or path not in progress.written.files]
+    changes = file_changes(then, Revision(root, snapshot(root, chosen.untracked)), paths)
+    changes = {path: in_style_of(plan.tree.read(path), plan.tree.mode(path), item) for path, item in changes.items()}
+    written = with_changes(plan.tree, progress.written.files)
+    return changes | file_changes(written, plan.tree, progress.written.files.keys() & paths)

@@ -4,12 +4,14 @@ from collections import Counter
 from contextlib import suppress
 
 from patchforge.cxx.anchors import tokens
-from patchforge.cxx.source import squeeze
+from patchforge.cxx.source import shared_ends, squeeze
 from patchforge.patching.edits import NotThere, Rendered
 from patchforge.patching.recognise import is_telling
 from patchforge.patching.tracing import changed_hunks, is_gone, is_whole, lines_of, trace_text
 from patchforge.support.errors import DoesNotFit
 from patchforge.workspace.trees import FileChange
+
+_CONTEXT_CHARS = 200
 
 
 def undone(
@@ -27,6 +29,8 @@ def undone(
         return None
     if without is None or text is None:
         return (item, without) if without == base else None
+    if base is not None and _leads_back_plainly(base, text, without):
+        return item, without
     spots = trace_text(FileChange(without, text), base)
     if base is not None and is_gone(spots):
         return item, without
@@ -37,10 +41,19 @@ def undone(
     return (item, without) if is_nearer or (earlier and squeeze(item.replaced) in squeeze(earlier)) else None
 
 
+def _leads_back_plainly(base: str, text: str, without: str) -> bool:
+    """The restored lines stand once in `base`, with their neighbours. That spares comparing whole files."""
+    lead, trail = shared_ends(text, without)
+    start = without.rfind("\n", 0, max(without.rfind("\n", 0, lead), 0)) + 1
+    restored, edited = (side[start : len(side) - trail + _CONTEXT_CHARS] for side in (without, text))
+    return base.count(restored) == 1 and edited not in base
+
+
 def stands_apart(item: Rendered, base: str | None, text: str | None, without: str | None) -> bool:
     """Whether the edit fits the tree alone, and no other change lies at or beside its lines."""
-    others = changed_hunks(without, base)
-    if any(a <= end and start <= b for start, end, _, _ in changed_hunks(without, text) for a, b, _, _ in others):
+    is_plain = base and text and without and _leads_back_plainly(base, text, without)
+    others = () if is_plain else changed_hunks(without, base)
+    if any(a <= end and start <= b for a, b, _, _ in others for start, end, _, _ in changed_hunks(without, text)):
         return False
     with suppress(DoesNotFit):
         return item.make(base) != base

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from patchforge.authoring.belonging import Wishes
 from patchforge.authoring.folders import home_of_patches
 from patchforge.authoring.new_patch import Origin, make_patches
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.project import Project
 from patchforge.reporting.plans import warn
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, listed
 
 
 @click.command()
@@ -31,6 +32,7 @@ from patchforge.support.errors import BadInput
 )
 @click.option("--summary", help="One line on what the patch does.")
 @click.option("--requires", multiple=True, metavar="PATCH", help="A patch that this one builds on.")
+@options.added_files
 @options.with_project
 def command(
     project: Project,
@@ -42,6 +44,7 @@ def command(
     out: Path | None,
     summary: str | None,
     requires: tuple[str, ...],
+    added: tuple[Path, ...],
 ) -> None:
     """Turn uncommitted edits, commits or patch files into patch folders.
 
@@ -53,6 +56,8 @@ def command(
         raise click.UsageError("give either --commit or --from.")
     if not source and (fuzz or strip is not None):
         raise click.UsageError("--strip and --fuzz go with --from.")
+    if added and (commit or source):
+        raise click.UsageError("--add is for uncommitted edits. Leave it out with --commit and --from.")
     root = project.checkout.root
     home = out.resolve() if out else home_of_patches(project.folders, root)
     is_known = home in (folder.resolve() for folder in project.folders)
@@ -62,10 +67,10 @@ def command(
         for required in requires:
             plan.catalog.named(required, plan.checkout.target.name)
         origin = Origin(commit, source, strip, fuzz)
-        made = make_patches(plan, name, origin, [home, *project.folders], summary, requires)
+        made = make_patches(plan, name, origin, Wishes([home, *project.folders], added), summary, requires)
     warn(plan)
     usage = shlex.join(["patchforge", "status", name, "-C", str(root), *([] if is_known else ["--patches", str(home)])])
-    lines = [f"wrote {item.folder}: {item.edits} edits in {len(item.files)} files" for item in made]
+    lines = [f"wrote {item.folder}: {item.edits} edits in {listed(item.files, 20)}" for item in made]
     answer(
         {
             "name": name,

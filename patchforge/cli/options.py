@@ -87,7 +87,15 @@ def settings_option(flag: str, name: str, text: str) -> Callable[[Command], Comm
 patch_names = click.argument("names", nargs=-1, metavar="[PATCH]...", shell_complete=complete_patch)
 patch_name = click.argument("name", metavar="PATCH", shell_complete=complete_patch)
 settings = settings_option("--set", "settings", "Set a patch's parameter.")
+added_files = click.option(
+    "--add",
+    "added",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Take this file or folder in too, as `git add` before the command would. Repeatable.",
+)
 writing = stack(
     click.option("--dry-run", is_flag=True, help="Print the diff and write nothing."),
-    click.option("--force", is_flag=True, help="Overwrite edits to the generated lines, keeping a backup."),
+    click.option("--force", is_flag=True, help="Overwrite edited lines, keeping a backup, or take out committed ones."),
 )

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import click
 
+from patchforge.authoring.belonging import Wishes
 from patchforge.authoring.refresh import refresh
 from patchforge.cli import options
 from patchforge.cli.output import answer
@@ -9,11 +12,12 @@ from patchforge.reporting.plans import warn
 
 @click.command()
 @options.patch_name
+@options.added_files
 @options.with_project
-def command(project: Project, name: str) -> None:
-    """Fold the work tree's edits into an applied patch, anywhere in its stack."""
+def command(project: Project, name: str, added: tuple[Path, ...]) -> None:
+    """Fold the edits of an applied patch's files into it, anywhere in its stack. Other changed files are listed."""
     with project.planning() as plan:
-        result = refresh(plan, plan.catalog.named(name, plan.checkout.target.name), project.folders)
+        result = refresh(plan, plan.catalog.named(name, plan.checkout.target.name), Wishes(project.folders, added))
     warn(plan)
     lines = [f"{name}: unchanged (there is no edit to take)"]
     if result.changed:

@@ -6,6 +6,7 @@ means the same in all of them and searches run at the speed of `re`.
 
 import io
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -49,13 +50,7 @@ class Source:
         self._functions: dict[str, list[Function]] = {}
         self.code = self.skeleton = text  # `code` has no comments; `skeleton` has no literals either.
         if is_cxx:
-            # An edit changes one definition, so the others' masks are reused.
-            pieces = [_masked(piece) for piece in text.split(_BETWEEN_DEFINITIONS)]
-            if any(is_open for _, _, is_open in pieces):
-                pieces = [_masked.__wrapped__(text)]  # Each version of a whole file would fill the cache.
-            self.code, self.skeleton = (
-                _BETWEEN_DEFINITIONS.join(texts) for texts in list(zip(*pieces, strict=True))[:2]
-            )
+            self.code, self.skeleton = _masks_of(text)
 
     @cached_property
     def directives(self) -> list[Span]:
@@ -162,6 +157,26 @@ def _indent_unit(sample: str) -> str | None:
     return Counter(step for _, step in pairs).most_common(1)[0][0] if pairs else None
 
 
+# The last text whose definitions could each be masked alone, with its code and skeleton.
+_latest = [("", "", "")]
+
+
+def _masks_of(text: str) -> tuple[str, str]:
+    """An edit changes one definition, so the others' masks are reused, or else many edits would take quadratic time."""
+    earlier, code, skeleton = _latest[0]
+    lead, trail = shared_ends(earlier, text)
+    start = max(text.rfind(_BETWEEN_DEFINITIONS, 0, lead), 0)
+    end = text.find(_BETWEEN_DEFINITIONS, len(text) - trail) % (len(text) + 1)
+    pieces = [_masked(piece) for piece in text[start:end].split(_BETWEEN_DEFINITIONS)]
+    if any(is_open for _, _, is_open in pieces):
+        return _masked.__wrapped__(text)[:2]  # Each version of a whole file would fill the cache.
+    rest = len(earlier) - (len(text) - end)
+    code = code[:start] + _BETWEEN_DEFINITIONS.join(piece[0] for piece in pieces) + code[rest:]
+    skeleton = skeleton[:start] + _BETWEEN_DEFINITIONS.join(piece[1] for piece in pieces) + skeleton[rest:]
+    _latest[0] = text, code, skeleton
+    return code, skeleton
+
+
 @lru_cache(maxsize=4096)
 def _masked(text: str) -> tuple[str, str, bool]:
     """The code, the skeleton, and whether a comment, raw string or continued line may run past the end."""
@@ -198,8 +213,8 @@ def split_byte_order_mark(text: str) -> tuple[str, str]:
 def shared_ends(one: str, other: str) -> tuple[int, int]:
     """How many characters the two start with in common, and how many of the others they end with."""
     shortest = min(len(one), len(other))
-    lead = next((index for index in range(shortest) if one[index] != other[index]), shortest)
-    return lead, next((index for index in range(shortest - lead) if one[~index] != other[~index]), shortest - lead)
+    lead = bisect(range(1, shortest + 1), False, key=lambda count: not one.startswith(other[:count]))
+    return lead, bisect(range(1, shortest - lead + 1), False, key=lambda count: not one.endswith(other[-count:]))
 
 
 def squeeze(text: str) -> str:

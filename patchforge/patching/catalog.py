@@ -40,6 +40,11 @@ class Patch:
     def defaults(self) -> dict[str, Value]:
         return {name: parameter.default for name, parameter in self.manifest.parameters.items()}
 
+    @property
+    def is_plain_text(self) -> bool:
+        """Whether it writes the same text into every tree."""
+        return not (self.manifest.parameters or self.manifest.facts or self.manifest.derived)
+
     def values(self, settings: Mapping[str, object]) -> dict[str, Value]:
         """The defaults, overridden by those of the settings that name a parameter of this patch."""
         values = self.defaults

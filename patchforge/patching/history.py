@@ -17,6 +17,7 @@ class History:
     def __init__(self, repository: Git | Path | None = None, tip: str = "HEAD", tip_files: Tree | None = None) -> None:
         self._git = Git(repository) if isinstance(repository, Path) else repository
         self._tip = tip
+        self._ancestry: dict[str, bool] = {}
         self._revisions: dict[str, Tree] = {tip: tip_files} if tip_files else {}
 
     @cached_property
@@ -42,7 +43,10 @@ class History:
         return History(self._git, commit)
 
     def includes(self, commit: str) -> bool:
-        return bool(self.head) and self._ask("merge-base", "--is-ancestor", commit, self._tip) is not None
+        if commit not in self._ancestry:
+            is_known = bool(self.head) and self._ask("merge-base", "--is-ancestor", commit, self._tip) is not None
+            self._ancestry[commit] = is_known
+        return self._ancestry[commit]
 
     def is_unmerged(self, path: str) -> bool:
         """Whether git waits for a conflict in this file of the work tree to be resolved."""
@@ -59,10 +63,30 @@ class History:
         return self._log("-1", "--format=%h (%s)", commit, "--") or commit[:9]
 
     def own_commits(self, since: str | None, paths: Iterable[str]) -> list[str]:
-        """Those after `since` that change these files and came from no remote, newest first."""
-        walk = (self._tip, "--not", "--remotes", *([since] if since else []))
-        listing = self._log(f"-{_OWN_COMMITS}", "--no-merges", "--format=%H", *walk, "--", *paths)
-        return (listing or "").split()
+        """Those after `since` that change these files and are the user's, newest first.
+
+        A commit is theirs if no remote has it, or if they made it and upstream's main branch does not have it.
+        """
+
+        files = list(paths)
+
+        def outside(*refs: str) -> list[list[str]]:
+            walk = (self._tip, "--not", *refs, *([since] if since else []), "--", *files)
+            listing = self._log(f"-{_OWN_COMMITS}", "--no-merges", "--format=%H <%ce>", *walk) or ""
+            return [line.split(" ", 1) for line in listing.splitlines()]
+
+        unpushed = [commit for commit, _ in outside("--remotes")]
+        if not self._upstream_branches:
+            return unpushed
+        identity = self._ask("var", "GIT_COMMITTER_IDENT") or ""
+        return [commit for commit, by in outside(*self._upstream_branches) if commit in unpushed or by in identity]
+
+    @cached_property
+    def _upstream_branches(self) -> list[str]:
+        refs = (self._ask("for-each-ref", "--format=%(refname)", "refs/remotes") or "").split()
+        main = [ref for ref in refs if ref.split("/", 3)[-1] in ("HEAD", "main", "master")]
+        of_each = ([ref for ref in main if ref.split("/")[2] == remote] for remote in ("upstream", "origin"))
+        return next(filter(None, of_each), main)
 
     def last_to_change(self, path: str, text: str = "") -> str | None:
         """The latest commit that added or removed this text, or else that changed the file at all."""

@@ -9,16 +9,13 @@ from patchforge.patching.recognise import Recognised
 from patchforge.patching.removals import telling_line
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import Status
-from patchforge.patching.tracing import Finding, Spot, changed_hunks, is_whole, lines_of, take_out, trace
+from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace
 from patchforge.support.errors import listed
 from patchforge.workspace.trees import FileChanges, Tree
 
-_NEAR = 10  # Lines.
-_PLAIN_CHARS = 8  # A line no longer than this is a brace or a keyword, which recur.
 
-
-def committed_lines(removed: Iterable[Recognised], result: Tree, history: History) -> Iterator[str]:
-    """For patches that were taken out in this order: those whose lines a commit holds."""
+def committed_lines(removed: Iterable[Recognised], result: Tree, history: History) -> Iterator[tuple[str, str]]:
+    """For patches that were taken out in this order: those with lines that a commit holds, and that commit."""
     if (committed := history.committed) is None:
         return
     peeled = committed
@@ -29,29 +26,7 @@ def committed_lines(removed: Iterable[Recognised], result: Tree, history: Histor
         peeled = take_out(peeled, found.changes, spots) if is_whole(spots) else peeled
         is_undone = any(lines_of(result.read(spot.path)) != lines_of(committed.read(spot.path)) for spot in held)
         if is_undone and (commit := commit_of(held, history)):
-            yield (
-                f"the lines of {found.form.name} are committed, in {history.describe(commit)}. "
-                f"The work tree now undoes that; `patchforge apply {found.form.name}` brings them back"
-            )
-
-
-def near_doubles(patch: Patch, changes: FileChanges, history: History) -> Iterator[str]:
-    """Lines that the patch adds close to a copy that upstream has added since the patch's base."""
-    base = patch.manifest.base
-    if not base or history.committed is None or base == history.head or not history.resolve(base):
-        return
-    for path, change in changes.items():
-        old, new = lines_of(change.before), lines_of(change.after)
-        for start, end, first, last in changed_hunks(change.before, change.after):
-            line = max(new[first:last], key=len, default="")
-            if len(line.strip()) > _PLAIN_CHARS and line in old[max(start - _NEAR, 0) : start] + old[end : end + _NEAR]:
-                then, now = history.at(base).read(path), history.committed.read(path)
-                if then is not None and lines_of(now).count(line) > lines_of(then).count(line):
-                    yield possible_double(patch.name, f"{path}:{first + 1}")
-
-
-def possible_double(name: str, where: str) -> str:
-    return f"{name} adds lines that upstream now has too, near {where}. Look for a double"
+            yield found.form.name, history.describe(commit)
 
 
 def staged_files(changes: FileChanges, history: History) -> Iterator[str]:

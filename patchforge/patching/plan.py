@@ -13,7 +13,7 @@ from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, Recogniser
 from patchforge.patching.records import Record
 from patchforge.patching.render import Renderer
-from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present
+from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present, unless_harmful
 from patchforge.patching.survey import Survey
 from patchforge.patching.tracing import is_whole, take_out, trace
 from patchforge.support.errors import BadInput, DoesNotFit
@@ -195,7 +195,9 @@ class Plan:
                     self._apply_one(patch, status, values, force=False, implied=implied)
 
     def revert(self, patches: Sequence[Patch], *, force: bool = False, for_now: bool = False) -> None:
-        """`for_now` keeps them in use, for `rebase` to bring back."""
+        """`for_now` keeps them in use, for `rebase` to bring back, and passes over those that a commit holds whole."""
+        if for_now and not force:
+            patches = self._uncommitted(patches)
         involved = self.in_order(patches)
         removed, shelved = [], {}
         for patch in reversed(involved):
@@ -221,8 +223,21 @@ class Plan:
             reversed(shelved.items())
         )
         self.notices += notices.staged_files(self.changes, self.history)
-        self.notices += notices.committed_lines(removed, self.tree, self.history)
+        for name, commit in notices.committed_lines(removed, self.tree, self.history):
+            if not force:
+                raise Refused(f"lines of {name} are committed, in {commit}, and `revert` would undo that.", _INSIST)
+            self.notices.append(f"the work tree now undoes the lines of {name} in the commit {commit}")
         self.notices += notices.ledger_gaps(map(self.renderer, involved), self.original, self.tree)
+
+    def _uncommitted(self, patches: Sequence[Patch]) -> Sequence[Patch]:
+        """All of them, if that leaves none to revert."""
+        held = [patch for patch in patches if self.presence(patch)]
+        committed = self.on(tree, self.history) if held and (tree := self.history.committed) else None
+        settled = [it for it in held if committed and _is_same(self.presence(it), committed.presence(it))]
+        if settled == held:
+            return patches
+        self.steps += [Step(patch.name, "skipped", "its lines are committed") for patch in settled]
+        return [patch for patch in patches if patch not in settled]
 
     def take_out(self, patch: Patch, *, force: bool = False) -> Recognised:
         """Remove a patch that is present, and nothing else. With `force` the edits to its lines go too."""
@@ -333,7 +348,13 @@ class Plan:
     def _status_as_it_stands(self, patch: Patch, wanted: Values | None) -> Status:
         if presence := self.presence(patch):
             return of_present(patch, presence, wanted)
-        return of_merged(patch, self.history) or of_absent(self.renderer(patch), self.tree, wanted or patch.defaults)
+        renderer, values = self.renderer(patch), wanted or patch.defaults
+        status = of_merged(patch, self.history) or of_absent(renderer, self.tree, values)
+        return unless_harmful(status, renderer, values, self.tree, self._last_fitted(patch), self.history)
+
+    def _last_fitted(self, patch: Patch) -> list[str]:
+        record = self.records.get(patch.name) or self.shelf.get(patch.name)
+        return [commit for commit in (patch.manifest.base, record and record.head) if commit]
 
     def _apply_one(self, patch: Patch, status: Status, values: Values, *, force: bool, implied: bool) -> None:
         if status.state is State.APPLIED:
@@ -362,7 +383,6 @@ class Plan:
             self.enter(patch, values, file_changes(self.tree, status.result, renderer.paths), implied)
         else:
             self.put_in(patch, values, implied, replacing=replaced)
-        self.notices += notices.near_doubles(patch, self.records[patch.name].files, self.history)
         if status.state.is_present and not lifted and self._feeds_facts(patch, replaced):
             lifted = self._lift_dependants(patch, force)
         for dependant in lifted:
@@ -371,11 +391,17 @@ class Plan:
         self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
 
 
+def _is_same(one: Presence | None, other: Presence | None) -> bool:
+    pair = [it.found.values for it in (one, other) if it and it.found and not it.damage]
+    return len(pair) == 2 and pair[0] == pair[1]
+
+
 def _behind(refusal: Refused) -> str:
     first, *others = refusal.cause.splitlines()
     return f"its prerequisite {first}" + f" (and {len(others)} more)" * bool(others)
 
 
+_INSIST = "If upstream has taken them in, `patchforge rebase` settles that. To take them out anyway, add --force."
 _ADVICE = {
     State.SUPERSEDED: "To see what upstream's own change gains, use `patchforge bench --baseline REF`.",
     State.TOO_OLD: "Update the checkout first.",

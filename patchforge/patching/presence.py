@@ -133,9 +133,12 @@ class Search:
         verb = "edited" if first.finding is Finding.EDITED else "taken out"
         written = set(lines_of(record.files[first.path].after))
         index = next((index for index, line in enumerate(first.lines, first.start) if line not in written), first.start)
+        found = self._with_its_form(record, found)
         return Presence(
-            self._with_its_form(record, found) if is_usable else None,
+            found if is_usable else None,
             f"the generated lines were {verb} at {self._where(first.path, index)}",
+            is_from_other_templates=found.form is self.renderer.patch
+            and not self._renders_the_same(self.renderer, record),
         )
 
     def _first_mark(self) -> str | None:

@@ -1,17 +1,18 @@
 """The state of one patch in one tree."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import Rendered
+from patchforge.patching.hazards import doubles, strays
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, parts_held
 from patchforge.patching.render import Renderer, make_all
 from patchforge.support.errors import DoesNotFit, listed
-from patchforge.workspace.trees import Tree
+from patchforge.workspace.trees import Tree, file_changes
 
 
 class State(StrEnum):
@@ -90,6 +91,20 @@ def of_absent(renderer: Renderer, tree: Tree, values: Values) -> Status:
     if misfits:
         return Status(name, State.DRIFTED, misfits[0])
     return Status(name, State.APPLICABLE, "every anchor matches", result=result)
+
+
+def unless_harmful(
+    status: Status, renderer: Renderer, values: Values, tree: Tree, last_fitted: Sequence[str], history: History
+) -> Status:
+    """An applicable patch has drifted if what upstream did since one of these commits makes its anchors mislead."""
+    if not status.result or not last_fitted or history.head in last_fitted or not history.committed:
+        return status
+    commit = next((it for it in last_fitted if history.includes(it)), None)
+    if commit is None:
+        return status
+    base, changes = history.at(commit), file_changes(tree, status.result, renderer.paths)
+    hazards = [*doubles(changes, base, history.committed), *strays(renderer, base, tree, values, changes)]
+    return Status(status.name, State.DRIFTED, "\n".join(map(str, hazards))) if hazards else status
 
 
 def _without(edits: list[Rendered], numbers: Collection[int]) -> list[Rendered]:

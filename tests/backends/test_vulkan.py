@@ -116,7 +116,7 @@ def test_a_gpu_that_hip_lists_too_is_one_gpu(toy_on_vulkan, pretend, pretend_gfx
     assert (result["machine"]["device"], result["machine"]["architecture"]) == (RADV, "gfx1151")
     assert result["machine"]["memory_limits"]["gpu"] == "512 MiB"
     assert result["environment"]["RADV_PERFTEST"] == "nogttspill"
-    assert result["guarded"] and "unused" not in " ".join(result["notes"])
+    assert result["guarded"] is False and "unused" not in " ".join(result["notes"])
     assert [gpu["backend"] for gpu in pf_json("doctor")["gpus"]] == ["hip"]
 
     with gpu_lock.holding(isolated / "patchforge-kfd-1.lock", shared=False, wait=pytest.fail):
@@ -137,7 +137,7 @@ def test_a_gpu_that_cuda_lists_too_has_its_sensors(toy_on_vulkan, pretend, tmp_p
     result = pf_json("bench", "-C", toy_on_vulkan, *VULKAN)
     assert result["machine"]["architecture"] == "sm_90"
     assert result["samples"][0]["sensors"]["clocks.sm"] == "1980 MHz"
-    assert result["guarded"] and "unused" not in " ".join(result["notes"])
+    assert result["guarded"] is False and "unused" not in " ".join(result["notes"])
 
 
 @pytest.mark.slow

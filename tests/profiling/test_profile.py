@@ -50,9 +50,8 @@ def test_one_kernel_in_every_spelling(name):
     ids=["rocprofv3", "thousands", "rocprof", "nsys-csv", "nsys-text", "ncu", "spreadsheet"],
 )
 def test_each_format_gives_the_same_share(tmp_path, text):
-    result = profile(tmp_path, text)
+    result = profile(tmp_path, text, "--phase", "decode")
     assert (result["share_percent"], result["verdict"], result["selected"]) == (pytest.approx(10), "patch", ["shared"])
-    assert "whole process" in result["notes"][-1]
 
 
 def test_rocpd_database(tmp_path):
@@ -61,7 +60,7 @@ def test_rocpd_database(tmp_path):
         database.execute('CREATE TABLE rocpd_kernel_dispatch (kernel_id, guid, start, "end")')
         database.executemany("INSERT INTO rocpd_info_kernel_symbol VALUES (?, 'g', ?)", [(1, MANGLED), (2, OTHER)])
         database.executemany("INSERT INTO rocpd_kernel_dispatch VALUES (?, 'g', ?, ?)", [(1, 0, 1), (2, 0, 24)])
-    arguments = ["profile", WORD_PATH, "--from", tmp_path / "run_results.db"]
+    arguments = ["profile", WORD_PATH, "--from", tmp_path / "run_results.db", "--phase", "decode"]
     assert (pf_json(*arguments)["share_percent"], pf_json(*arguments)["verdict"]) == (4, "skip")
     assert pf_json(*arguments, "--threshold", "4")["verdict"] == "patch"
 
@@ -69,7 +68,8 @@ def test_rocpd_database(tmp_path):
 @pytest.mark.parametrize("clocks", ["monotonic_ns={} boottime_ns=na", "monotonic_ns=9999999 boottime_ns={}"])
 def test_the_decode_window_is_cut_at_the_marks(tmp_path, clocks):
     text = trace([(OTHER, 0, 980), (DENSE, 1000, 10), (OTHER, 1010, 10), (OTHER, 3000, 1000)])
-    assert profile(tmp_path, text)["verdict"] == "skip"
+    unmarked = profile(tmp_path, text, code=1)
+    assert (unmarked["verdict"], unmarked["conclusion"]) == ("unknown", "undecided")
     marks = f"[phase] decode_start {clocks.format(1000)}\n[phase] measured_end {clocks.format(2000)}\n"
     (tmp_path / "run_bench.log").write_text(marks)
     assert (profile(tmp_path, text)["share_percent"], profile(tmp_path, text)["window"]) == (50, "decode")
@@ -128,14 +128,15 @@ def test_recording_the_benchmark_builds_it_with_the_settings_and_reads_the_trace
     profiler = isolated / "bin/rocprofv3"  # The real one needs an AMD GPU.
     profiler.write_text(f'#!/bin/sh\ncp {isolated}/recorded.csv "$5/$7_kernel_trace.csv"; shift 8; exec "$@"\n')
     profiler.chmod(0o755)
-    result = pf_json("profile", "faster", "-C", toy, "--backend", "hip", "--set", "speed=50")
+    result = pf_json("profile", "faster", "-C", toy, "--backend", "hip", "--set", "speed=50", "--phase", "decode")
     assert (result["share_percent"], result["subject"]["patches"][0]["settings"]) == (25, ["speed=50"])
     pf("profile", "faster", "--from", isolated / "recorded.csv", "--set", "speed=50", code=2)
 
 
 def test_apply_obeys_the_gate(fork, tmp_path):
     before, path = contents(fork), tmp_path / "trace.csv"
-    path.write_text(trace([(DENSE, 0, 4), (OTHER, 0, 96)]))
+    path.write_text(trace([(DENSE, 10, 4), (OTHER, 20, 96)]))
+    (tmp_path / "trace.log").write_text("[phase] decode_start monotonic_ns=1\n[phase] measured_end monotonic_ns=999\n")
     assert "| kernel |" in pf("apply", "-C", fork, "--profile", path, code=3).stdout
     assert contents(fork) == before
     assert pf_json("results", "show")["verdict"] == "skip"
@@ -154,7 +155,7 @@ def test_apply_obeys_the_gate(fork, tmp_path):
     ],
 )
 def test_samples(name, share, selected):
-    result = pf_json("profile", WORD_PATH, "--from", SAMPLES / "profiles" / f"{name}.csv")
+    result = pf_json("profile", WORD_PATH, "--from", SAMPLES / "profiles" / f"{name}.csv", "--phase", "decode")
     assert (result["share_percent"], result["selected"]) == (pytest.approx(share), selected)
     assert result["verdict"] == ("patch" if share else "skip")
     if name == "rocprof_timestamps":

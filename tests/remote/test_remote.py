@@ -62,7 +62,7 @@ def test_machines_work_side_by_side_and_one_that_is_down_stops_nobody(remote_toy
 
     edit(remote_toy / "main.c", "abort();", "abort( );")
     (again,) = pf_json("test", "-C", remote_toy, "--on", "ssh://box")["machines"]
-    assert (again["sent_files"], again["passed"], len(stored())) == (1, True, 3)
+    assert (again["sent_files"], again["passed"], len(stored())) == (3, True, 3)  # With its committed form.
 
 
 def test_run_baseline_and_failures_travel(remote_toy):

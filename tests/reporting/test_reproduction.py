@@ -75,7 +75,10 @@ def test_prerequisites_other_edits_and_a_committed_patch_are_accounted_for(toy, 
     assert medians(pf_json("bench", "faster", "-C", toy)) == [1107, 1127]
     pf("pr", "faster", "-C", toy, "--out", tmp_path / "pr", code=1)
     output = reproduce(toy, tmp_path / "pr")
-    assert (speeds_in(output), output.count("3/3 tests passed")) == ([1107, 1127], 2)
+    assert (speeds_in(output), output.count("3/3 tests passed")) == ([107, 127], 2)
+    texts = {file.name: file.read_text() for file in (tmp_path / "pr").glob("*.*") if file.name != "READINESS.md"}
+    assert "other edits, which are not attached (files: 2)" in texts["PR.md"]
+    assert not any(word in text for text in texts.values() for word in ("THOUSAND", str(tmp_path.parent)))
 
 
 def test_a_synthetic_model_is_written_again_and_a_users_own_is_asked_for(toy, isolated, tmp_path):

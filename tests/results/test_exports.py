@@ -1,5 +1,6 @@
 import csv
 import io
+import platform
 
 import pytest
 from msgspec.structs import replace
@@ -30,7 +31,9 @@ def test_results_are_listed_filtered_marked_stale_and_exported(toy, isolated, tm
 
     assert {row["model"] for row in csv.DictReader(io.StringIO(export("csv")))} == {"'=cmd|<b>[red].gguf"}
     assert r"=cmd\|&lt;b&gt;\[red\].gguf" in export("markdown")
-    (tmp_path / "all.json").write_text(export("json"))
+    for form in ("json", "csv", "markdown", "llama-bench"):
+        assert str(tmp_path.parent) not in export(form) and f'"{platform.node()}"' not in export(form)
+    pf("results", "export", "--kind", "bench", "--private", "-o", tmp_path / "all.json")
     elsewhere = {"PATCHFORGE_HOME": str(tmp_path / "elsewhere")}
     for _ in range(2):
         pf("import", tmp_path / "all.json", env=elsewhere)

@@ -200,9 +200,9 @@ def test_a_crash_belongs_to_its_own_run_of_a_file(last_words, is_first):
     runs = [FIRST_ROWS + last_words + "\n", table({"pp512": 50})]
     pf("import", written("a.log", "".join(runs if is_first else runs[::-1])))
     ranked = pf_json("results", "rank")
-    crashed, whole = ranked["rows"][0]["ranking"]
-    assert [(it["mean"], it["build"]) for it in (crashed, whole)] == [(100, ""), (50, "aaa1111")]
-    assert [(it["id"], it["cause"]) for it in ranked["crashed"]] == [(crashed["ids"][0], last_words)]
+    (whole,), (crashed,) = ranked["rows"][0]["ranking"], ranked["crashed"]
+    assert (whole["mean"], whole["build"], crashed["cause"]) == (50, "aaa1111", last_words)
+    assert pf_json("results", "show", crashed["id"])["samples"][0]["value"] == 100
     assert not pf_json("results", "show", whole["ids"][0])["notes"]
 
 
@@ -246,7 +246,7 @@ def test_an_output_keeps_its_mode_and_a_loop_of_links_is_named(command, isolated
     assert "symbolic links" in pf(*command, "-o", "loop", code=2).stderr
 
 
-def test_a_crash_after_a_figure_keeps_the_figure_and_is_shown():
+def test_a_crash_after_a_figure_is_shown_and_not_ranked():
     files = (
         written("a.log", FIRST_ROWS + CRASH.partition("\n")[2]),
         written("b.md", table({"pp512": 9})),
@@ -256,7 +256,7 @@ def test_a_crash_after_a_figure_keeps_the_figure_and_is_shown():
     conclusions = {run["label"]: run["conclusion"] for run in pf_json("results")["results"]}
     assert conclusions == {"a.log": "unfinished", "b.md": "unfinished", "c.md": "done"}
     ranked = pf_json("results", "rank")
-    assert [it["mean"] for it in ranked["rows"][0]["ranking"]] == [100, 9, 5]
+    assert [it["mean"] for it in ranked["rows"][0]["ranking"]] == [5]
     assert sorted(it["label"] for it in ranked["crashed"]) == ["a.log", "b.md"]
 
 
