@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -86,7 +87,7 @@ class _Pipe(io.FileIO):
 
 
 def _outliving_its_reader(stream: TextIO) -> TextIO:
-    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    pipe = io.BufferedWriter(_Pipe(os.dup(stream.fileno()), "w"))
     return io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
 
 

@@ -16,6 +16,7 @@ from patchforge.workflows.snapshots import snapshot_for
 @click.command(cls=comparing.PassingThrough)
 @comparing.model_option
 @click.option("--text", metavar="FILE", help="Also compare the arms' outputs on this text, for each real --model.")
+@click.option("--text-model", metavar="FILE", help="For --text: this model instead, which is not benchmarked.")
 @click.option("--snapshot", metavar="VERSION", help="Without -C.  [default: the newest that the named patches fit]")
 @comparing.rounds_option
 @comparing.gathered("choice", Choice, options.patch_names, options.settings, comparing.measuring_option)
@@ -29,6 +30,8 @@ def command(project: Project, addresses: tuple[str, ...], snapshot: str | None, 
     Without -C it works on a llama.cpp snapshot, which it downloads into its cache.
     Arguments after -- go to the benchmark program.
     """
+    if given["text_model"] and not given["text"]:
+        raise click.UsageError("--text-model goes with --text.")
     if afresh := not project.is_named:
         project = project.at(snapshot_for(project, given["choice"], snapshot))
     elif snapshot:

@@ -91,6 +91,7 @@ class TuneRequest(TimedRequest, frozen=True, kw_only=True):
 
 class RunRequest(TimedRequest, frozen=True, kw_only=True):
     text: str | None = None
+    text_model: str | None = None
     # The checkout is a cached snapshot, so what an earlier `run` applied there is taken out first.
     afresh: bool = False
 

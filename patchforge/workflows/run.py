@@ -12,7 +12,7 @@ from patchforge.emulation.testing import Work
 from patchforge.experiment.arms import design_of
 from patchforge.experiment.benchmark import Workload, run_benchmark
 from patchforge.experiment.builder import Builder
-from patchforge.experiment.models import Model, write_missing
+from patchforge.experiment.models import Model, resolve_models, write_missing
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.quality import compare_outputs
 from patchforge.experiment.testing import DEFAULT_TIMEOUT_S
@@ -88,13 +88,13 @@ def _device_work(
     builder.toolchain.require_gpu()
     is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
     workload = workload_for(project, request, backend, patches) if is_timed else None
-    if text_file(request.text, builder) and not _real_models(workload):
+    models = workload.models if workload else []
+    if request.text_model:
+        models = resolve_models([request.text_model], project.checkout.target, backend.name)
+    real = [model for model in models if not model.writer]
+    if text_file(request.text, builder) and not real:
         raise BadInput("--text needs a real model, since a synthetic one has no tokenizer. Add --model FILE.")
-    return partial(_device_stages, project, request, builder, workload, store)
-
-
-def _real_models(workload: Workload | None) -> list[Model]:
-    return [model for model in workload.models if not model.writer] if workload else []
+    return partial(_device_stages, project, request, builder, workload, real, store)
 
 
 def _stages(
@@ -123,13 +123,13 @@ def _asks_for_a_benchmark(request: RunRequest) -> bool:
 
 
 def _device_stages(
-    project: Project, request: RunRequest, builder: Builder, workload: Workload | None, store: Store
+    project: Project, request: RunRequest, builder: Builder, workload: Workload | None, real: list[Model], store: Store
 ) -> Iterator[Result]:
     text, quality = text_file(request.text, builder), project.checkout.layout.quality
     lineup = lineup_for(project, request.choice, builder, quality.targets if text and quality else ())
     yield device_tests(project, request.choice, lineup, Work(DEFAULT_TIMEOUT_S), store)
     if text:
-        yield from (compare_outputs(lineup, store, it, text, DEFAULT_TIMEOUT_S) for it in _real_models(workload))
+        yield from (compare_outputs(lineup, store, it, text, DEFAULT_TIMEOUT_S) for it in real)
     elif quality:
         say("The arms' outputs are not compared. For that, which `pr` needs, add --model FILE --text FILE.")
     if workload is None:

@@ -56,6 +56,12 @@ def test_run_compares_them_and_says_at_which_sizes_the_patched_code_ran(comparin
     assert pf_json("run", *comparing, env={"AT_1": "0.5 50.0"}, code=1)["results"][-1]["kind"] == "quality"
 
 
+def test_the_outputs_may_come_from_another_model_than_the_speeds(comparing, toy, isolated):
+    (isolated / "small.gguf").write_bytes(b"GGUF")
+    *_, outputs, bench = pf_json("run", *comparing, "--text-model", "small.gguf")["results"]
+    assert (list(outputs["models"]), list(bench["models"])) == (["small.gguf"], ["m.gguf"])
+
+
 def test_run_says_what_the_comparison_needs_before_it_touches_the_checkout(comparing, toy, isolated):
     assert "is not a file" in pf("run", "-C", toy, "--text", "missing.txt", code=2).stderr
     edit(isolated / "patches/targets/toy.toml", "[[layouts]]", "[models.tiny]\n[[layouts]]")
