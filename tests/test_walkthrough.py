@@ -36,8 +36,10 @@ def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
     script = re.sub(r"(?m)^patchforge checkout .*\n.*\n.*", f"git clone -q {toy} llama.cpp", script)
     edits = iter(["1i #include <stddef.h>", "s/stddef/limits/", "s/int speed(void)/int speed()/"])
     script = re.sub(r"(?m)^sed -i 's/.*", lambda _: f"sed -i '{next(edits)}' llama.cpp/kernel.c", script)
-    script = re.sub(r"(?m)^(sed .*mmq.cuh|patchforge rebase --continue .*|.* --backend emulator .*)", "", script)
-    script = re.sub(r"(?m)^patchforge (rebase|export)", r"patchforge \1 grid-limit", script)
+    resolution = "sed -i '/^<<<<<<< /,/^=======$/d; /^>>>>>>> /d; s/speed(void)/speed()/' llama.cpp/kernel.c"
+    script = re.sub(r"(?m)^.* --backend emulator .*", "", re.sub(r"(?m)^sed .*mmq.cuh", resolution, script))
+    script = re.sub(r"(?m)^patchforge (rebase|export) -C", r"patchforge \1 grid-limit -C", script)
+    script = re.sub(r"(?m)^patchforge (test|bench) .*", r"\g<0> || echo \1 exits $?", script)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     finished = subprocess.run(
         ["bash", "-e"],
@@ -47,6 +49,7 @@ def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
         env=os.environ | {"PATH": path},
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "test exits 1" in finished.stdout and "bench exits 1" in finished.stdout
     assert re.search(r"m.gguf +pp512 .* not exercised", finished.stdout)
     assert "OPEN  test evidence: from" in finished.stdout and (isolated / "pr/PR.md").exists()
     assert "+#include <limits.h>" in git(isolated / "llama.cpp", "show", "grid-limit")

@@ -13,7 +13,7 @@ from patchforge.support.files import decode
 from patchforge.workspace import needed, work_tree
 from patchforge.workspace.git import Git
 from patchforge.workspace.revisions import uncommitted_paths, untracked_paths
-from patchforge.workspace.trees import Tree
+from patchforge.workspace.trees import FileChanges, Tree
 
 # What patch, merge tools and editors leave behind.
 _LEFTOVER = re.compile(r"\.(orig|rej|sw[a-p])$|~$|(^|/)(\.?#|\.pc/)")
@@ -62,10 +62,17 @@ def require_no_git_operation(plan: Plan) -> None:
             )
 
 
-def belonging(plan: Plan, wishes: Wishes, own: Collection[str] | None, since: Tree | None = None) -> Belonging:
+def belonging(
+    plan: Plan,
+    wishes: Wishes,
+    own: Collection[str] | None,
+    since: Tree | None = None,
+    moving: FileChanges | None = None,
+) -> Belonging:
     """`own` are the files of the patch. With None it is a new one, which takes every tracked file.
 
-    `since` is the tree from which edits count, if that is not the last commit.
+    `since` is the tree from which edits count, if that is not the last commit. A file also belongs if it has gained
+    lines of `moving`, as when the user follows code that upstream moved.
     """
     checkout, before = plan.checkout, since or plan.history.committed
     assert before
@@ -80,6 +87,9 @@ def belonging(plan: Plan, wishes: Wishes, own: Collection[str] | None, since: Tr
         raise BadInput(f"{listed(unchanged)} has no change to take. Check the path after --add.")
     taken = {path for path in tracked if own is None or path in staged}
     taken |= {path for path in (*tracked, *loose) if path in (own or ()) or _is_in(path, named)}
+    if moved := {line for it in (moving or {}).values() for line in _telling(_added_lines(it.before, it.after))}:
+        gained = {path: _added_lines(before.read(path), _text(checkout.root, path)) for path in tracked}
+        taken |= {path for path, lines in gained.items() if moved & _telling(lines)}
     taken |= _needed(plan, [path for path in loose if path not in taken], taken, before, is_new=own is None)
     for path in taken.intersection(loose):
         if (checkout.root / path).lstat().st_size > MAX_NEW_FILE_BYTES:
@@ -96,7 +106,9 @@ def _needed(plan: Plan, loose: list[str], taken: set[str], before: Tree, *, is_n
     added = {path: "".join(_added_lines(*pair)) for path, pair in texts.items()}
     candidates = needed.Candidates(loose, [*taken, *Git(root).output("ls-files", "-z").split("\0")])
     found = candidates.named_by(added, lambda path: added[path] if path in added else _text(root, path) or "")
-    for removed in (set(lines_of(old)) for old, new in texts.values() if old and new is None):
+    gone = {path: old for path, (old, new) in texts.items() if old and new is None}
+    patched = (it.files[path].after for it in plan.records.values() for path in gone.keys() & it.files)
+    for removed in (set(lines_of(text)) for text in (*gone.values(), *patched)):
         found |= {path for path in loose if 2 * len(removed.intersection(lines_of(_text(root, path)))) > len(removed)}
     sources = [path for path in loose if needed.is_source(path)]
     built = work_tree.of_checkout(root, plan.checkout.layout).files if sources else {}
@@ -112,6 +124,10 @@ def _added_lines(old: str | None, new: str | None) -> Iterable[str]:
     lines = lines_of(new)
     hunks = changed_hunks("".join(lines_of(old)), "".join(lines))
     return (line for hunk in hunks for line in lines[hunk.new_start : hunk.new_end])
+
+
+def _telling(lines: Iterable[str]) -> set[str]:
+    return {line.strip() for line in lines if _NAME.search(line) and not line.lstrip().startswith("#e")}
 
 
 def _text(root: Path, path: str) -> str | None:

@@ -1,6 +1,6 @@
 """Tell the edits in a work tree from the patches that are applied in it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,6 +12,7 @@ from patchforge.patching.catalog import Patch
 from patchforge.patching.conflicts import conflicts
 from patchforge.patching.plan import Plan
 from patchforge.patching.recognise import Recognised
+from patchforge.patching.records import Record
 from patchforge.patching.render import make_all
 from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, take_out, trace, trace_text
@@ -179,16 +180,20 @@ def _chained(others: Sequence[FileChanges], paths: Collection[str]) -> list[File
     return list(runs)
 
 
-def own_edits(plan: Plan, paths: Iterable[str]) -> FileChanges:
-    """What the user has changed in these files since the last commit, beside the applied patches."""
+def own_edits(plan: Plan, paths: Iterable[str], refitted: Mapping[str, Record] | None = None) -> FileChanges:
+    """What the user has changed in these files since the last commit, beside the applied patches.
+
+    `refitted` are those that a rebase has put in, and whose folders are still the old ones.
+    """
     committed, work = plan.history.committed, plan.tree
     differing = {it for it in paths if committed and lines_of(committed.read(it)) != lines_of(work.read(it))}
     if committed is None or not differing:
         return {}
     sides = [committed, work]
     patches = plan.in_order(it for it in plan.select(()) if differing.intersection(plan.renderer(it).paths))
-    for presence in map(plan.presence, reversed(patches)):
-        if changes := presence and presence.found and presence.found.changes:
+    for patch in reversed(patches):
+        record, presence = (refitted or {}).get(patch.name), plan.presence(patch)
+        if changes := record.files if record else presence and presence.found and presence.found.changes:
             traced = ((side, trace(changes, side)) for side in sides)
             sides = [
                 take_out(side, changes, [it for it in spots if it.finding is Finding.INTACT]) for side, spots in traced

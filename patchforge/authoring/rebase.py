@@ -126,7 +126,8 @@ class _Rebase:
         plan.tree = without_changes(plan.tree, changes)
         plan.forget(plan.catalog.named(name))
         paths = (path for it in progress.waiting for path in plan.renderer(plan.catalog.named(it)).paths)
-        self._edits = own_edits(plan, {*paths, *changes, *(path for it in progress.done.values() for path in it.files)})
+        done = (path for it in progress.done.values() for path in it.files)
+        self._edits = own_edits(plan, {*paths, *changes, *done}, progress.done)
         if changes:
             progress.outcomes[-1] = replace(outcome, outcome="refitted", detail="as you resolved it", conflicts=[])
             try:

@@ -12,7 +12,7 @@ from patchforge.patching.state import Refused
 from patchforge.patching.tracing import Finding, lines_of, trace
 from patchforge.support.errors import listed
 from patchforge.workspace.git import Git, Revision
-from patchforge.workspace.trees import FileChange, FileChanges, Tree, file_changes, with_changes, without_changes
+from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes, without_changes
 
 _START_AGAIN = "Bring that back, or start again after `patchforge rebase --abort`."
 
@@ -31,7 +31,14 @@ def resolution(plan: Plan, progress: Progress, wishes: Wishes, *, force: bool) -
     renames = progress.outcomes[-1].renames
     own = {*stopped.files, *(renames.get(path, path) for path in plan.renderer(plan.catalog.named(name)).paths)}
     changes = file_changes(before, plan.tree, own & progress.written.files.keys() | stopped.files.keys())
-    changes |= _edits_elsewhere(plan, progress, wishes, own)
+    elsewhere, left_out = _edits_elsewhere(plan, progress, wishes, own, stopped.files)
+    changes |= elsewhere
+    if left_out and not changes and not force:
+        raise Refused(
+            f"nothing of {name} is left in its own files, but you have edited {listed(left_out)}.",
+            f"If the change is there now, name those files with --add. If upstream has all of {name}, add --force.",
+        )
+    plan.notices += notices_of(left_out)
     require_text(changes)
     for path in changes:
         marked = unresolved(text := plan.tree.read(path), name)
@@ -70,19 +77,22 @@ def _restored_by_git(plan: Plan, paths: Collection[str]) -> list[str]:
     if not plan.history.head:
         return []
     touched = Git(plan.checkout.root).output("diff-files", "--name-only", "-z").split("\0")
-    return [path for path in paths if path not in touched and _is_as_committed(plan, [path])]
+    present = (path for path in paths if plan.tree.read(path) is not None)
+    return [path for path in present if path not in touched and _is_as_committed(plan, [path])]
 
 
-def _edits_elsewhere(plan: Plan, progress: Progress, wishes: Wishes, own: Collection[str]) -> dict[str, FileChange]:
-    """Those since the stop that belong to the patch, but for its own files that the rebase wrote."""
+def _edits_elsewhere(
+    plan: Plan, progress: Progress, wishes: Wishes, own: Collection[str], stopped: FileChanges
+) -> tuple[FileChanges, list[str]]:
+    """Those since the stop that belong to the patch, but for its own files that the rebase wrote. Then the others."""
     root = plan.checkout.root
     # No ref holds a snapshot, so `git gc` may have taken it.
     if not progress.snapshot or not (then := Revision(root, progress.snapshot)).is_at_hand:
-        return {}
-    chosen = belonging(plan, wishes, own, since=with_changes(then, progress.written.files))
-    plan.notices += notices_of([path for path in chosen.left if path not in progress.untracked])
+        return {}, []
+    chosen = belonging(plan, wishes, own, since=with_changes(then, progress.written.files), moving=stopped)
     paths = [path for path in chosen.taken if path not in own or path not in progress.written.files]
     changes = file_changes(then, Revision(root, snapshot(root, chosen.untracked)), paths)
     changes = {path: in_style_of(plan.tree.read(path), plan.tree.mode(path), item) for path, item in changes.items()}
     written = with_changes(plan.tree, progress.written.files)
-    return changes | file_changes(written, plan.tree, progress.written.files.keys() & paths)
+    changes |= file_changes(written, plan.tree, progress.written.files.keys() & paths)
+    return changes, [path for path in chosen.left if path not in progress.untracked]

@@ -169,7 +169,7 @@ def test_new_names_a_file_once(repo, isolated):
     edit(repo / "kernel.c", "beta_begin(x)", "beta_begin(0)")
     edit(repo / "kernel.c", "gamma_begin(x)", "gamma_begin(0)")
     (repo / "notes.txt").write_text("Notes.\n")
-    pf("new", "three", "-C", repo)
+    pf("new", "three", "-C", repo, "--add", "notes.txt")
     one, three = (tomllib.loads(written(isolated / "patches" / name)) for name in ("one", "three"))
     assert [table.get("file") for table in (one, *one["edits"])] == [None, "kernel.c"]
     assert [table.get("file") for table in (three, *three["edits"])] == ["kernel.c", None, None, "notes.txt"]

@@ -91,7 +91,7 @@ def test_real_differences_between_snapshots(snapshot, tmp_path, origin):
     pf("apply", "bump", "-C", repo, "--patches", patches)
     assert contents(repo) == after
     colleague = cloned(repo)
-    pf("revert", "bump", "-C", colleague, "--patches", patches)
+    pf("revert", "bump", "--force", "-C", colleague, "--patches", patches)
     assert contents(colleague) == before
 
 

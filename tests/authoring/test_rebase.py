@@ -163,7 +163,8 @@ def test_a_conflict_is_resolved_in_the_files(stopped, isolated):
     resolve(stopped, "    return 320;\n")
     assert "rebase is under way" in pf("revert", "-C", stopped, code=2).stderr
     (stopped / "main.c").write_text("// part of the resolution\n" + (stopped / "main.c").read_text())
-    assert outcomes(stopped, "--continue", code=3) == {"first": "unchanged", "second": "refitted", "third": "conflict"}
+    went_on = outcomes(stopped, "--continue", "--add", "main.c", code=3)
+    assert went_on == {"first": "unchanged", "second": "refitted", "third": "conflict"}
     resolve(stopped, "    return 320 + bonus();\n")
     assert outcomes(stopped, "--continue") == {"first": "unchanged", "second": "refitted", "third": "refitted"}
     assert {item["state"] for item in pf_json("status", "-C", stopped)["patches"]} == {"applied"}
@@ -186,10 +187,18 @@ def test_abort_keeps_edits_elsewhere_and_backs_up_the_resolution(stopped, isolat
     pf("rebase", "--abort", "-C", stopped, code=2)
 
 
-@pytest.mark.parametrize("git_command", [["stash"], ["commit", "-am", "markers and all"]])
-def test_a_rebase_that_git_overtook_is_not_continued_and_abort_leaves_the_files(stopped, git_command):
+def test_abort_takes_out_markers_that_were_committed(stopped):
+    before = contents(stopped)
     outcomes(stopped, code=3)
-    git(stopped, *git_command)
+    git(stopped, "commit", "-am", "markers and all")
+    pf("rebase", "--continue", "-C", stopped, code=3)
+    pf("rebase", "--abort", "-C", stopped)
+    assert contents(stopped) == before
+
+
+def test_a_rebase_that_was_stashed_is_not_continued_and_abort_leaves_the_files(stopped):
+    outcomes(stopped, code=3)
+    git(stopped, "stash")
     pf("rebase", "--continue", "-C", stopped, code=3)
     assert "left as it is" in pf("rebase", "--abort", "-C", stopped).stderr
     assert git(stopped, "status", "--porcelain") == ""
@@ -291,6 +300,7 @@ def test_a_base_that_is_not_at_hand_is_asked_for(repo, isolated, tmp_path, kind)
         repo = tmp_path / "shallow"
     else:
         edit(isolated / "patches/mine/patch.toml", "base = ", "# base = ")
+        shutil.rmtree(repo / ".git/patchforge")
     assert "--base" in pf("rebase", "-C", repo, code=3).stderr
     assert git(repo, "status", "--porcelain") == ""
     assert outcomes(repo, "--base", old if kind == "folder" else "HEAD~") == {"mine": "refitted"}
@@ -317,6 +327,17 @@ def test_a_file_that_upstream_deleted_is_a_conflict(repo):
     (repo / "util.c").unlink()
     edit(repo / "kernel.c", "return 100", "return 7")
     assert outcomes(repo, "--continue") == {"mine": "refitted"}
+    assert_fits_by_itself(repo)
+
+
+def test_a_resolution_in_other_words_and_another_file_is_not_called_merged(repo):
+    make(repo, "mine", ("return 100", "return 7"))
+    upstream(repo, ("return 100", "return base_speed()"))
+    outcomes(repo, code=3)
+    resolve(repo, "    return base_speed();\n")
+    (repo / "main.c").write_text("int base_speed(void) { return 7; }\n" + (repo / "main.c").read_text())
+    assert "you have edited main.c" in pf("rebase", "--continue", "-C", repo, code=3).stderr
+    assert outcomes(repo, "--continue", "--add", "main.c") == {"mine": "refitted"}
     assert_fits_by_itself(repo)
 
 
@@ -361,7 +382,7 @@ def test_refresh_takes_edits_into_the_bottom_of_a_stack(stack, isolated):
     (stack / "new.h").write_text("int count(int);\n")
     (stack / "kernel.c.orig").write_text("left by a merge tool")
     files = contents(stack)
-    assert pf_json("refresh", "low", "-C", stack)["refitted"] == ["high"]
+    assert pf_json("refresh", "low", "-C", stack, "--add", "new.h")["refitted"] == ["high"]
     assert (contents(stack), contents(isolated / "patches/apart")) == (files, apart)
     assert {item["state"] for item in pf_json("status", "-C", stack)["patches"]} == {"applied"}
     (stack / "kernel.c.orig").unlink()
@@ -448,7 +469,7 @@ def test_patches_that_add_lines_at_one_place_keep_their_order(repo):
 
 def test_refresh_keeps_a_created_file_that_git_ignores(repo, isolated):
     (repo / "build.sh").write_text("make\n")
-    make(repo, "mine", ("return 100", "return 120"))
+    make(repo, "mine", ("return 100", "return 120"), flags=["--add", "build.sh"])
     (repo / ".git/info/exclude").write_text("build*\n")
     pf("export", "-C", repo, "--out", repo / "series")
     edit(repo / "kernel.c", "return 120", "return 130")
@@ -461,7 +482,7 @@ ADDED = ("    check(factor);\n", "    check(factor);\n    reset_state(x);\n")
 def test_the_line_under_a_condition_is_no_merge_and_is_not_doubled_silently(repo):
     make(repo, "mine", ADDED)
     upstream(repo, (ADDED[0], f"{ADDED[0]}#if 0\n    reset_state(x);\n#endif\n"))
-    assert "Look for a double" in pf("apply", "--dry-run", "-C", repo).stderr
+    assert "upstream has added its lines itself" in pf("apply", "-C", repo, code=3).stderr
     assert outcomes(repo, code=3) == {"mine": "conflict"}
 
 

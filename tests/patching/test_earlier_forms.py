@@ -37,7 +37,7 @@ def test_it_is_recognised_updated_and_reverted(request, released, checkout, sett
     pf("apply", "-C", updated, *settings)
     assert contents(updated) == contents(fresh)
     for folder in (repo, updated):
-        pf("revert", "-C", folder)
+        pf("revert", "-C", folder, *["--force"] * (not with_record))
         assert contents(folder) == before
 
 

@@ -44,7 +44,7 @@ def test_revert_keeps_the_users_own_edits(mmq_repo, has_record):
     own_edits(patched)
     own_edits(expected)
     assert state(patched) == "applied"
-    pf("revert", "-C", patched)
+    pf("revert", "-C", patched, *["--force"] * (not has_record))
     assert contents(patched) == contents(expected)
 
 

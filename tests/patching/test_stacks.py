@@ -48,7 +48,7 @@ def test_a_stack_goes_in_and_out_with_or_without_records(stack):
     git(stack, "stash", "pop")
     for repo in (cloned(stack), stack):
         assert states(repo) == ["applied"] * 4
-        assert pf("revert", "-C", repo).stderr.count(git(repo, "log", "-1", "--format=%h (%s)")) >= 2
+        assert pf("revert", "--force", "-C", repo).stderr.count(git(repo, "log", "-1", "--format=%h (%s)")) >= 2
         assert contents(repo) == before
         assert not (repo / "main.c").stat().st_mode & 0o111
         assert states(repo) == ["applicable"] * 4

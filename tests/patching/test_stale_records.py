@@ -83,13 +83,17 @@ def test_a_patch_inside_a_conflict_of_gits_is_left_alone(toy):
     assert git(toy, "status", "--porcelain") == ""
 
 
-def test_reverting_committed_lines_names_the_commit(toy):
+def test_committed_lines_are_reverted_only_by_force(toy):
     pf("apply", "-C", toy)
     assert pf("revert", "-C", toy).stderr == ""
     pf("apply", "-C", toy)
     commit = git(commit_all(toy, "Go faster"), "log", "-1", "--format=%h (%s)")
     edit(toy / "kernel.c", "a + b", "b + a")
-    assert commit in pf("revert", "-C", cloned(toy)).stderr
+    clone = cloned(toy)
+    assert commit in pf("revert", "-C", clone, code=3).stderr
+    assert git(clone, "status", "--porcelain") == ""
+    assert commit in pf("revert", "--force", "-C", clone).stderr
+    assert state(clone) == "applicable"
 
 
 @pytest.mark.slow
