@@ -26,6 +26,14 @@ def timed(*arguments: object) -> tuple[float, int]:
     return time.perf_counter() - started, usage.ru_maxrss >> 10
 
 
+def git(clone: Path, *arguments: str) -> None:
+    subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@example.org", "-C", clone, *arguments], check=True)
+
+
+def functions(count: int) -> str:
+    return "".join(f"int f{n}(int a) {{\n    int x = a * {n};\n    return x + {n};\n}}\n\n" for n in range(count))
+
+
 def write_history(clone: Path, commits: int, touching_every: int) -> None:
     text, stream = (clone / MMQ).read_bytes(), b""
     for number in range(commits):
@@ -53,8 +61,7 @@ def write_trace(path: Path, dispatches: int) -> None:
 
 def time_stack(clone: Path, patches: Path, count: int) -> None:
     """Each patch requires the last, and adds a line to the same 5,000-line file."""
-    functions = (f"int f{n}(int a) {{\n    int x = a * {n};\n    return x + {n};\n}}\n\n" for n in range(1000))
-    (clone / "many.cpp").write_text("".join(functions))
+    (clone / "many.cpp").write_text(functions(1000))
     for number in range(1, count + 1):
         (patches / f"p{number}").mkdir(parents=True, exist_ok=True)
         (patches / f"p{number}/patch.toml").write_text(
@@ -66,6 +73,31 @@ def time_stack(clone: Path, patches: Path, count: int) -> None:
         seconds, _ = timed(command, f"p{count}", "-C", clone, "--patches", patches)
         records = sum(path.stat().st_size for path in clone.glob(".git/patchforge/applied.json"))
         print(f"{command}, a stack of {count}: {seconds:.1f} s, records {records // 1000} kB")
+
+
+def time_carrying(clone: Path, folder: Path, patches: int, edits: int) -> None:
+    """Each edit has a function of its own in one file, and upstream then renames one of them."""
+    file, where = clone / f"{folder.name}.cpp", ("-C", clone, "--patches", folder)
+
+    def replace(old: str, new: str) -> None:
+        file.write_text(file.read_text().replace(old, new))
+
+    folder.mkdir()
+    file.write_text(functions(patches * edits))
+    git(clone, "add", file.name)
+    git(clone, "commit", "-qm", "Add functions")
+    for patch in range(patches):
+        for number in range(patch * edits, (patch + 1) * edits):
+            replace(f"x + {number};", f"x - {number};")
+        timed("new", f"{folder.name}-{patch}", *where)
+    replace("x - 0;", "x - 0 - a;")
+    refresh, _ = timed("refresh", f"{folder.name}-0", *where)
+    timed("revert", *where)
+    replace("int f9(", "int g9(")
+    git(clone, "commit", "-qam", "Rename a function")
+    rebase, _ = timed("rebase", *(f"{folder.name}-{patch}" for patch in range(patches)), *where)
+    timed("revert", *where)
+    print(f"{patches} patches of {edits} edits: refresh {refresh:.2f} s, rebase {rebase:.2f} s")
 
 
 def time_export(scratch: Path, count: int) -> None:
@@ -95,6 +127,8 @@ def main(checkout: str, scratch: Path) -> None:
         print(f"{name}: {statistics.median(times[name] for times in rounds):.2f} s")
     for count in (100, 1000):
         time_stack(clone, scratch / "patches", count)
+    for patches, edits in ((1, 100), (1, 1000), (10, 1), (100, 1)):
+        time_carrying(clone, scratch / f"carried{patches}x{edits}", patches, edits)
     write_trace(scratch / "trace.csv", 6_000_000)
     os.sync()  # Or the flushing would be timed too.
     print(

@@ -43,7 +43,7 @@ _MAX_REPLACED_CHARS = 10_000
 _REACHES = (1, 2, 3, 4, 6, 10, 20, 50, 200)
 _WIDENINGS = (0, 1, 3, 10)
 # Each line that an edit depends on costs 1, and these come on top.
-_UNRELATED, _WEAK, _FILE_EDGE, _ON_INCLUDE = 0.5, 20, 30, 40
+_UNRELATED, _BLANK_END, _WEAK, _ON_COMMENT, _FAR_COMMENT, _FILE_EDGE, _ON_INCLUDE = 0.5, 3, 20, 24, 28, 30, 40
 
 
 def derive(path: str, change: FileChange) -> list[Edit]:
@@ -130,6 +130,10 @@ class _Hold(NamedTuple):
     is_above: bool
     # The hunk, with any lines that the edit repeats on the side away from the neighbour.
     lines: Span
+    # The neighbour is the comment that touches the hunk.
+    is_on_comment: bool = False
+    # A blank line is all that it repeats on the far side.
+    ends_blank: bool = False
 
     @property
     def rewritten(self) -> Span:
@@ -216,16 +220,38 @@ class _Step:
                 edge = whole.end if above else whole.start
                 if near and edge == (near[0].end if above else near[0].start):
                     neighbours.append((name, Span(edge, edge)))
-        for widening in widenings:
-            # With no line to repeat on the far side, only a hold on that edge of the file will do.
-            if far or not widening:
-                for within, neighbour in dict.fromkeys(neighbours):
-                    yield _Hold(within, neighbour, above, _covering(self.span, *far[:widening]))
+        # With no line to repeat on the far side, only a hold on that edge of the file will do.
+        extents = [(_covering(self.span, *far[:widening]), False) for widening in widenings if far or not widening]
+        comments = []
+        if 0 not in widenings:
+            touching, opposite = self._touching(above), self._touching(not above)
+            if far and opposite != far[0]:
+                extents.append((_covering(self.span, opposite), True))
+            comments = [it for it in itertools.islice(self._lines(self.source.text, scope, above), 1) if it == touching]
+        for lines, ends_blank in extents:
+            for within, neighbour in dict.fromkeys(neighbours):
+                yield _Hold(within, neighbour, above, lines, ends_blank=ends_blank)
+            for comment in (it for it in comments if it not in near[:1]):
+                yield _Hold(function, comment, above, lines, True, ends_blank)
+
+    def _touching(self, above: bool) -> Span:
+        """The line next to the hunk."""
+        source, (start, end) = self.source, self.span
+        return Span(source.line_start(max(start - 1, 0)), start) if above else Span(end, source.line_end(end))
+
+    def _context(self, hold: _Hold) -> str:
+        return (self.source.text if hold.is_on_comment else self.source.code)[hold.neighbour.start : hold.neighbour.end]
+
+    def _far_comments(self, hold: _Hold) -> int:
+        """The sides on which it repeats a comment that does not touch the hunk. Upstream may reword that freely."""
+        start, end = hold.rewritten
+        sides = (slice(start, self._touching(True).start), slice(self._touching(False).end, end))
+        return sum(self.source.text[side].split() != self.source.code[side].split() for side in sides)
 
     def _cost(self, hold: _Hold) -> float:
-        context = self.source.code[hold.neighbour.start : hold.neighbour.end]
-        old, new = self._texts(hold.rewritten)
-        cost: float = context.count("\n") + old.count("\n")
+        context, (old, new) = self._context(hold), self._texts(hold.rewritten)
+        cost: float = context.count("\n") + old.count("\n") + _BLANK_END * hold.ends_blank
+        cost += _ON_COMMENT * hold.is_on_comment + _FAR_COMMENT * self._far_comments(hold)
         if not context:
             return cost + (0 if hold.function else _FILE_EDGE)
         # The start of a long text says enough about it.
@@ -238,9 +264,9 @@ class _Step:
     def _insertion(self, hold: _Hold) -> Edit:
         remove, text = (split_lines(part.replace("\r\n", "\n")) for part in self._texts(hold.rewritten))
         far = -1 if hold.is_above else 0
-        while remove and text and remove[far] == text[far] == "\n":
+        while remove and text and remove[far] == text[far] == "\n" and not hold.ends_blank:
             del remove[far], text[far]
-        find = _anchor_text(self.source.code[hold.neighbour.start : hold.neighbour.end]).strip()
+        find = _anchor_text(self._context(hold)).strip()
         if not hold.is_above and not remove and find.startswith(("case ", "default:")):
             # Where upstream has put other labels above this one, they would fall through into the new lines.
             ending = self.source.code[: hold.lines.start].rstrip()[-1:]
@@ -252,6 +278,7 @@ class _Step:
             function=hold.function,
             action="insert-after" if is_after else "insert-before",
             find=find or None,
+            match_comments=hold.is_on_comment,
             remove="".join(remove),
             text="".join(text),
             verbatim=True,

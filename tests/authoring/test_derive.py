@@ -175,3 +175,31 @@ def test_many_hunks_never_search_for_a_nearest_line(monkeypatch):
     monkeypatch.delattr("patchforge.cxx.anchors.Anchor.nearest_line")
     before = "".join(KERNEL.replace("scale", f"scale{n}").replace("other", f"other{n}") for n in range(50))
     assert len(derived(before, before.replace("finish", "flush"))) == 100
+
+
+COMMENTED = """\
+void scale(float * row) {
+    // One.
+    // Two.
+    // Three.
+    prepare(row, factor_of(row));
+    launch(row, stream_of(row));
+
+    // Four.
+    synchronize(stream_of(row));
+    // Five.
+    // Six.
+    finish(row, nullptr);
+}
+"""
+
+
+@pytest.mark.parametrize("removed", [4, 5, 8, 11])
+def test_a_removal_depends_on_no_comment_that_does_not_touch_it(removed):
+    lines = COMMENTED.splitlines(True)
+    edits = derived(COMMENTED, COMMENTED.replace(lines[removed], ""))
+    for at in (at for at, line in enumerate(lines) if "//" in line and abs(at - removed) > 1):
+        upstream = COMMENTED.replace(lines[at], "    // Reworded.\n")
+        assert made(edits, upstream) == upstream.replace(lines[removed], "")
+    with pytest.raises(NotThere):
+        unmade(edits, COMMENTED.replace(lines[removed], "    edited(row);\n"))
