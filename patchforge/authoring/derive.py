@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from patchforge.cxx.anchors import literal
@@ -173,8 +174,7 @@ class _Step:
         old, new = self._texts(self.span)
         is_change = bool(old.strip() and new.strip())
         # Only both neighbours together show that lines are gone, rather than edited.
-        is_removal = bool(old.strip()) and not re.search(r"\w", new)
-        widenings = _WIDENINGS[1:] if is_removal else _WIDENINGS
+        widenings = _WIDENINGS[1:] if self._is_removal else _WIDENINGS
         for function, scope in self._scopes():
             if _words(old) and _words(new):
                 yield from self._replacements(function, self.span)
@@ -183,6 +183,11 @@ class _Step:
                 if is_change and hold.lines == self.span and hold.neighbour.start < hold.neighbour.end:
                     yield from self._replacements(hold.function, _covering(hold.neighbour, self.span))
                 yield self._insertion(hold)
+
+    @cached_property
+    def _is_removal(self) -> bool:
+        old, new = self._texts(self.span)
+        return bool(old.strip()) and not re.search(r"\w", new)
 
     def _texts(self, span: Span) -> tuple[str, str]:
         """What a span around the hunk holds before and after."""
@@ -223,7 +228,7 @@ class _Step:
         # With no line to repeat on the far side, only a hold on that edge of the file will do.
         extents = [(_covering(self.span, *far[:widening]), False) for widening in widenings if far or not widening]
         comments = []
-        if 0 not in widenings:
+        if self._is_removal:
             touching, opposite = self._touching(above), self._touching(not above)
             if far and opposite != far[0]:
                 extents.append((_covering(self.span, opposite), True))
@@ -251,7 +256,7 @@ class _Step:
     def _cost(self, hold: _Hold) -> float:
         context, (old, new) = self._context(hold), self._texts(hold.rewritten)
         cost: float = context.count("\n") + old.count("\n") + _BLANK_END * hold.ends_blank
-        cost += _ON_COMMENT * hold.is_on_comment + _FAR_COMMENT * self._far_comments(hold)
+        cost += _ON_COMMENT * hold.is_on_comment + _FAR_COMMENT * (self._is_removal and self._far_comments(hold))
         if not context:
             return cost + (0 if hold.function else _FILE_EDGE)
         # The start of a long text says enough about it.
