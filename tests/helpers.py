@@ -35,7 +35,7 @@ def pf(*arguments, code=0, env=None, fresh=False):
     else:
         finished = preloaded.run(words, {name: os.fspath(value) for name, value in environment.items()})
     assert "Traceback" not in finished.stderr, finished.stderr
-    assert finished.returncode == code, finished.stdout + finished.stderr
+    assert finished.returncode in (code if isinstance(code, tuple) else (code,)), finished.stdout + finished.stderr
     return finished
 
 

@@ -69,11 +69,11 @@ def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Val
         commit = commit_that_held(plan, old)
         if commit or not merged.changes:
             return Fitted(merged_outcome(plan, patch, old.changes, commit), {})
-    doubled = [] if merged.conflicted else _doubles(plan, old, merged.changes)
+    doubled = [it for it in _doubles(plan, old, merged.changes) if not _is_marked(it, merged.changes, name)]
     parts = [] if doubled else [part.where for part in merged_parts(old.changes, plan.tree)]
     outcome = Outcome(name, "refitted", merged_parts=parts, renames=old.renames)
     changes = {**merged.changes, **marked_as_conflicts(name, merged.changes, doubled)}
-    for path in (*merged.conflicted, *dict.fromkeys(double.path for double in doubled)):
+    for path in dict.fromkeys((*merged.conflicted, *(double.path for double in doubled))):
         # Where upstream has part of a patch, what it has beside an anchor is likely its own form of that edit.
         may_fit = path in merged.conflicted and not parts and not patch.is_plain_text
         if may_fit and (by_anchors := _by_anchors(plan, renderer, values, old, path)):
@@ -90,6 +90,11 @@ def _fit(plan: Plan, bases: Bases, patch: Patch, renderer: Renderer, values: Val
 def _doubles(plan: Plan, old: OnBase, changes: FileChanges) -> list[Double]:
     base = without_changes(plan.tree, old.changes)
     return list(doubles(changes, base, plan.tree, with_changes(base, old.changes)))
+
+
+def _is_marked(double: Double, changes: FileChanges, name: str) -> bool:
+    marked = unresolved(changes[double.path].after, name)
+    return any(first < double.hunk.new_end and double.hunk.new_start <= last for first, last, _ in marked)
 
 
 def _is_harmful(plan: Plan, renderer: Renderer, values: Values, old: OnBase, changes: FileChanges) -> bool:

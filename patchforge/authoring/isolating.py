@@ -194,12 +194,14 @@ def own_edits(plan: Plan, paths: Iterable[str], refitted: Mapping[str, Record] |
     for patch in reversed(patches):
         record, presence = (refitted or {}).get(patch.name), plan.presence(patch)
         if changes := record.files if record else presence and presence.found and presence.found.changes:
-            traced = ((side, trace(changes, side)) for side in sides)
-            sides = [
-                take_out(side, changes, [it for it in spots if it.finding is Finding.INTACT]) for side, spots in traced
-            ]
+            sides = [sides[0] if record else _without_intact(sides[0], changes), _without_intact(sides[1], changes)]
+    differing = {it for it in differing if lines_of(committed.read(it)) != lines_of(sides[1].read(it))}
     edits = {
         path: in_style_of(work.read(path), work.mode(path), it)
         for path, it in file_changes(sides[0], sides[1], differing).items()
     }
     return {path: it for path, it in edits.items() if it.before != it.after}
+
+
+def _without_intact(tree: Tree, changes: FileChanges) -> Tree:
+    return take_out(tree, changes, [spot for spot in trace(changes, tree) if spot.finding is Finding.INTACT])

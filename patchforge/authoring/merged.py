@@ -49,7 +49,12 @@ def commit_that_held(plan: Plan, old: OnBase) -> str | None:
 def was_taken_back(plan: Plan, patch: Patch) -> bool:
     """Whether the lines that its `merged` commit had of the patch are all as they were before it again."""
     found = Recogniser(plan.renderer(patch), plan.history.at(patch.manifest.merged)).whole()
-    return bool(found and found.changes and is_gone(trace(found.changes, plan.tree)))
+    changes = found.changes if found else {}
+    # A file that was renamed has taken the lines along.
+    has_moved = any(
+        it.before is not None and it.after is not None and plan.tree.read(path) is None for path, it in changes.items()
+    )
+    return bool(changes) and not has_moved and is_gone(trace(changes, plan.tree))
 
 
 def moved_removal(changes: FileChanges, tree: Tree) -> str | None:

@@ -57,13 +57,6 @@ CLAMP = "{# Keep it small. #}\nif (factor > {{ limit }}) {\n    factor = {{ limi
 
 
 @pytest.fixture
-def repo(toy, isolated):
-    shutil.rmtree(isolated / "patches/faster")
-    (toy / "kernel.c").write_text(KERNEL)
-    return commit_all(toy)
-
-
-@pytest.fixture
 def clamp(repo, isolated):
     folder = isolated / "patches/clamp"
     folder.mkdir()

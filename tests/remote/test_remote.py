@@ -65,6 +65,15 @@ def test_machines_work_side_by_side_and_one_that_is_down_stops_nobody(remote_toy
     assert (again["sent_files"], again["passed"], len(stored())) == (3, True, 3)  # With its committed form.
 
 
+def test_a_hand_edit_of_a_patch_travels_and_an_unread_file_does_not(remote_toy, cluster):
+    pf("apply", "-C", remote_toy)
+    edit(remote_toy / "kernel.c", "#include <stdlib.h>\n", "#include <stdlib.h> // mine\n#define return return 1 +\n")
+    (remote_toy / ".env").write_text("TOKEN=private\n")
+    (failed,) = pf_json("test", "-C", remote_toy, "--on", "ssh://box", code=1)["machines"]
+    assert len(failed["new_failures"]) == 3
+    assert not list((cluster[0] / "far away").rglob(".env"))
+
+
 def test_run_baseline_and_failures_travel(remote_toy):
     assert "bench" in pf("run", "-C", remote_toy, "--on", "ssh://box").stdout
     edit(remote_toy / "kernel.c", "a + b", "a - b")

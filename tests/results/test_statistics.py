@@ -1,8 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from patchforge.results.statistics import compare
+from patchforge.results.model import Result, Run, Sample
+from patchforge.results.payloads import Benchmark
+from patchforge.results.statistics import compare, comparisons_of
 
 
 def simulate(random, rounds, gain=1.0):
@@ -53,3 +57,31 @@ def test_the_rounds_it_asks_for_would_settle_it():
     more = compare([100] * 3, ratios).more_rounds
     assert 0 < more <= 3
     assert compare([100] * 6, ratios * 2).verdict == "faster"
+
+
+def any_false_verdict(random, tests, looks):
+    """Of a user who adds three rounds after each look at identical arms, and stops at the first difference."""
+    samples = [
+        Sample("m", f"pp{test}", 1000 * np.exp(random.normal(0, 0.02)), arm=arm, round=number)
+        for number in range(3 * looks)
+        for test in range(tests)
+        for arm in ("baseline", "patched")
+    ]
+    for look in range(1, looks + 1):
+        run = Run(details=Benchmark(looks=look), level="ran", arms=("baseline", "patched"))
+        found = comparisons_of(Result(run, tuple(it for it in samples if it.round < 3 * look)))
+        if any(item.verdict in ("faster", "slower") for item in found):
+            return True
+    return False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tests", "looks"), [(8, 1), (1, 5), (4, 3)])
+def test_the_rate_holds_over_many_tests_and_added_rounds(monkeypatch, tests, looks):
+    monkeypatch.setattr("patchforge.results.statistics.MAX_USEFUL_ROUNDS", 0)
+    random = np.random.default_rng(0)
+    rate = np.mean(
+        [any_false_verdict(random, tests, looks) for _ in range(int(os.environ.get("PATCHFORGE_RUNS", 1000)))]
+    )
+    print(f"{tests} tests, {looks} looks: {rate:.1%}")
+    assert rate <= 0.06  # 5%, and the simulation's own error.
