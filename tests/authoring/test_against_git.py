@@ -60,7 +60,9 @@ class User:
         path = folder / self.random.choice(list(sources(folder)))
         lines = [it[0] for it in STATEMENT.finditer(path.read_text()) if who == "me" or it[1].startswith("up")]
         old, one, two = self.random.choice(lines), self.statement(who), self.statement(who)
-        path.write_text(path.read_text().replace(old, self.random.choice([old + one, one + two + old, one, ""])))
+        # To delete a line of the user's could undo a whole patch, which then counts as not applied.
+        forms = [old + one, one + two + old, one, one if "(me_" in old else ""]
+        path.write_text(path.read_text().replace(old, self.random.choice(forms)))
         return path
 
     def record(self, name, *flags):
