@@ -29,7 +29,7 @@ def test_they_go_in_only_when_named_and_a_bare_apply_then_keeps_them(fork):
     pf("apply", "-C", fork)
     colleague = cloned(fork)
     assert [state(colleague, name) for name in (DISPATCH, GATHER, ROWS)] == ["applied"] * 3
-    pf("revert", "-C", colleague)
+    pf("revert", "--force", "-C", colleague)
     assert contents(colleague) == before
 
 

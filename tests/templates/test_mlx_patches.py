@@ -118,7 +118,7 @@ def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
     assert b"".join(contents(repo).values()).count(b"fp4_e2m1_to_float_scaled(uint32_t nibble) {") == 1
     assert scale_sizes(repo / OVERLAY, tmp_path)[2:] == ["1", "1"]
     colleague = cloned(repo)
-    pf("revert", "-C", colleague)
+    pf("revert", "--force", "-C", colleague)
     assert contents(colleague) == before
 
 

@@ -63,7 +63,7 @@ def test_apply_and_revert_with_and_without_a_record(ggml_of, version, settings):
     assert status(colleague, NAME) == status(repo, NAME)
     assert state(colleague, NAME) == "applied"
     for checkout in (repo, colleague):
-        pf("revert", "-C", checkout)
+        pf("revert", "-C", checkout, *["--force"] * (checkout != repo))
         assert contents(checkout) == before
 
 

@@ -48,7 +48,7 @@ def test_apply_and_revert_with_and_without_a_record(mmq_repo, version, settings)
     assert status(colleague) == status(repo)
     assert state(colleague) == "applied"
     for checkout in (repo, colleague):
-        pf("revert", "-C", checkout)
+        pf("revert", "-C", checkout, *["--force"] * (checkout != repo))
         assert contents(checkout) == before
 
 
