@@ -16,7 +16,7 @@ from patchforge.workspace.revisions import uncommitted_paths, untracked_paths
 from patchforge.workspace.trees import FileChanges, Tree
 
 # What patch, merge tools and editors leave behind.
-_LEFTOVER = re.compile(r"\.(orig|rej|sw[a-p])$|~$|(^|/)(\.?#|\.pc/)")
+_LEFTOVER = re.compile(r"\.(orig|rej|bak|sw[a-p])$|~$|(^|/)(\.?#|\.pc/)")
 _OPERATIONS = {
     "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",
@@ -60,6 +60,11 @@ def require_no_git_operation(plan: Plan) -> None:
                 f"a `git {operation}` is under way, so its changes cannot be told from yours. "
                 f"End it first, with `git {operation} --continue` or `--abort`."
             )
+    if git_dir and (git_dir / "SQUASH_MSG").exists() and plan.history.staged(()):
+        raise BadInput(
+            "a `git merge --squash` is under way, so its changes cannot be told from yours. "
+            "Commit it first. If those changes are meant for the patch, `git reset` makes them ordinary edits."
+        )
 
 
 def belonging(
@@ -90,32 +95,35 @@ def belonging(
     if moved := {line for it in (moving or {}).values() for line in _telling(_added_lines(it.before, it.after))}:
         gained = {path: _added_lines(before.read(path), _text(checkout.root, path)) for path in tracked}
         taken |= {path for path, lines in gained.items() if moved & _telling(lines)}
-    taken |= _needed(plan, [path for path in loose if path not in taken], taken, before, is_new=own is None)
+    wanted = _needed(plan, [path for path in loose if path not in taken], taken, before)
+    taken, loose = taken | wanted, [*loose, *wanted.difference(loose)]
     for path in taken.intersection(loose):
         if (checkout.root / path).lstat().st_size > MAX_NEW_FILE_BYTES:
             raise BadInput(f"{path} has over {MAX_NEW_FILE_BYTES >> 20} MiB, too much for a patch. Have git ignore it.")
     return Belonging(sorted(taken), sorted(taken.intersection(loose)), sorted({*tracked, *loose} - taken))
 
 
-def _needed(plan: Plan, loose: list[str], taken: set[str], before: Tree, *, is_new: bool) -> set[str]:
+def _needed(plan: Plan, loose: list[str], taken: set[str], before: Tree) -> set[str]:
     """The untracked files that the new lines name, that a removed file became, or that the build finds by itself."""
     root = plan.checkout.root
-    if not loose:
-        return set()
     texts = {path: (before.read(path), _text(root, path)) for path in taken}
     added = {path: "".join(_added_lines(*pair)) for path, pair in texts.items()}
-    candidates = needed.Candidates(loose, [*taken, *Git(root).output("ls-files", "-z").split("\0")])
+    has_includes = any("include" in text for text in added.values())
+    if not loose and not has_includes:
+        return set()
+    sources = [path for path in loose if needed.is_source(path)]
+    built = work_tree.of_checkout(root, plan.checkout.layout) if sources or has_includes else None
+    held = [*taken, *Git(root).output("ls-files", "-z").split("\0")]
+    candidates = needed.Candidates({*loose, *(built.ignored if built else ())} - taken, held, is_sparing=True)
     found = candidates.named_by(added, lambda path: added[path] if path in added else _text(root, path) or "")
     gone = {path: old for path, (old, new) in texts.items() if old and new is None}
     patched = (it.files[path].after for it in plan.records.values() for path in gone.keys() & it.files)
     for removed in (set(lines_of(text)) for text in (*gone.values(), *patched)):
         found |= {path for path in loose if 2 * len(removed.intersection(lines_of(_text(root, path)))) > len(removed)}
-    sources = [path for path in loose if needed.is_source(path)]
-    built = work_tree.of_checkout(root, plan.checkout.layout).files if sources else {}
     known = {word for old, _ in texts.values() for word in _NAME.findall(old or "")}
     new_names = {word for text in added.values() for word in _NAME.findall(text)} - known
-    for path in (path for path in sources if path in built):
-        if is_new or not new_names.isdisjoint(_NAME.findall(_text(root, path) or "")):
+    for path in (path for path in sources if built and path in built.files):
+        if not taken or not new_names.isdisjoint(_NAME.findall(_text(root, path) or "")):
             found.add(path)
     return found
 

@@ -136,7 +136,10 @@ class _Rebase:
                 raise Refused(str(error), self._template_advice(name)) from error
         else:
             detail = "the resolution leaves nothing of it"
-            progress.outcomes[-1] = Outcome(name, "merged", detail, merged_by=plan.history.head)
+            history = plan.history
+            if own := history.has_remotes and history.own_commits(None, stopped.files):
+                detail += f", after your own commit {history.describe(own[0])}"
+            progress.outcomes[-1] = Outcome(name, "merged", detail, merged_by=None if own else history.head)
         self._finish_patch(name, changes)
 
     def run(self) -> Report:

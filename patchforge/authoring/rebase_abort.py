@@ -26,6 +26,8 @@ def abort(plan: Plan) -> Path | None:
         if not is_ours and (is_as_committed or _was_recommitted(plan, progress.head, path)):
             if now != change.before:
                 plan.notices.append(f"git has changed {path} since the rebase stopped, so it is left as it is")
+        elif change.before is None and now not in (None, change.after) and not conflicts(change.after):
+            plan.notices.append(f"the rebase made {path} and you have edited it since, so it is left as it is")
         else:
             plan.tree = Edited(plan.tree, {path: _taken_back(change, now)}, {path: change.mode_before})
             plan.overwrites_edits |= now != change.after

@@ -1,9 +1,9 @@
-"""Where a patch seems to fit a later tree and would still harm it: by doubling a line, or in another function."""
+"""Where a patch seems to fit a later tree and would still harm it: by doubling a line, or in another place."""
 
 import re
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from patchforge.patching.diffs import Hunk
 from patchforge.patching.places import locate
 from patchforge.patching.render import Renderer
 from patchforge.patching.tracing import changed_hunks
-from patchforge.workspace.trees import FileChanges, Tree
+from patchforge.support.errors import DoesNotFit
+from patchforge.workspace.trees import FileChanges, Tree, file_changes
 
 # In a file that has no functions, lines this close count as one place.
 _NEAR_LINES = 10
@@ -82,6 +83,36 @@ def strays(renderer: Renderer, base: Tree, tree: Tree, values: Values, paths: Co
             if function not in was and not is_renamed:
                 where = f"{path}:{parse(after).line_number(match.marked.start)}"
                 yield f"an edit for {min(was) or 'the top level'} would land in {function or 'no function'}, at {where}"
+
+
+def lookalikes(renderer: Renderer, base: Tree, values: Values, changes: FileChanges) -> Iterator[str]:
+    """The changes that land away from where upstream's diff since the base leads, unless their code moved whole."""
+    try:
+        intended = file_changes(base, renderer.apply(base, values), changes)
+    except DoesNotFit:  # Its prerequisites are in no commit.
+        return
+    for path, then in intended.items():
+        now, moves = changes[path], changed_hunks(then.before, changes[path].before)
+        meant, made = changed_hunks(then.before, then.after), changed_hunks(now.before, now.after)
+        old, new = split_lines(then.before or ""), split_lines(now.before or "")
+        for first, second in zip(meant, made, strict=True) if moves and len(meant) == len(made) else ():
+            low, high = _carried(first.old_start, moves)[0], _carried(first.old_end, moves)[1]
+            is_there = low <= second.old_start and second.old_end <= high
+            if not is_there and _with_neighbours(old, first) != _with_neighbours(new, second):
+                yield f"an edit for {path}:{low + 1} would land on similar code, at line {second.old_start + 1}"
+
+
+def _carried(gap: int, moves: Sequence[Hunk]) -> tuple[int, int]:
+    """The first and last place between the later lines that this place between the earlier ones may have become."""
+    at = bisect(moves, gap, key=lambda hunk: hunk.old_start)
+    if not at:
+        return gap, gap
+    _, old_end, new_start, new_end = moves[at - 1]
+    return (new_start, new_end) if gap <= old_end else (gap + new_end - old_end,) * 2
+
+
+def _with_neighbours(lines: list[str], hunk: Hunk) -> str:
+    return squeeze("".join(lines[max(hunk.old_start - 2, 0) : hunk.old_end + 2]))
 
 
 class _Lines:

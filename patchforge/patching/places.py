@@ -78,10 +78,11 @@ class Located:
                 f"Nearest is line {line}: {text}"
             )
         wanted = parse_anchor(self.place.find or literal(self.scope_name or "the file"))
+        beside = ""
         if removed and self.matches():
-            wanted = parse_anchor(literal(removed))
+            wanted, beside = parse_anchor(literal(removed)), f" right beside `{str(wanted)[:160]}`"
         where = f"{self.path}, in {self.scope_name}" if self.scope_name else self.path
-        summary = f"{where}: expected `{str(wanted)[:160]}` {_times(expected)}, found it {_times(len(found))}"
+        summary = f"{where}: expected `{str(wanted)[:160]}` {_times(expected)}{beside}, found it {_times(len(found))}"
         if found:
             lines = ", ".join(str(self.source.line_number(span.start)) for span in found[:8])
             first = self.source.text[self.source.line_start(found[0].start) :].partition("\n")[0].strip()

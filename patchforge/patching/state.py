@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.edits import Rendered
-from patchforge.patching.hazards import doubles, strays
+from patchforge.patching.hazards import doubles, lookalikes, strays
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, parts_held
@@ -104,6 +104,8 @@ def unless_harmful(
         return status
     base, changes = history.at(commit), file_changes(tree, status.result, renderer.paths)
     hazards = [*doubles(changes, base, history.committed), *strays(renderer, base, tree, values, changes)]
+    if not hazards and renderer.patch.is_plain_text:
+        hazards += lookalikes(renderer, base, values, changes)
     return Status(status.name, State.DRIFTED, "\n".join(map(str, hazards))) if hazards else status
 
 

@@ -10,7 +10,7 @@ from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
 from patchforge.results.bench_settings import EXPORTED_FROM
 from patchforge.results.bundle import dump_bundle
-from patchforge.results.counting import counted, surviving_samples
+from patchforge.results.counting import counted, surviving_samples, without_repeats
 from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark
@@ -48,7 +48,7 @@ def _csv(results: Sequence[Result]) -> str:
     of_run = ("id", "kind", "started", "commit", "patches", "diff_hash", "device", "level", "executed", "guarded")
     of_conditions = ("settings", "baseline", "measuring", "mutation", "conclusion", "label", "build", "backend")
     writer.writerow((*of_run, "arm", "round", "model", "test", "value", "unit", "contended", "outcome", *of_conditions))
-    for result in map(as_plain_text, results):
+    for result in map(as_plain_text, without_repeats(results)):
         run, subject = result.run, result.run.subject
         names = " ".join(use.name for use in subject.patches)
         shared = (run.id, run.kind, run.started, subject.commit, names, subject.diff_hash, run.machine.device)
@@ -104,6 +104,8 @@ def _llama_bench(results: Sequence[Result]) -> str:
 EXPORTS: dict[str, Callable[[Sequence[Result]], str]] = {
     "json": dump_bundle,
     "csv": _csv,
-    "markdown": lambda results: "\n\n".join(markdown.view(view_of(as_plain_text(it))) for it in results) + "\n",
+    "markdown": lambda results: (
+        "\n\n".join(markdown.view(view_of(as_plain_text(it))) for it in without_repeats(results)) + "\n"
+    ),
     "llama-bench": _llama_bench,
 }

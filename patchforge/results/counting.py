@@ -1,7 +1,7 @@
 """Which samples count in a ranking, a comparison or an export: each round once, and only if its run lived."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -45,22 +45,28 @@ def surviving_samples(result: Result) -> list[Sample]:
 
 def counted(results: Sequence[Result]) -> list[Result]:
     """The same results, each with its surviving samples that no other holds too."""
+    return without_repeats(results, surviving_samples)
+
+
+def without_repeats(
+    results: Sequence[Result], samples_of: Callable[[Result], Sequence[Sample]] = lambda result: result.samples
+) -> list[Result]:
     ids, repeats = {result.run.id for result in results}, set(_repeats(results))
 
     def is_new(run: Run, sample: Sample) -> bool:
         return (run.id, sample.round) not in repeats and str(sample.fields.get(EXPORTED_FROM)) not in ids
 
-    return [replace(it, samples=tuple(s for s in surviving_samples(it) if is_new(it.run, s))) for it in results]
+    return [replace(it, samples=tuple(s for s in samples_of(it) if is_new(it.run, s))) for it in results]
 
 
 def replaced_arms(runs: Iterable[Run]) -> dict[ArmOfRun, str]:
-    """Declared arms that were measured again on the same commit with other sources, each with the reason."""
+    """Declared arms that were measured again with other sources, each with the reason."""
     latest: dict[object, str] = {}
     replaced = {}
     for run in sorted(runs, key=lambda run: run.started, reverse=True):
         for label, facts in run.details.declared.items() if isinstance(run.details, Benchmark) else ():
             sources = run.subject.arm_sources.get(label)
-            arm = (label, run.subject.checkout, facts.ref, facts.commit, facts.patches, facts.backend)
+            arm = (label, run.subject.checkout, facts.ref, facts.backend, facts.device)
             if sources and latest.setdefault(arm, sources) != sources:
                 replaced[run.id, label] = "it was measured again after its code changed"
     return replaced

@@ -15,10 +15,11 @@ PLACEHOLDER = "/path/to"
 _PUBLIC = r"/(?:opt|usr|s?bin|lib\w*|etc|dev|proc|sys|nix/store|path/to)(?:/|$)"
 _START = rf"(?:(?!{_PUBLIC})/|~/|[A-Za-z]:[\\/])"
 _FOLDERS = re.compile(
-    rf"(?:(?<![\w./@}})~+\\-])|(?<=-[IL])|(?<=file://))(?<!:(?=//)){_START}(?:[^\s/\\'\";:=,]+[\\/])+"
+    rf"(?:(?<![\w./@}})~+\\-])|(?<=-[ILB])|(?<=-isystem)|(?<=-iquote)|(?<=-include)|(?<=file://))(?<!:(?=//)){_START}(?:[^\s/\\'\";:=,]+[\\/])+"
 )
 # A text that is one path may have spaces in it.
 _LEADING_FOLDERS = re.compile(rf"^{_START}(?:[^\n/\\;:]*[^\s/\\;:][\\/])+(?=[^\s/\\]*$)")
+_FOLDERS_OF_A_MODEL = re.compile(r"(?<![^\s=\"'])(?!/path/to/)\.*[\w.-]*(?:/[^\s/\"']+)*/(?=[^\s/]+\.gguf\b)")
 # Code must stay byte for byte.
 _VERBATIM = {"diff"}
 
@@ -31,12 +32,14 @@ def without_private_parts(result: Result) -> Result:
     longest_first = sorted((it for it in known if it[1:] and not re.match(_PUBLIC, it)), key=len, reverse=True)
     places = re.compile("|".join(rf"(?<![\w./]){re.escape(it)}(?![\w.-])" for it in longest_first) or "(?!)")
     host = re.compile(rf"(?<![\w.-]){re.escape(run.machine.host)}(?![\w-])" if run.machine.host else "(?!)")
+    address = re.compile(rf"{host.pattern}(?=[\w.-]*:\d)")
 
     def public(text: str) -> str:
         if "/" in text or "\\" in text:
-            text = _LEADING_FOLDERS.sub(f"{PLACEHOLDER}/", places.sub(lambda found: known[found[0]], text))
-            text = _FOLDERS.sub(f"{PLACEHOLDER}/", text)
-        return text
+            text = text if text in known else _LEADING_FOLDERS.sub(f"{PLACEHOLDER}/", text)
+            text = _FOLDERS.sub(f"{PLACEHOLDER}/", places.sub(lambda found: known[found[0]], text))
+            text = _FOLDERS_OF_A_MODEL.sub(f"{PLACEHOLDER}/", text) if ".gguf" in text else text
+        return address.sub("HOST", text) if ":" in text else text
 
     document = _with_texts(result_to_json(result), public, _VERBATIM)
     document["run"]["machine"]["host"] = ""
@@ -55,3 +58,7 @@ def _with_texts(value: Any, changed: Callable[[str], str], verbatim: set[str]) -
     if isinstance(value, dict):
         return {changed(k): it if k in verbatim else _with_texts(it, changed, verbatim) for k, it in value.items()}
     return [_with_texts(it, changed, verbatim) for it in value] if isinstance(value, list | tuple) else value
+
+
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub(f"{PLACEHOLDER}/", text)

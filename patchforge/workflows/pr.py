@@ -15,7 +15,7 @@ from patchforge.reporting.generated_folder import GeneratedFolder
 from patchforge.reporting.html import write_report
 from patchforge.reporting.readiness import Item, Readiness
 from patchforge.reporting.reproduction import DIFF_NAME, Reproduction
-from patchforge.results.publishing import as_plain_text, without_private_parts
+from patchforge.results.publishing import as_plain_text, without_folders, without_private_parts
 from patchforge.results.store import Store
 from patchforge.support.progress import warn_once
 from patchforge.workflows.answers import Answer
@@ -57,7 +57,7 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     texts = {
         DIFF_NAME: subject.diff,
         **{f"needs-{name}.diff": diff for name, diff in groundwork.needed.items()},
-        "READINESS.md": pull_request.readiness_list(items),
+        "READINESS.md": without_folders(pull_request.readiness_list(items)),
         **reproduction.files,
     }
     for name, text in texts.items():

@@ -51,16 +51,19 @@ def _sparing_work(choose: Callable[[Part], Iterator[Path]], kept: list[Path]) ->
 
 
 def _holds_work(snapshot: Path) -> bool:
-    """Whether it has a commit, a stash, or a change that `apply` did not write."""
+    """Whether it has a commit, a stash, a linked work tree, or a change that `apply` did not write."""
     git_dir = snapshot / ".git"
     try:
-        if any(log.is_file() for log in git_dir.glob("logs/**/*")):  # Unpacking leaves git's logs out.
+        # Unpacking leaves git's logs out.
+        if any(file.is_file() for folder in ("logs", "worktrees") for file in git_dir.glob(f"{folder}/**/*")):
             return True
         tree: Tree = Folder(snapshot)
         for record in reversed(load_records(git_dir / "patchforge").values()):
             if all(tree.read(path) == change.after for path, change in record.files.items()):
                 tree = without_changes(tree, record.files)
         with Git(snapshot) as git:
+            if git.output("diff-index", "--cached", "--name-only", "HEAD"):
+                return True
             listing = git.output("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
             return bool(file_changes(Revision(git, "HEAD"), tree, (it[3:] for it in listing.split("\0") if it)))
     except (BadInput, OSError):

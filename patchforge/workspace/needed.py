@@ -17,7 +17,8 @@ _CODE = (*CODE_ENDINGS, ".rs", ".inc", ".def", ".hh", ".hxx", ".ipp", ".tcc", ".
 # Their languages find them by a module's name, and their test runners by looking around.
 _MODULES = (".py", ".rs")
 
-_DIRECTIVE = re.compile(r'#\s*(?:include|embed|define|(?:el)?if)\b[^\n"<]*["<]([^">\n]+)')
+_DIRECTIVE = re.compile(r'#\s*(?:include|embed|define|(?:el)?if)\b[^\n"<]*(["<])([^">\n]+)')
+_WHOLE_FOLDER = re.compile(r"(?i)\baux_source_directory\s*\(\s*\"?([^\s\"]+)")
 _EMBEDDING = re.compile(r'(?:incbin|include(?:_bytes|_str)?!\()\s*\\?"([^"\\\n]+)')
 _COMMENT = re.compile(r"(?m)(?:^|\s)#(?!\s*include).*")
 _VARIABLE = re.compile(r"\{\{.*?\}\}|\$\w*\{[^}\s]*\}|\$\([^)\s]*\)|\$\w+|\{\w*\}|@\w+@|%s?")
@@ -36,21 +37,32 @@ class _Mention:
     folder: str
     may_be_a_folder: bool = False
     is_recursive: bool = False
+    # As in `#include "name"`, which looks beside its file first.
+    prefers_its_folder: bool = False
 
 
 class Candidates:
     """Files that may or may not be read. `links` are those among them that lead to folders."""
 
-    def __init__(self, paths: Iterable[str], others: Iterable[str] = (), links: Collection[str] = ()) -> None:
-        """A folder that holds one of the `others` is never taken as a whole."""
-        self._links = links
+    def __init__(
+        self, paths: Iterable[str], others: Iterable[str] = (), links: Collection[str] = (), *, is_sparing: bool = False
+    ) -> None:
+        """A folder that holds one of the `others` is never taken as a whole.
+
+        With `is_sparing`, a name that one of the `others` has does not also stand for its namesakes elsewhere.
+        """
+        self._links, self._others = links, set(others)
+        self._taken_names = set(map(posixpath.basename, self._others)) if is_sparing else set()
         self._by_name: dict[str, set[str]] = defaultdict(set)
         self._below: dict[str, set[str]] = defaultdict(set)
         for path in paths:
             self._by_name[posixpath.basename(path)].add(path)
             for folder in _folders_of(path):
                 self._below[folder].add(path)
-        self._mixed = {"", *(it for folder in set(map(posixpath.dirname, others)) for it in _folders_of(f"{folder}/"))}
+        self._mixed = {
+            "",
+            *(it for folder in set(map(posixpath.dirname, self._others)) for it in _folders_of(f"{folder}/")),
+        }
 
     def named_by(self, readers: Iterable[str], read: Callable[[str], str], commands: str = "") -> set[str]:
         """Those that the readers name, or `commands` do, and those that these name in turn."""
@@ -76,8 +88,15 @@ class Candidates:
         places = {posixpath.normpath(posixpath.join(mention.folder, mention.word.removeprefix(f"{_ANY}/"))), word}
         for step in word.split("/"):
             yield from (path for path in self._by_name.get(step, ()) if path in self._links)
-        if not re.search(f"[*?{_ANY}]", name):
-            yield from (it for it in self._by_name.get(name, ()) if it in places or _ends_as(it, pattern))
+        beside, namesakes = (
+            posixpath.normpath(posixpath.join(mention.folder, mention.word)),
+            self._by_name.get(name, set()),
+        )
+        if mention.prefers_its_folder and (beside in self._others or beside in namesakes):
+            yield from namesakes & {beside}
+        elif not re.search(f"[*?{_ANY}]", name):
+            is_open = name not in self._taken_names
+            yield from (it for it in namesakes if it in places or (is_open and _ends_as(it, pattern)))
             for place in places - self._mixed if mention.may_be_a_folder else ():
                 yield from (path for path in self._below.get(place, ()) if not _is_hidden(path))
         elif re.search(r"\.\w+$", name) or (name == "*" and parent.strip(f"{_ANY}*/")):
@@ -108,7 +127,9 @@ def _mentions_in(path: str, text: str) -> Iterator[_Mention]:
     folder = posixpath.dirname(path)
     if path.endswith(_SCRIPTS):
         yield from _in_a_script(text, folder)
-    yield from (_Mention(word, folder) for word in _DIRECTIVE.findall(text))
+        for inner in _WHOLE_FOLDER.findall(text):
+            yield from _in_a_script(" ".join(f"{inner}/*{ending}" for ending in CODE_ENDINGS), folder)
+    yield from (_Mention(word, folder, prefers_its_folder=quote == '"') for quote, word in _DIRECTIVE.findall(text))
     if "incbin" in text or path.endswith(".rs"):
         yield from (_Mention(word, folder) for word in _EMBEDDING.findall(text))
 

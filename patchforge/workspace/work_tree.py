@@ -13,7 +13,7 @@ import msgspec
 
 from patchforge.cxx.source import CODE_ENDINGS
 from patchforge.support import cache, paths
-from patchforge.support.errors import Failed
+from patchforge.support.errors import BadInput, Failed
 from patchforge.support.files import decode, digest, write_atomically
 from patchforge.workspace import needed
 from patchforge.workspace.git import Git
@@ -49,6 +49,7 @@ def of_checkout(root: Path, layout: Layout, named: Collection[str] = ()) -> Sour
     if sent := Sent.beside(root):
         return of_copy(root, sent.ignored)
     tracked, loose, ignored = _listing(root)
+    _refuse_optional_headers_outside(root)
     if loose:
         tracked |= _read_among(root, loose, tracked, layout) | loose.intersection(named)
     places = _places(root, tracked, loose)
@@ -92,6 +93,20 @@ def _listing(root: Path) -> tuple[set[str], set[str], set[str]]:
             for ours, theirs in zip((tracked, loose, ignored), _listing(root / submodule), strict=True):
                 ours.update(f"{submodule}/{path}" for path in theirs)
     return tracked, loose, ignored
+
+
+def _refuse_optional_headers_outside(root: Path) -> None:
+    """An arm is built elsewhere. There any other include of such a path fails, but this one would be passed over."""
+    listing = Git(root).ask(
+        "grep", "-zoE", "--no-color", "--no-line-number", "--no-column", r'__has_include *\( *"\.\./[^"]*'
+    )
+    for path, _, test in (line.partition("\0") for line in (listing or "").splitlines()):
+        header = Path(os.path.normpath((root / path).parent / test.partition('"')[2]))
+        if header.is_file() and not header.is_relative_to(root):
+            raise BadInput(
+                f"{path} reads {header}, which lies outside the checkout, so the arms would lack it. "
+                "Put a link to it into the checkout, and include that."
+            )
 
 
 def _read_among(root: Path, loose: set[str], tracked: set[str], layout: Layout) -> set[str]:

@@ -79,3 +79,22 @@ def test_nothing_is_taken_during_a_git_operation(repo, isolated, command, operat
     git(repo, "add", "NOTES")
     assert f"`git {operation}` is under way" in pf(*arguments, "-C", repo, code=2).stderr
     assert held(isolated) == before
+
+
+def test_an_include_brings_in_the_header_that_it_finds_and_no_copy(repo):
+    (repo / "known.h").write_text("int known;\n")
+    (repo / ".gitignore").write_text("local.h\n")
+    (commit_all(repo) / "backup").mkdir()
+    for name in ("backup/known.h", "backup/local.h", "local.h"):
+        (repo / name).write_text("int other;\n")
+    edit(repo / "kernel.c", '"kernel.h"\n', '"kernel.h"\n#include "known.h"\n#include "local.h"\n')
+    pf("new", "mine", "-C", repo)
+    assert pf_json("revert", "-C", repo)["files"] == ["kernel.c", "local.h"]
+
+
+def test_a_squashed_merge_counts_as_under_way(repo):
+    git(repo, "checkout", "-qb", "theirs")
+    edit(repo / "kernel.c", "prepare(x)", "prepare(x, 0)")
+    git(commit_all(repo), "checkout", "-q", "main")
+    git(repo, "merge", "--squash", "theirs")
+    assert "--squash` is under way" in pf("new", "mine", "-C", repo, code=2).stderr

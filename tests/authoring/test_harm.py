@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.authoring.test_rebase import KERNEL, make, outcomes, upstream
-from tests.helpers import commit_all, contents, edit, git, pf
+from tests.authoring.test_rebase import KERNEL, make, outcomes, resolve, upstream
+from tests.helpers import cloned, commit_all, contents, edit, git, pf
 
 RETURN = "    return x * factor;\n"
 SPEED = ("return 100", "return 120")
@@ -130,3 +130,30 @@ def test_a_path_that_cannot_be_read_gets_a_message(repo, isolated, file):
     (isolated / "patches/mine").mkdir()
     (isolated / "patches/mine/patch.toml").write_text(IN_ANY_FUNCTION.replace("kernel.c", file))
     assert pf("apply", "-C", repo, code=(2, 3)).stderr.startswith("patchforge: ")
+
+
+def test_apply_does_not_take_a_lookalike_for_the_line_that_upstream_changed(repo):
+    make(repo, "mine", ("lookup(x)", "lookup(2 * x)"))
+    later = "    if (is_cpu) {\n        int factor = lookup(x);\n    }\n"
+    upstream(repo, ("lookup(x)", "lookup(x, 0)"), (RETURN, later + RETURN))
+    assert "would land on similar code" in pf("apply", "-C", repo, code=3).stderr
+
+
+def test_abort_leaves_a_new_file_that_the_user_has_edited(repo):
+    (repo / "new.h").write_text("int one;\n")
+    make(repo, "mine", SPEED, flags=["--add", "new.h"])
+    upstream(repo, ("return 100", "return 300"))
+    outcomes(repo, code=3)
+    edit(repo / "new.h", "one", "my_work")
+    assert "new.h" in pf("rebase", "--abort", "-C", repo).stderr
+    assert "my_work" in (repo / "new.h").read_text()
+
+
+def test_giving_way_to_ones_own_commit_is_not_upstreams_word(repo, isolated):
+    mine = cloned(repo)
+    make(mine, "mine", SPEED)
+    upstream(mine, ("return 100", "return 300"))
+    outcomes(mine, code=3)
+    resolve(mine, "    return 300;\n")
+    assert "your own commit" in pf("rebase", "--continue", "-C", mine).stdout
+    assert "merged" not in manifest(isolated)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import edit, pf, pf_json
+from tests.helpers import commit_all, edit, pf, pf_json
 from tests.results.logs import table, written
 
 MLX_LOG = "Timing with prompt_tokens=512, generation_tokens=128, batch_size=1.\n"
@@ -28,6 +28,7 @@ def test_a_log_that_has_grown_adds_only_its_new_runs():
     for speeds in ((100, 102), (100, 102, 104)):
         pf("import", written("run.md", "".join(table({"pp512": speed}) for speed in speeds)))
     assert ranked() == [[("run", 3, 102)]]
+    assert [pf("results", "export", "--format", it).stdout.count("pp512") for it in ("csv", "markdown")] == [3, 3]
 
 
 def test_an_export_of_ones_own_is_no_second_round():
@@ -57,6 +58,14 @@ def test_an_arm_whose_code_has_changed_is_ranked_as_it_is_now(toy, isolated):
     edit(isolated / "patches/faster/patch.toml", "default = 120", "default = 50")
     pf("bench", "-C", toy, "--arm", "plain", "fast", "--rounds", 3, code=1)
     assert ranked("-C", toy) == [[("plain", 6, 100), ("fast", 3, 50)]]
+
+
+def test_an_arm_of_an_earlier_commit_leads_no_test_that_was_not_run_again(toy, isolated):
+    declare(isolated, "")
+    pf("bench", "-C", toy, "--arm", "plain", "fast", "--rounds", 3)
+    edit(toy / "main.c", "speed());", "speed() / 2);")
+    pf("bench", "-C", commit_all(toy), "--arm", "plain", "fast", "--rounds", 3, "--", "-p", 128)
+    assert ranked() == [[("fast", 3, 60), ("plain", 3, 50)]]
 
 
 def test_a_flag_that_cmake_does_not_use_is_refused(toy, isolated):

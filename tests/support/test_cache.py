@@ -1,8 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
+import pytest
+
 from patchforge.support import cache
-from tests.helpers import pf, pf_json, start, wait_until
+from tests.helpers import git, pf, pf_json, start, wait_until
 
 
 def entries():
@@ -36,3 +39,14 @@ def test_prune_spares_a_running_command_and_the_results(toy, tmp_path):
     assert pf_json("cache", "prune")["freed_bytes"] > 0
     assert set(entries().values()) == {0}
     assert len(pf_json("results")["results"]) == 1
+
+
+@pytest.mark.parametrize(
+    "work", [None, ["worktree", "add", "--detach", "../../../linked"], ["rm", "--cached", "main.c"]]
+)
+def test_a_snapshot_with_work_of_the_users_is_kept(toy, work):
+    snapshot = shutil.copytree(toy, cache.SNAPSHOTS.path / "toy", ignore=shutil.ignore_patterns("logs"))
+    if work:
+        git(snapshot, *work)
+    pf("cache", "prune")
+    assert snapshot.exists() == bool(work)

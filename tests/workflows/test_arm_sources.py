@@ -122,3 +122,20 @@ def test_a_closed_pipe_keeps_the_exit_code(toy, command):
     finished = subprocess.run([*PATCHFORGE, *command, "-C", toy], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (finished.returncode, b"Traceback" in finished.stderr) == (1, False)
+
+
+def test_an_optional_header_outside_the_checkout_is_refused(toy, write_patch, tmp_path):
+    read_speed_from(toy, "../tuning.h")
+    (tmp_path / "tuning.h").write_text("#define SPEED 150\n")
+    write_patch(SHORTCUT.format(2))
+    assert "lies outside the checkout" in pf("build", "mine", "-C", toy, code=2).stderr
+
+
+def test_a_source_that_the_build_finds_in_a_folder_is_built(toy):
+    edit(
+        toy / "CMakeLists.txt",
+        "add_executable(toy main.c kernel.c)",
+        "aux_source_directory(. ALL)\nadd_executable(toy ${ALL})",
+    )
+    (commit_all(toy) / "more.c").write_text("#error broken\n")
+    assert "more.c" in pf("build", "-C", toy, code=1).stderr
