@@ -29,7 +29,7 @@ from patchforge.workflows.requests import GuardOptions
 
 def main(checkout: str, peer: str, library: str, *words: str) -> None:
     project, compiler = Project(Path(checkout)), KernelCompiler.for_timing(best_backend())
-    with prepare(project, Choice(("mxfp4-rows",), {}), None) as experiment:
+    with prepare(project, Choice(("mxfp4-rows",), {})) as experiment:
         rig = Rig.of(experiment, experiment.required_patches()[0])
     run = rig.new_run(KernelBenchmark(), compiler)
     run = replace(run, subject=replace(run.subject, baseline=library))

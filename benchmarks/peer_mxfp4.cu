@@ -1,6 +1,6 @@
 // Times llama.cpp's mxfp4 products, or cuBLAS in bf16, on the shapes of `bench --kernel` and with its timer, for peer.py.
 //
-//   nvcc -O2 -std=c++17 -arch=native benchmarks/peer_mxfp4.cu -I patchforge/backends/runtime -I LLAMA/ggml/include
+//   nvcc -O2 -std=c++17 -arch=native benchmarks/peer_mxfp4.cu -I patchforge/runtime -I LLAMA/ggml/include
 //       -I LLAMA/ggml/src -L BIN -lggml-cuda -lggml-base -lcublas -Xlinker -rpath=BIN -o peer
 //
 // BIN is a folder that `patchforge build` prints. llama.cpp's product includes its quantization of the input.

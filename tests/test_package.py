@@ -66,4 +66,4 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path, fork):
         "-c", "from patchforge.support import paths; print(paths.bundled('templates'))"
     )
     assert len(json.loads(installed(site / "bin/patchforge", "apply", "-C", fork, "--json"))["files"]) == 2
-    assert (site / "patchforge/backends/runtime/patchforge/harness.h").is_file()
+    assert (site / "patchforge/runtime/patchforge/harness.h").is_file()

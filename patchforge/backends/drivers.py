@@ -46,6 +46,7 @@ class Driver(msgspec.Struct, frozen=True):
     is_understood: bool
     # Whether it obeys `header_log`.
     logs_headers: bool
+    links_only: bool = False
 
 
 def header_log(file: Path) -> dict[str, str]:
@@ -103,7 +104,8 @@ def traced(program: str, trace: str, environment: Mapping[str, str]) -> Driver:
     for pattern in (pattern for backend in BACKENDS.values() for pattern in backend.compiler_parts):
         reads.files |= set(glob.glob(Template(pattern).safe_substitute(escaped)))
     version = version_in(process.output_of([program, "--version"], environment))
-    return Driver(version, reads, bool(commands), any("-cc1" in words for words in commands))
+    links_only = all(re.search(r"(?:^|/)(?:ld|ld\.\w+|lld|collect2)$", words[0]) for words in commands)
+    return Driver(version, reads, bool(commands), any("-cc1" in words for words in commands), links_only)
 
 
 def named_by(arguments: Sequence[str]) -> Reads:

@@ -7,9 +7,12 @@ from patchforge.backends.respelling import respelled
 from patchforge.backends.tools import HOST_COMPILER
 from patchforge.support.errors import BadInput, suggest
 
+# For a compiler other than Clang.
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # With this, a harness's blocks, waves and lanes start with the last.
 REVERSED = {"PATCHFORGE_EMULATOR_REVERSED": "1"}
+# With this, a harness's lanes keep step where a kernel counts on that, as on AMD's GPUs.
+LOCKSTEP = {"PATCHFORGE_EMULATOR_LOCKSTEP": "1"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,10 @@ class Emulator(Backend):
 
     def environment(self) -> dict[str, str]:
         # Fibres switch stacks, which the fake stacks would only slow down.
-        return {"ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0", **dict.fromkeys(REVERSED, "")}
+        return {
+            "ASAN_OPTIONS": "detect_stack_use_after_return=0:detect_leaks=0",
+            **dict.fromkeys(REVERSED | LOCKSTEP, ""),
+        }
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
         return ("-x", "c++", "-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-fsigned-char", "-U_FORTIFY_SOURCE")

@@ -1,28 +1,26 @@
-"""Compile a harness for the emulator, HIP or CUDA. A program is kept while all that its compiler read is unchanged."""
+"""Compile and run a harness for the emulator, HIP or CUDA, and tell its faults from the machine's."""
 
 import functools
-import os
-import tempfile
-import time
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from patchforge.backends import drivers, inputs, rocm, tools
+from patchforge.backends import instrumenting, llvm, rocm, tools
 from patchforge.backends.emulator import EMULATOR, REVERSED, SANITIZERS
 from patchforge.backends.hip import HIP
-from patchforge.backends.inputs import Inputs
 from patchforge.backends.machine_faults import fault_of, first_error
 from patchforge.backends.protocol import Backend, Gpu
 from patchforge.backends.toolchains import Toolchain
+from patchforge.backends.units import RUNTIME, DoesNotCompile, Unit, UnitCompiler, runtime_digest
 from patchforge.backends.unused_gpus import warn_of_unused_gpus
 from patchforge.support import cache, process
-from patchforge.support.errors import BadInput, Failed, MachineFault, listed
-from patchforge.support.files import digest, encode
+from patchforge.support.errors import BadInput, Failed, MachineFault
+from patchforge.support.files import digest, encode, write_atomically
 from patchforge.support.process import Finished
 from patchforge.support.progress import warn_once
 
-RUNTIME = Path(__file__).parent / "runtime"
+SOURCE_NAME = "harness.cpp"
 _PROBE_TIMEOUT_S = 60
 _STEPS = ("compiles", "links", "starts", "runs")
 
@@ -44,18 +42,36 @@ class KernelCompiler:
     """Turns a harness's source into a program for one backend, or into AMD assembly."""
 
     backend: Backend
-    program: str
-    version: str
+    units: UnitCompiler
     flags: tuple[str, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
     gpu: Gpu | None = None
-    # What its programs so far were made from. They are compared with each other, so none of it may change.
-    _seen: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    # Set if its programs run on the emulator's linked runtime, which finds races too.
+    watching: llvm.Llvm | None = None
 
     @staticmethod
     def of(backend: Backend, architecture: str = "", gpu: Gpu | None = None) -> "KernelCompiler":
-        compiler, flags = backend.compiler, backend.kernel_flags(architecture)
-        return KernelCompiler(backend, compiler.require(), compiler.version, flags, backend.environment(), gpu)
+        units = UnitCompiler(backend.compiler.require(), backend.compiler.version, backend.environment())
+        return KernelCompiler(backend, units, backend.kernel_flags(architecture), backend.environment(), gpu)
+
+    @staticmethod
+    def for_the_emulator() -> "KernelCompiler":
+        """With Clang, on the runtime that `test` uses. Any other compiler gives the sanitizers alone, if it can."""
+        if isinstance(clang := llvm.find(), llvm.Llvm):
+            flags = (*instrumenting.COMMON, *instrumenting.CXX, "-O1", *instrumenting.DEVICE, "-DEMULATOR_WATCHED")
+            units = UnitCompiler(clang.clang, clang.version)
+            if (
+                not (watched := KernelCompiler(EMULATOR, units, flags, EMULATOR.environment(), None, clang))
+                .try_out()
+                .fault
+            ):
+                return watched
+        plain = KernelCompiler.of(EMULATOR)
+        if not plain.sanitized.try_out().fault:
+            return plain.sanitized
+        plain.require_working()
+        warn_once(f"{plain.program} cannot run sanitizers here, so accesses out of bounds may go unseen")
+        return plain
 
     @staticmethod
     def for_checking(backend: Backend) -> "KernelCompiler":
@@ -67,7 +83,7 @@ class KernelCompiler:
         require_lifted_kernels(backend)
         warn_of_unused_gpus(backend, first_only=True)
         if backend.is_emulated:
-            return KernelCompiler.of(backend).sanitized_if_possible()
+            return KernelCompiler.for_the_emulator()
         if not backend.needs_gpu:
             raise BadInput(
                 "timing kernels needs a GPU with hipcc or nvcc. `--backend emulator` runs them without one, untimed."
@@ -78,37 +94,39 @@ class KernelCompiler:
         return KernelCompiler.of(backend, toolchain.gpu.architecture, toolchain.gpu)
 
     @property
+    def program(self) -> str:
+        return self.units.program
+
+    @property
+    def version(self) -> str:
+        return self.units.version
+
+    @property
     def sanitized(self) -> "KernelCompiler":
         return replace(self, flags=(*self.flags, *SANITIZERS))
 
     @property
     def is_sanitized(self) -> bool:
-        return SANITIZERS[0] in self.flags
+        return bool(self.watching) or SANITIZERS[0] in self.flags
 
     @property
     def wave_size(self) -> int:
         return self.backend.wave_size(self.gpu.architecture if self.gpu else "")
 
-    def sanitized_if_possible(self) -> "KernelCompiler":
-        if not self.sanitized.try_out().fault:
-            return self.sanitized
-        self.require_working()
-        warn_once(f"{self.program} cannot run sanitizers here, so accesses out of bounds may go unseen")
-        return self
-
     def compile(self, source: str, what: str) -> Path:
         """Raises Failed for the source's errors, and MachineFault for the machine's."""
-        built = self._build(source)
+        built = self._build(source, what)
         if isinstance(built, Path):
             return built
         if fault := fault_of(built):
             raise fault
         if fallback := self.backend.fallback_flags:
-            second = replace(self, flags=(*self.flags, *fallback))._build(source)
+            second = replace(self, flags=(*self.flags, *fallback))._build(source, what)
             if isinstance(second, Path):
                 return second
         self.require_working(start=False)
-        kept = self._record(source).with_suffix(".cpp")
+        kept = cache.LOGS.use() / f"harness-{digest(source)}.cpp"
+        write_atomically(kept, encode(self.backend.respelled(source)))
         raise Failed(
             f"{what} does not compile:\n{first_error(built.stderr + built.stdout)}\nThe source is {kept}. "
             "If it lacks a declaration that the checkout has, the harness must provide that."
@@ -117,9 +135,10 @@ class KernelCompiler:
     @property
     def thread_orders(self) -> tuple["KernelCompiler", ...]:
         """One for each order in which its programs can run a grid's threads."""
-        return (
-            (self, replace(self, environment={**self.environment, **REVERSED})) if self.backend.is_emulated else (self,)
-        )
+        return (self, self.started_with(REVERSED)) if self.backend.is_emulated else (self,)
+
+    def started_with(self, variables: Mapping[str, str]) -> "KernelCompiler":
+        return replace(self, environment={**self.environment, **variables})
 
     def run(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
         """Run a program from `compile`. A crash is returned only if the machine is not the cause."""
@@ -157,51 +176,18 @@ class KernelCompiler:
     def _start(self, argv: Sequence[str | Path], timeout: float | None) -> Finished:
         return process.run(argv, env=self.environment, timeout=timeout)
 
-    def _record(self, source: str) -> Path:
-        """The file that says what the source's last program was made from."""
-        environment = process.environment(self.environment)
-        ambient = [environment.get(name) for name in drivers.VARIABLES]
-        key = digest(source, self.backend.name, self.version, self.program, self.flags, ambient, runtime_digest())
-        return cache.KERNELS.entry(f"{key}.json")
-
-    def _build(self, source: str, *, afresh: bool = False) -> Path | Finished:
+    def _build(self, source: str, what: str = "a small test program", *, afresh: bool = False) -> Path | Finished:
         """The output, or the compiler's failure."""
-        record, environment = self._record(source), process.environment(self.environment)
-        read = None if afresh else inputs.load(record, Inputs)
-        if read and _output(record, read).exists() and not read.changes(environment):
-            self._require_steady(read)
-            return _output(record, read)
-        with tempfile.TemporaryDirectory(dir=record.parent) as scratch:
-            file, built, depfile, log = (Path(scratch, name) for name in ("harness.cpp", "program", "d", "headers"))
-            argv: list[str | Path] = [self.program, *self.flags, f"-I{RUNTIME}", file, "-o", built]
-            started = time.time_ns()
-            # The second run is for the messages, which -v would bury.
-            for telling in (["-v", "-MD", "-MF", str(depfile)], []):
-                file.write_bytes(encode(self.backend.respelled(source)))
-                finished = process.run([*argv, *telling], env=environment | drivers.header_log(log))
-                if finished.ok and built.exists():
-                    break
-            else:
-                os.replace(file, record.with_suffix(".cpp"))
-                return finished
-            driver = drivers.traced(self.program, finished.stderr + finished.stdout, environment)
-            driver.reads.files |= drivers.dependencies(drivers.text_of(depfile)) | drivers.logged_headers(log)
-            complete = driver.is_understood and depfile.exists()
-            if not complete:
-                warn_once(f"{self.program} does not tell what it reads, so each command compiles its kernels again")
-            read = Inputs.of(driver.reads, environment, (Path(scratch), RUNTIME), complete=complete)
-            self._require_steady(read, read.written_since(started, Inputs()))
-            os.replace(built, _output(record, read))
-        inputs.save(record, read)
-        return _output(record, read)
-
-    def _require_steady(self, read: Inputs, written: Sequence[str] = ()) -> None:
-        if changes := written or read.disagreements(Inputs(self._seen)):
-            raise MachineFault(
-                f"{listed(changes, 3)} changed while this command was compiling kernels, so they cannot be compared. "
-                "Run it again when no upgrade is under way."
-            )
-        self._seen.update(read.states)
+        files, arguments = {SOURCE_NAME: self.backend.respelled(source)}, (*self.flags, f"-I{RUNTIME}", SOURCE_NAME)
+        try:
+            if self.watching and "-c" not in self.flags:
+                wave = re.search(r"WARP_SIZE\W+(32|64)\b", source)
+                runtime = self.units.compile(instrumenting.device_runtime(int(wave[1]) if wave else 32))
+                # It comes first, so that its variables are set up before the harness's.
+                arguments = (str(runtime), *arguments, *instrumenting.PROGRAM, instrumenting.report_wraps())
+            return self.units.compile(Unit(what, arguments, files, "", runtime_digest()), afresh=afresh)
+        except DoesNotCompile as error:
+            return error.finished
 
 
 def require_lifted_kernels(backend: Backend) -> None:
@@ -210,10 +196,6 @@ def require_lifted_kernels(backend: Backend) -> None:
             f"the {backend} backend has no lifted kernels, which are HIP or CUDA code. Name one of those, or the "
             f"emulator, with --backend. `test` and `bench` run shaders with `--backend {backend}`."
         )
-
-
-def _output(record: Path, read: Inputs) -> Path:
-    return cache.KERNELS.entry(digest(record.stem, read.digest, read.only_for))
 
 
 @functools.cache
@@ -226,13 +208,10 @@ def amd_assembler(architecture: str, *, afresh: bool = False) -> KernelCompiler 
     for clang in rocm.clangs():
         for way in ways:
             flags = ("-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", *way)
-            compiler = KernelCompiler(HIP, clang, tools.version_of(clang), (*flags, "-std=c++17", "-O3", "-S", "-w"))
+            compiler = KernelCompiler(
+                HIP, UnitCompiler(clang, tools.version_of(clang)), (*flags, "-std=c++17", "-O3", "-S", "-w")
+            )
             if not (fault := compiler.try_out(afresh=afresh).fault):
                 return compiler
         faults.append(fault)
     return next(filter(None, faults), "that needs Clang and the HIP headers")
-
-
-@functools.cache
-def runtime_digest() -> str:
-    return digest([path.read_text() for path in sorted(RUNTIME.rglob("*")) if path.suffix in (".h", ".cpp")])

@@ -17,7 +17,7 @@ from patchforge.support.errors import BadInput
 _SELECTION = "GGML_VK_VISIBLE_DEVICES"
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_INSTANCE_LAYERS", "VK_LOADER_", "MESA_VK_", "RADV_")
 _LOADER = "libvulkan.so.1"
-_PROBE = Path(__file__).parent / "runtime/probe.comp"
+_PROBE = Path(__file__).parents[1] / "runtime/probe.comp"
 _GET_A_DRIVER = "install its driver (Debian and Fedora: mesa-vulkan-drivers), and give a container /dev/dri"
 
 

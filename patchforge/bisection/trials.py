@@ -1,10 +1,10 @@
 """Build and run commits for a bisection, outside the user's tree, and store each step as it is made."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
@@ -13,12 +13,12 @@ from patchforge.bisection.failures import Outcomes
 from patchforge.bisection.search import Untriable, Verdict
 from patchforge.bisection.speed import Round
 from patchforge.experiment import rounds
-from patchforge.experiment.arms import Arm
+from patchforge.experiment.arms import Arm, Design
 from patchforge.experiment.benchmark import Benchmarker, Workload
-from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import build_arms
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
-from patchforge.experiment.preparing import prepare_alone
+from patchforge.experiment.preparing import prepare
 from patchforge.experiment.programs import Call, log_path
 from patchforge.experiment.testing import DEFAULT_TIMEOUT_S, attempt
 from patchforge.patching.state import State
@@ -61,10 +61,9 @@ class StoredJournal:
 
 @dataclass(frozen=True)
 class Trials:
-    """`carried` holds the patches and settings that go into every commit."""
+    """`carried` holds the patches, settings and build options for every commit."""
 
     project: Project
-    builder: Builder
     carried: Arm
     workload: Workload
     guard: Guard
@@ -72,25 +71,24 @@ class Trials:
 
     @contextmanager
     def timing(self, commits: Sequence[str]) -> Iterator[Callable[[], Round]]:
-        benchmarkers = {it[:LABEL_LENGTH]: Benchmarker(self._built(it), self.workload) for it in commits}
-        for benchmarker in benchmarkers.values():
-            benchmarker.run = replace(benchmarker.run, id=self.journal.run.id)
-        tasks, labels, numbers = self.workload.tasks, list(benchmarkers), count()
-        measures = [partial(lambda task, label: benchmarkers[label].measure(task, label), task) for task in tasks]
+        benchmarker = Benchmarker(self._built(commits), self.workload)
+        labels, numbers, benchmarker.run = benchmarker.run.arms, count(), self.journal.run
 
         def next_round() -> Round:
             index, journal = next(numbers), self.journal
             order, title = rounds.rotated(labels, index), f"round {index + 1}"
             with _as_untriable():
-                samples = rounds.add_round(journal.store, lambda: journal.run, order, measures, self.guard, title)
+                _, samples = rounds.add_round(
+                    journal.store, journal.run, order, benchmarker.measures, self.guard, title
+                )
             return round_of(samples, commits, self.workload, journal.details.symptom)
 
         with self.guard.holding():
             yield next_round
 
     def testing(self, commit: str) -> Outcomes:
-        lineup, workload = self._built(commit), self.workload
-        program = self.builder.part(self.project.checkout.layout.test, "tests")
+        lineup, workload = self._built([commit]), self.workload
+        program = self.project.checkout.part(self.project.checkout.layout.test, "tests")
         call = Call(
             program, workload.arguments, {"only": workload.operations}, timeout=workload.timeout or DEFAULT_TIMEOUT_S
         )
@@ -101,10 +99,13 @@ class Trials:
         )
         return Outcomes(passed, failed, tried.problem, bool(tried.problem) and not tried.finished.ok)
 
-    def _built(self, commit: str) -> Lineup:
-        arm = Arm(commit[:LABEL_LENGTH], self._needed_at(commit), self.carried.settings, commit)
-        with _as_untriable(), prepare_alone(self.project, arm, self.builder.toolchain.backend.name) as experiment:
-            return Lineup.of_one(experiment, self.builder, experiment.arms[0])
+    def _built(self, commits: Sequence[str]) -> Lineup:
+        arms = tuple(
+            dataclasses.replace(self.carried, label=it[:LABEL_LENGTH], patches=self._needed_at(it), ref=it)
+            for it in dict.fromkeys(commits)
+        )
+        with _as_untriable(), prepare(self.project, Design(arms, is_independent=True)) as experiment:
+            return build_arms(self.project, experiment)
 
     def _needed_at(self, commit: str) -> tuple[str, ...]:
         """Without the patches that upstream has made needless by then."""

@@ -8,9 +8,6 @@ from patchforge.project import Project
 from patchforge.workflows.bench import bench
 from patchforge.workflows.requests import BenchRequest
 
-# The first release handed `-o` to llama-bench, which takes these. No operation has such a name.
-_OUTPUT_FORMATS = ("md", "csv", "json", "jsonl", "sql")
-
 
 class _Bench(comparing.PassingThrough):
     """Reads `--arm A B` as `--arm A --arm B`."""
@@ -45,17 +42,12 @@ class _Bench(comparing.PassingThrough):
 @comparing.guard_options
 @options.with_project
 @on_option
-def command(
-    project: Project, addresses: tuple[str, ...], arms: tuple[str, ...], operations: str | None, **given: Any
-) -> int:
+def command(project: Project, addresses: tuple[str, ...], arms: tuple[str, ...], **given: Any) -> int:
     """Benchmark the arms in alternated rounds. Arguments after -- go to the benchmark program.
 
     Exits 1 when an arm fails, or a test is slower than in the reference by more than the margin, over its whole
     interval.
     """
-    arguments = comparing.passed_arguments()
-    if operations in _OUTPUT_FORMATS:
-        arguments, operations = (*arguments, "-o", operations), None
     names = tuple(name for word in arms for name in ([word] if word in project.config.arms else word.split(",")))
-    request = BenchRequest(arguments=arguments, arms=names, operations=operations, **given)
+    request = BenchRequest(arguments=comparing.passed_arguments(), arms=names, **given)
     return serve(project, bench, request, addresses)

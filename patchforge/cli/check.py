@@ -3,10 +3,10 @@ import click
 from patchforge.backends.registry import BACKENDS
 from patchforge.cli import options
 from patchforge.cli.serving import on_option, serve
-from patchforge.experiment.arms import Choice
+from patchforge.experiment.arms import BuildOptions, Choice
 from patchforge.project import Project
 from patchforge.workflows.check import check
-from patchforge.workflows.requests import BuildOptions, CheckRequest
+from patchforge.workflows.requests import CheckRequest
 
 _KERNEL_BACKENDS = [name for name, backend in BACKENDS.items() if backend.needs_gpu or backend.is_emulated]
 

@@ -9,8 +9,8 @@ import click
 from patchforge.backends.registry import BACKENDS
 from patchforge.cli import options
 from patchforge.cli.options import Command
-from patchforge.experiment.arms import Choice
-from patchforge.workflows.requests import BuildOptions, GuardOptions
+from patchforge.experiment.arms import BuildOptions, Choice
+from patchforge.workflows.requests import GuardOptions
 
 _WITH_ATTACHED_VALUE = ("-C", "-D", "-j")
 

@@ -1,18 +1,18 @@
 """The two arms of an experiment, set up for the emulator."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from patchforge.backends import host, llvm
-from patchforge.backends.emulator import EMULATOR, emulated_gpu
+from patchforge.backends.emulator import emulated_gpu
+from patchforge.backends.units import UnitCompiler
 from patchforge.emulation.build import Build, Setup
 from patchforge.emulation.changes import Change, Difference
 from patchforge.emulation.code import Code
-from patchforge.emulation.compiler import Compiler
 from patchforge.emulation.preprocessing import Preprocessing
+from patchforge.experiment.arms import BuildOptions
 from patchforge.experiment.preparing import Experiment
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
@@ -25,27 +25,11 @@ _ON = ("ON", "YES", "TRUE", "Y")
 
 
 @dataclass(frozen=True)
-class Options:
-    """How the emulator is asked to build."""
-
-    architecture: str | None = None
-    # As for CMake, NAME=VALUE. The configured ones may be meant for other backends.
-    defines: tuple[str, ...] = ()
-    configured_flags: tuple[str, ...] = ()
-    jobs: int | None = None
-
-    @property
-    def spelled(self) -> tuple[str, ...]:
-        architecture = ("--arch", self.architecture) if self.architecture else ()
-        return ("--backend", EMULATOR.name, *architecture, *(f"-D{define}" for define in self.defines))
-
-
-@dataclass(frozen=True)
 class Arms:
     """Both builds, and what the second changes."""
 
     experiment: Experiment
-    options: Options
+    options: BuildOptions
     reference: Build
     patched: Build
     # By patch, at their places in the patched arm.
@@ -77,22 +61,23 @@ def settings_of(checkout: Checkout) -> Emulation:
 
 
 def changes_gpu_code(experiment: Experiment) -> bool:
-    if (settings := experiment.checkout.layout.emulation) is None:
+    if experiment.checkout.layout.emulation is None:
         return False
-    old, new = (Code(arm.sources, settings) for arm in experiment.arms)
+    old, new = (Code(arm.sources, experiment.checkout.layout) for arm in experiment.arms)
     return bool(new.device_files.intersection(Difference(old, new).files))
 
 
-@contextmanager
-def emulated(experiment: Experiment, options: Options) -> Iterator[Arms]:
-    settings, target = settings_of(experiment.checkout), experiment.checkout.target
+def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Arms:
+    """The configured flags may be meant for other backends."""
+    settings, target, layout = settings_of(experiment.checkout), experiment.checkout.target, experiment.checkout.layout
+    options = experiment.arms[-1].arm.build or BuildOptions()
     gpu, cases, prelude = (
         emulated_gpu(options.architecture),
         script_of(target, settings.cases),
         script_of(target, settings.prelude),
     )
-    (first, old), (second, new) = ((arm.label, Code(arm.sources, settings)) for arm in experiment.arms)
-    steps = [Code(sources, settings) for sources in experiment.steps] or [old]
+    (first, old), (second, new) = ((arm.label, Code(arm.sources, layout)) for arm in experiment.arms)
+    steps = [Code(sources, layout) for sources in experiment.steps] or [old]
     changes, unwatched = dict[str, list[Change]](), set[str]()
     names = [patch.name for patch in experiment.patches] or [NO_PATCH]
     for name, before, after in zip(names, steps, [*steps[1:], new], strict=True):
@@ -108,18 +93,18 @@ def emulated(experiment: Experiment, options: Options) -> Iterator[Arms]:
             it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known
         ]:
             changes[NO_PATCH] = rest
-    defines = _macros(options, (old, new))
-    with Compiler(llvm.require(), (cases.parent, prelude.parent)) as compiler:
-        setup = Setup(compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
-        files = {change.place.file for found in changes.values() for change in found}
-        yield Arms(
-            experiment, options, Build(first, old, setup), Build(second, new, setup, files), changes, sorted(unwatched)
-        )
+    defines, clang = _macros(options, configured_flags, (old, new)), llvm.require()
+    compiler = UnitCompiler(clang.clang, clang.version, own_folders=(cases.parent, prelude.parent))
+    setup = Setup(clang, compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
+    files = {change.place.file for found in changes.values() for change in found}
+    return Arms(
+        experiment, options, Build(first, old, setup), Build(second, new, setup, files), changes, sorted(unwatched)
+    )
 
 
-def _macros(options: Options, codes: Sequence[Code]) -> tuple[str, ...]:
+def _macros(options: BuildOptions, configured_flags: Sequence[str], codes: Sequence[Code]) -> tuple[str, ...]:
     """No CMake runs, so a definition counts only where the code itself tests a macro of that name."""
-    configured = [flag.removeprefix("-D") for flag in options.configured_flags if flag.startswith("-D")]
+    configured = [flag.removeprefix("-D") for flag in configured_flags if flag.startswith("-D")]
     macros = {}
     for define in (*configured, *options.defines):
         name, _, value = re.sub(r":\w+=", "=", define, count=1).partition("=")

@@ -1,43 +1,22 @@
-"""One arm's sources as the emulator reads them: which files are units, and what each includes."""
+"""One arm's sources as the emulator compiles them."""
 
-import posixpath
 import re
-from collections.abc import Iterable
 from functools import cached_property
-from pathlib import PurePosixPath
 
 from patchforge.backends.respelling import respelled
-from patchforge.cxx.source import BYTE_ORDER_MARK
+from patchforge.backends.unit_sources import UnitSources
 from patchforge.support.errors import BadInput
-from patchforge.support.files import decode
 from patchforge.workspace.sources import Sources
-from patchforge.workspace.targets import Emulation
-
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)', re.MULTILINE)
-_MAX_LINKS = 8
+from patchforge.workspace.targets import Layout
 
 
-class Code:
-    """Paths are from the checkout's root. Includes are followed whatever #if they stand under."""
-
-    def __init__(self, sources: Sources, settings: Emulation) -> None:
-        self.sources, self.settings = sources, settings
-        self._texts: dict[str, str] = {}
+class Code(UnitSources):
+    def __init__(self, sources: Sources, layout: Layout) -> None:
+        assert layout.emulation
+        super().__init__(sources, layout.emulated_units, layout.emulation.excluded)
+        self.settings = layout.emulation
         self._respelled: dict[str, str] = {}
-        self._includes: dict[str, list[str]] = {}
-        self.host_units = self._matching(settings.host_sources)
-        self.device_units = self._matching(settings.device_sources)
-
-    def text(self, path: str) -> str:
-        """Empty for a file that this arm lacks."""
-        if path not in self._texts:
-            real = path
-            for _ in range(_MAX_LINKS):
-                if real in self.sources.files and self.sources.files[real].is_link:
-                    real = posixpath.normpath(posixpath.join(posixpath.dirname(real), decode(self.sources.read(real))))
-            text = decode(self.sources.read(real)) if real in self.sources.files else ""
-            self._texts[path] = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")
-        return self._texts[path]
+        self.host_units = self.matching(self.settings.host_sources)
 
     def compiled_text(self, path: str) -> str:
         if path not in self._respelled:
@@ -48,29 +27,6 @@ class Code:
                 text = respelled(text)
             self._respelled[path] = text
         return self._respelled[path]
-
-    def read_by(self, *paths: str) -> set[str]:
-        """These files and all that they include."""
-        found, pending = set(paths), list(paths)
-        while pending:
-            path = pending.pop()
-            if path not in self._includes:
-                self._includes[path] = self.included_in(self.text(path), posixpath.dirname(path))
-            pending += set(self._includes[path]) - found
-            found.update(self._includes[path])
-        return found
-
-    def included_in(self, text: str, folder: str | None = None) -> list[str]:
-        found = []
-        for quote, name in _INCLUDE.findall(text):
-            folders = (*([folder] if folder is not None and quote == '"' else []), *self.settings.include_folders)
-            places = (posixpath.normpath(posixpath.join(it, name)) for it in folders)
-            found += [place for place in places if place in self.sources.files][:1]
-        return found
-
-    @cached_property
-    def device_files(self) -> set[str]:
-        return self.read_by(*self.device_units)
 
     @cached_property
     def dispatching_unit(self) -> str:
@@ -87,10 +43,3 @@ class Code:
     def notes(self) -> list[str]:
         texts = [self.text(path) for path in self.device_files]
         return [item.otherwise for item in self.settings.substitutions if not any(item.find in text for text in texts)]
-
-    def _matching(self, patterns: Iterable[str]) -> list[str]:
-        def matches(path: str, pattern: str) -> bool:
-            return path.count("/") == pattern.count("/") and PurePosixPath(path).match(pattern)
-
-        found = {path for pattern in patterns for path in self.sources.files if matches(path, pattern)}
-        return sorted(path for path in found if not any(matches(path, it) for it in self.settings.excluded))

@@ -39,7 +39,7 @@ class Coverage:
         self._units = {unit: library for unit, library in build.libraries.items() if build.is_watched(unit)}
         folders = [folder for folder in folders if any(folder.glob("*.profraw"))]
         if folders and self._units:
-            tools, merged = build.setup.compiler.llvm.tools, folders[0].with_suffix(".profdata")
+            tools, merged = build.setup.llvm.tools, folders[0].with_suffix(".profdata")
             process.run([tools["llvm-profdata"], "merge", "--failure-mode=all", "-o", merged, *folders]).require()
             objects = (f"-object={library}" for library in self._units.values())
             flags = ("-skip-functions", "-skip-expansions", "-ignore-filename-regex=^/", f"-instr-profile={merged}")

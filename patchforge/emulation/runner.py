@@ -14,7 +14,7 @@ import msgspec
 from patchforge.backends.machine_faults import fault_of
 from patchforge.emulation.build import Build
 from patchforge.emulation.gaps import Gap
-from patchforge.emulation.sightings import Frame, Sighting, Symbolizer
+from patchforge.emulation.sightings import MARK, Finding, Sighting, Symbolizer
 from patchforge.results.model import Outcome
 from patchforge.support import process
 from patchforge.support.errors import Failed
@@ -26,7 +26,6 @@ from patchforge.support.progress import Ticker
 Mode = Literal["support", "forward", "reversed"]
 ORDERS: tuple[Mode, ...] = ("forward", "reversed")
 
-_MARK = "patchforge-emulator "
 _UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
 _BATCH_CASES = 400
 _BATCH_SIZE = 3e7
@@ -79,18 +78,11 @@ class _Again(msgspec.Struct, tag="again"):
     """What the case printed so far is not about the output that counts."""
 
 
-class _Finding(msgspec.Struct, tag="finding"):
-    kind: str
-    detail: str
-    frames: list[Frame]
-    other: Frame | None
-
-
 class _End(msgspec.Struct, tag="end"):
     outcome: Outcome
 
 
-_Event = Listed | _Start | _Again | _Finding | _End
+_Event = Listed | _Start | _Again | Finding | _End
 _DECODER = msgspec.json.Decoder(_Event)
 
 
@@ -184,13 +176,13 @@ class Runner:
             libraries = " ".join(f"./{library.name}" for library in self.build.libraries.values())
             variables = {"LD_PRELOAD": libraries, "LLVM_PROFILE_FILE": f"{batch.profiles}/%p-%m%c.profraw"}
             finished = self._start([batch.mode, *map(str, pending)], variables, deadline - time.monotonic(), self.log)
-            before, running, findings, said = len(pending), None, list[_Finding](), list[str]()
+            before, running, findings, said = len(pending), None, list[Finding](), list[str]()
             for event in _events(finished.stdout):
                 if isinstance(event, _Start):
                     running, findings, said = pending[event.number], [], []
                 elif isinstance(event, _Again):
                     said = []
-                elif isinstance(event, _Finding):
+                elif isinstance(event, Finding):
                     findings.append(event)
                 elif isinstance(event, str):
                     said.append(event)
@@ -216,12 +208,8 @@ class Runner:
                     f"{finished.tail(4)}\nThe whole log is {self.log}"
                 )
 
-    def _record(self, mode: Mode, case: Listed, outcome: Outcome, said: list[str], findings: list[_Finding]) -> None:
-        sightings = tuple(
-            dict.fromkeys(
-                self.symbolizer.sighting(item.kind, item.detail, item.frames, item.other) for item in findings
-            )
-        )
+    def _record(self, mode: Mode, case: Listed, outcome: Outcome, said: list[str], findings: list[Finding]) -> None:
+        sightings = tuple(dict.fromkeys(map(self.symbolizer.sighting, findings)))
         if gap := next((item for item in sightings if item.kind == "gap"), None):
             raise Gap(gap.detail, f"in {case.name}" + "".join(f", at {place}." for place in gap.places[:1]))
         # A case that fails may be run twice, and say the same again.
@@ -241,7 +229,7 @@ class Runner:
 def _events(output: str) -> Iterator[_Event | str]:
     """What the upstream itself printed comes as text."""
     for line in output.split("\n"):
-        if line.startswith(_MARK) and line.endswith("}"):
-            yield _DECODER.decode(line.removeprefix(_MARK))
+        if line.startswith(MARK) and line.endswith("}"):
+            yield _DECODER.decode(line.removeprefix(MARK))
         elif line.strip():
             yield line

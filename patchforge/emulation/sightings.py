@@ -1,16 +1,18 @@
-"""Turn the addresses in the emulator's findings into lines of the checkout."""
+"""Read what the emulator's runtime reports, and turn its addresses into lines of source."""
 
 import json
 import os
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from patchforge.emulation.compiler import Compiler
+from patchforge.backends.llvm import Llvm
 from patchforge.support import process
 
+MARK = "patchforge-emulator "
 # A module, and an offset into it.
 Frame = tuple[str, int]
 # These are no faults. They say that a case leans on how a real wave runs.
@@ -23,6 +25,15 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+class Finding(msgspec.Struct, tag="finding"):
+    """A fault as the runtime prints it."""
+
+    kind: str
+    detail: str
+    frames: list[Frame]
+    other: Frame | None
 
 
 class Sighting(msgspec.Struct, frozen=True):
@@ -38,12 +49,14 @@ class Sighting(msgspec.Struct, frozen=True):
 class Symbolizer:
     """Safe to use from many threads."""
 
-    def __init__(self, compiler: Compiler) -> None:
-        self._compiler = compiler
+    def __init__(self, llvm: Llvm, folder: Path) -> None:
+        """`folder` holds the compiled units."""
+        self._llvm, self._folder = llvm, folder
         self._known: dict[Frame, list[Place]] = {}
         self._lock = threading.Lock()
 
-    def sighting(self, kind: str, detail: str, frames: Sequence[Frame], other: Frame | None) -> Sighting:
+    def sighting(self, finding: Finding) -> Sighting:
+        kind, detail, frames, other = msgspec.structs.astuple(finding)
         self._learn([*frames, *filter(None, [other])])
         return Sighting(kind, detail, self._places(frames), next(iter(self._places([other] if other else [])), None))
 
@@ -56,17 +69,18 @@ class Symbolizer:
                 return tuple(places[:-1])  # That one is the launch.
         return tuple(places)
 
+    def _has_lines(self, module: str) -> bool:
+        """The upstream's units do, which are loaded by a relative path, and a harness."""
+        return module.startswith("./") or (Path(module).parent == self._folder and not Path(module).suffix)
+
     def _learn(self, frames: Sequence[Frame]) -> None:
         with self._lock:
-            # Only the units have lines, and only they are loaded by a relative path.
-            new = [frame for frame in dict.fromkeys(frames) if frame not in self._known and frame[0].startswith("./")]
+            new = [frame for frame in dict.fromkeys(frames) if frame not in self._known and self._has_lines(frame[0])]
             if not new:
                 return
-            tool = self._compiler.llvm.tools["llvm-symbolizer"]
+            tool = self._llvm.tools["llvm-symbolizer"]
             argv = [tool, "--output-style=JSON", "--functions=none", *(f"{module} {at:#x}" for module, at in new)]
-            answers = json.loads(
-                process.run(argv, cwd=self._compiler.folder, env={"DEBUGINFOD_URLS": ""}).require().stdout
-            )
+            answers = json.loads(process.run(argv, cwd=self._folder, env={"DEBUGINFOD_URLS": ""}).require().stdout)
             for frame, answer in zip(new, answers, strict=True):
                 self._known[frame] = [
                     Place(os.path.normpath(item["FileName"]), item["Line"]) for item in answer.get("Symbol", ())

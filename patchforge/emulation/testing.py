@@ -64,14 +64,14 @@ class _Testing:
             subject=experiment.subject,
             machine=this_machine(None),
             backend=EMULATOR.name,
-            compiler=setup.compiler.llvm.version,
+            compiler=setup.llvm.version,
             flags=(f"--arch={setup.gpu.architecture}", *setup.defines),
             environment=relevant_environment({}),
             repeat=("test", *arms.options.spelled, *experiment.options, *work.spelled),
             notes=(*experiment.notes, *arms.patched.code.notes),
         )
         self._unjudged = self._folder("unjudged")
-        symbolizer = Symbolizer(setup.compiler)
+        symbolizer = Symbolizer(setup.llvm, setup.compiler.folder)
 
         def runner(build: Build) -> Runner:
             environment = self._run.environment | build.code.settings.environment

@@ -17,6 +17,26 @@ _PAIRINGS = {"on-off": "the same build, switched off", "a-a": "the same build (A
 
 
 @dataclass(frozen=True)
+class BuildOptions:
+    """How to build. What is left out comes from the configuration, or from the machine."""
+
+    backend: str | None = None
+    architecture: str | None = None
+    # As for CMake, NAME=VALUE.
+    defines: tuple[str, ...] = ()
+    jobs: int | None = None
+    # Only an arm of the configuration has these: its toolkit, and flags that CMake must use.
+    rocm: str | None = None
+    flags: tuple[str, ...] = ()
+
+    @property
+    def spelled(self) -> tuple[str, ...]:
+        """As on the command line."""
+        pairs = (("--backend", self.backend), ("--arch", self.architecture))
+        return (*(word for flag, it in pairs if it for word in (flag, it)), *(f"-D{it}" for it in self.defines))
+
+
+@dataclass(frozen=True)
 class Arm:
     """One side of a comparison. Arms differ only in what they declare here."""
 
@@ -32,6 +52,8 @@ class Arm:
     environment: Mapping[str, str] = field(default_factory=dict)
     # For the benchmark, in the place of the same flags among those that all the arms get.
     arguments: tuple[str, ...] = ()
+    # None for an arm whose kernels are only lifted. It gets no witness and no measuring mode.
+    build: BuildOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +65,10 @@ class Design:
     settings: Mapping[str, object] = field(default_factory=dict)
     # What the reference is, where its own `ref` does not say and it is not just the checkout without the patches.
     reference_name: str | None = None
+    # The arms share no sources and no toolchain. Each one's patches need to fit only its own `ref`.
+    is_independent: bool = False
+    # An arm that fails drops out, and the rest go on.
+    keeps_going: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,12 +84,12 @@ class Choice:
     pairing: Pairing | None = None
 
 
-def design_of(plan: Plan, choice: Choice) -> Design:
+def design_of(plan: Plan, choice: Choice, build: BuildOptions | None = None) -> Design:
     patches = _chosen(plan, choice)
     names, settings = tuple(patch.name for patch in patches), choice.settings
     measuring = None if choice.measuring == "auto" else choice.measuring != "off"
-    patched = Arm(PATCHED, names, settings, mutation=choice.mutation, measuring=measuring)
-    baseline = Arm(BASELINE, ref=choice.baseline, measuring=measuring and choice.measuring != "patched")
+    patched = Arm(PATCHED, names, settings, mutation=choice.mutation, measuring=measuring, build=build)
+    baseline = Arm(BASELINE, ref=choice.baseline, measuring=measuring and choice.measuring != "patched", build=build)
     reference_name = _PAIRINGS[choice.pairing] if choice.pairing else None
     if choice.baseline_settings and not choice.baseline:
         baseline = replace(baseline, patches=names, settings=choice.baseline_settings)
@@ -79,7 +105,11 @@ def design_of(plan: Plan, choice: Choice) -> Design:
 
 def against_the_checkout(arm: Arm) -> Design:
     """One arm as the patched one, against the checkout without its patches."""
-    return Design((Arm(BASELINE, measuring=arm.measuring), replace(arm, label=PATCHED)), arm.patches, arm.settings)
+    return Design(
+        (Arm(BASELINE, measuring=arm.measuring, build=arm.build), replace(arm, label=PATCHED)),
+        arm.patches,
+        arm.settings,
+    )
 
 
 def chosen_to_fit(plan: Plan, names: Sequence[str], settings: Mapping[str, object]) -> tuple[str, ...]:

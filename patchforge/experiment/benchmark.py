@@ -7,26 +7,26 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from patchforge.backends.protocol import Gpu
 from patchforge.experiment import rounds, witness
-from patchforge.experiment.builder import Builder
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import Model
 from patchforge.experiment.programs import BuiltArm, Call, log_path
 from patchforge.experiment.recipes import recipe_of
 from patchforge.experiment.rounds import BrokeDown
+from patchforge.formats.logs import bench_reader
 from patchforge.formats.records import BenchRow
-from patchforge.formats.registry import BENCH_READERS, reader_named
 from patchforge.formats.text import Unreadable, last_trouble
 from patchforge.results.model import Result, Run, Sample
-from patchforge.results.payloads import Benchmark, Breakdown
+from patchforge.results.payloads import Benchmark, Breakdown, Execution
+from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.results.statistics import OPERATIONS
 from patchforge.results.store import Store
-from patchforge.support.errors import BadInput, MachineFault
+from patchforge.support.errors import BadInput, Failed, MachineFault
 from patchforge.support.files import digest
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
-from patchforge.workspace.targets import Program
 
 
 @dataclass(frozen=True)
@@ -58,71 +58,135 @@ def name_of(task: Model | None) -> str:
     return task.name if task else OPERATIONS
 
 
-def program_of(builder: Builder, workload: Workload) -> Program:
-    layout = builder.checkout.layout
-    if workload.operations:
-        return builder.part(layout.operation_bench, "a benchmark of single operations")
-    return builder.part(layout.bench, "a benchmark")
-
-
 def run_benchmark(lineup: Lineup, store: Store, guard: Guard, workload: Workload) -> Result:
-    benchmarker = Benchmarker(lineup, workload)
+    benchmarker = Benchmarker(lineup, workload, guard.gpu)
     run = benchmarker.run
+    if not lineup.arms:
+        return store.finish(replace(run, level="rendered"))
     with guard.holding():
         try:
             result = rounds.resumed(store, run) if workload.resume else Result(run)
             if not result.samples:
-                result = Result(benchmarker.probed(result.run))
+                result = Result(benchmarker.probed(replace(result.run, details=run.details)))
         except BrokeDown as error:
             rounds.store_breakdown(store, run, error.breakdown)
             raise
         benchmarker.run = result.run
-        measures = [partial(benchmarker.measure, model) for model in workload.tasks]
-        return rounds.benchmark(store, result, measures, guard, workload.rounds, workload.budget_s)
+        run = rounds.measured(store, result, benchmarker.measures, guard, workload.rounds, workload.budget_s)
+    return store.finish(benchmarker.with_devices_told(store.get(run.id).samples, run))
 
 
 class Benchmarker:
-    """Runs the upstream's benchmark on a lineup. Its logs are named after `run`."""
+    """Runs the upstream's benchmark on built arms. Its logs are named after `run`."""
 
-    def __init__(self, lineup: Lineup, workload: Workload) -> None:
+    def __init__(self, lineup: Lineup, workload: Workload, watched: Gpu | None = None) -> None:
         self.lineup, self._workload = lineup, workload
-        self.program = program_of(lineup.featured.builder, workload)
+        checkout = lineup.experiment.checkout
+        if workload.operations:
+            self.program = checkout.part(checkout.layout.operation_bench, "a benchmark of single operations")
+        else:
+            self.program = checkout.part(checkout.layout.bench, "a benchmark")
         self._warmed: set[tuple[str, str]] = set()
-        self._read = reader_named(self.program.reader, BENCH_READERS)
-        run = lineup.new_run(Benchmark(), [self._call(model) for model in workload.tasks])
-        by_hand = [self._call(model, by_hand=True) for model in workload.tasks]
+        self._read = bench_reader(self.program.reader)
+        calls = [self._call(model) for model in workload.tasks]
+        run = (
+            self._of_independent_arms(calls, watched)
+            if lineup.experiment.design.is_independent
+            else self._of_a_patch(calls)
+        )
         models = {model.name: model.facts for model in workload.models}
-        builds = [(arm.built.folder.name, arm.built.content, arm.prepared.arm.environment) for arm in lineup.arms]
+        builds = [
+            (arm.label, arm.built.folder.name, arm.built.content, arm.environment(calls[0], bin=""))
+            for arm in lineup.arms
+        ]
         self.run = replace(
+            run,
+            models=models,
+            margin_percent=workload.margin_percent,
+            fingerprint=digest(
+                run.arms, builds, run.commands, models, run.environment, run.machine.host, run.machine.device
+            ),
+        )
+
+    def _of_a_patch(self, calls: Sequence[Call]) -> Run:
+        lineup, workload = self.lineup, self._workload
+        run, by_hand = lineup.new_run(Benchmark(), calls), [self._call(model, by_hand=True) for model in workload.tasks]
+        return replace(
             run,
             recipe=recipe_of(lineup, dict.fromkeys(run.arms, by_hand), workload.models),
             repeat=lineup.repeating("bench", *workload.options, arguments=workload.arguments),
-            models=models,
-            margin_percent=workload.margin_percent,
-            fingerprint=digest(builds, run.commands, models, run.environment, run.machine.host, run.machine.device),
         )
 
-    def probed(self, run: Run, tasks: Sequence[Model | None] = ()) -> Run:
+    def _of_independent_arms(self, calls: Sequence[Call], watched: Gpu | None) -> Run:
+        """What other runs say once, each of these arms has for itself."""
+        lineup, toolchains = self.lineup, {arm.label: arm.builder.toolchain for arm in self.lineup.arms}
+        return Run(
+            details=Benchmark(declared=lineup.facts, dropouts=lineup.dropouts),
+            level="ran",
+            execution=Execution.NO_PATCH,
+            arms=lineup.experiment.labels,
+            subject=lineup.experiment.subject,
+            machine=this_machine(watched),
+            backend=", ".join(dict.fromkeys(it.backend.name for it in toolchains.values())),
+            environment=relevant_environment({}),
+            commands=tuple(tuple(arm.argv(call, bin="build/bin")) for arm in lineup.arms for call in calls),
+            notes=tuple(
+                f"{label} ran on {it.gpu.name}, which the guard did not watch."
+                for label, it in toolchains.items()
+                if it.gpu and not it.gpu.is_software and it.gpu.id != (watched and watched.id)
+            ),
+        )
+
+    @property
+    def measures(self) -> dict[str, rounds.Measure]:
+        return {name_of(task): partial(self.measure, task) for task in self._workload.tasks}
+
+    def probed(self, run: Run) -> Run:
         """After one untimed pass with the witness on, so that the timed rounds run without it."""
-        lineup, program, counts, tasks = self.lineup, self.program, {}, tasks or self._workload.tasks
-        if witness.can_be_seen(lineup):
-            say("probing whether the patched code runs")
-            for model in tasks:
-                call = dataclasses.replace(
-                    self._call(model),
-                    last_arguments=program.probe,
-                    environment=program.probe_environment | {witness.VARIABLE: "count"},
-                )
-                counts[name_of(model)] = witness.counts_in(self._finished(lineup.featured, call).stderr)
-        sightings = {name: witness.sighting(lineup, counts.get(name, {})) for name in map(name_of, tasks)}
+        details, tasks, arm = run.details, self._workload.tasks, self.lineup.featured
+        assert isinstance(details, Benchmark)
+        if details.declared:
+            declared = dict(details.declared)
+            for arm in (arm for arm in self.lineup.arms if arm.prepared.patches):
+                executions = {name_of(task): self._execution(arm, task) for task in tasks}
+                declared[arm.label] = replace(declared[arm.label], executions=executions)
+            return replace(run, details=replace(details, declared=declared))
+        counts = {name_of(task): self._witness_counts(arm, task) for task in tasks if witness.can_be_seen(arm)}
+        sightings = {name: witness.sighting(self.lineup, arm, counts.get(name, {})) for name in map(name_of, tasks)}
         best = sightings[max(sightings, key=lambda name: any(counts.get(name, {}).values()))]
         missed = (f"The patched code did not run for {name}." for name, item in sightings.items() if item != best)
         details = Benchmark(counts, {name: item.execution for name, item in sightings.items()})
         return best.recorded_in(replace(run, details=details), *missed)
 
+    def with_devices_told(self, samples: Sequence[Sample], run: Run) -> Run:
+        """An arm's arguments or variables may lead the program to another device than was expected."""
+        assert isinstance(run.details, Benchmark)
+        declared, on_a_gpu = (
+            dict(run.details.declared),
+            {it.label for it in self.lineup.arms if it.builder.toolchain.gpu},
+        )
+        for sample in (sample for sample in samples if sample.arm in declared.keys() & on_a_gpu):
+            told, facts = str(sample.fields.get(self.program.gpu_field or "") or ""), declared[sample.arm]
+            if told not in facts.device:
+                declared[sample.arm] = replace(facts, device=f"{facts.device}; the program says {told}")
+        return replace(run, details=replace(run.details, declared=declared))
+
+    def _execution(self, arm: BuiltArm, task: Model | None) -> Execution:
+        try:
+            counts = self._witness_counts(arm, task) if witness.can_be_seen(arm) else {}
+        except (Failed, BadInput):  # Its first round will show why.
+            return Execution.UNKNOWN
+        return witness.sighting(self.lineup, arm, counts).execution
+
+    def _witness_counts(self, arm: BuiltArm, task: Model | None) -> dict[str, int]:
+        say(f"probing whether the patched code runs for {name_of(task)}")
+        environment = self.program.probe_environment | {witness.VARIABLE: "count"}
+        call = dataclasses.replace(self._call(task), last_arguments=self.program.probe, environment=environment)
+        return witness.counts_in(self._finished(arm, call).stderr)
+
     def measure(self, model: Model | None, label: str) -> list[Sample]:
         arm, call, log = self.lineup.labelled(label), self._call(model), log_path(self.run, label)
-        if self.lineup.toolchain.backend.compiles_shaders and (label, name_of(model)) not in self._warmed:
+        if arm.builder.toolchain.backend.compiles_shaders and (label, name_of(model)) not in self._warmed:
             # The driver compiles shaders on their first use, and keeps them for later runs.
             self._warmed.add((label, name_of(model)))
             self._finished(arm, call)
@@ -132,14 +196,14 @@ class Benchmarker:
             if self._works_in_the_reference(arm, call):
                 raise BrokeDown(Breakdown(label, f"the {label} arm gave no speed: {log}: {error}", True)) from error
             raise BadInput(f"{log}: {error}") from error
-        if self._fell_back(rows):
+        if self._fell_back(arm, rows):
             if self._works_in_the_reference(arm, call):
                 raise BrokeDown(
                     Breakdown(label, f"only the {label} arm found no GPU, and ran on the CPU: see {log}", True)
                 )
             raise MachineFault(
-                f"the {label} arm found no {self.run.backend} device and ran on the CPU, so its speed is not recorded. "
-                f"Check that you may open the GPU. The reason should be in {log}"
+                f"the {label} arm found no {arm.builder.toolchain.backend} device and ran on the CPU, so its speed is "
+                f"not recorded. Check that you may open the GPU. The reason should be in {log}"
             )
         return [
             Sample(
@@ -167,15 +231,17 @@ class Benchmarker:
         is_spared = self.lineup.spares_the_reference(arm, call, log)
         raise BrokeDown(Breakdown(arm.label, message, is_spared, finished.timed_out))
 
-    def _fell_back(self, rows: Sequence[BenchRow]) -> bool:
+    def _fell_back(self, arm: BuiltArm, rows: Sequence[BenchRow]) -> bool:
         field = self.program.gpu_field or ""
-        return bool(self.lineup.toolchain.gpu) and any(row.fields.get(field) == "" for row in rows)
+        return bool(arm.builder.toolchain.gpu) and any(row.fields.get(field) == "" for row in rows)
 
     def _works_in_the_reference(self, arm: BuiltArm, call: Call) -> bool:
-        reference = self.lineup.reference
+        reference = self.lineup.control_of(arm)
         if arm.behaves_as(reference):
             return False
         try:
-            return not self._fell_back(self._read(reference.run(call, log_path(self.run, reference.label)).stdout).rows)
+            return not self._fell_back(
+                reference, self._read(reference.run(call, log_path(self.run, reference.label)).stdout).rows
+            )
         except Unreadable:
             return False

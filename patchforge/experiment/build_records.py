@@ -12,7 +12,7 @@ from patchforge.backends import drivers
 from patchforge.backends.drivers import Driver, text_of
 from patchforge.backends.inputs import HEADER, Reads
 from patchforge.backends.toolchains import Toolchain
-from patchforge.experiment import configuring
+from patchforge.experiment import cmake_api, configuring
 from patchforge.support import process
 from patchforge.support.files import digest
 
@@ -49,6 +49,7 @@ class Findings:
     _versions: set[str] = field(default_factory=set)
     _guessed_versions: set[str] = field(default_factory=set)
     _compilers: set[str] = field(default_factory=set)
+    _build_tools: dict[Path, str] = field(default_factory=dict)
     _compiled: set[str] = field(default_factory=set)
 
     @property
@@ -105,15 +106,15 @@ class Findings:
         self.reads.variables |= set(re.findall(pattern, text, re.MULTILINE)) - {"PATH", "PWD"}
 
     def _cmake(self, build: Path) -> None:
-        for file in build.glob("CMakeFiles/*/CMake*Compiler.cmake"):
-            self._compilers |= set(re.findall(r'^set\(CMAKE_[A-Z]+_COMPILER "(.+)"', text_of(file), re.MULTILINE))
-        scripts = set(re.findall(r'^  "(/.*)"', text_of(build / "CMakeFiles/Makefile.cmake"), re.MULTILINE))
-        if scripts:
+        if (reply := cmake_api.reply_after_asking(build, self.environment)) is None:
+            self._has_silent_tool = True
+            return
+        self._compilers |= reply.compilers
+        self._build_tools[build] = reply.cache.get("CMAKE_MAKE_PROGRAM", "")
+        if "Makefiles" in reply.generator:
             self._makefiles(build)
-        elif (build / "build.ninja").exists():
-            scripts = self._ninja_inputs(build, ["build.ninja"])
-        self.reads.files |= scripts
-        self.reads.add(configuring.searches(build, scripts, self.environment))
+        self.reads.files |= reply.scripts
+        self.reads.add(configuring.searches(reply, self.environment))
 
     def _makefiles(self, build: Path) -> None:
         self._has_records = True
@@ -142,8 +143,7 @@ class Findings:
 
     def _ask_ninja(self, build: Path, *question: str) -> list[str]:
         # Another release of Ninja than the one that built may discard its records.
-        chosen = re.search(r"^CMAKE_MAKE_PROGRAM:\w+=(.+)", text_of(build / "CMakeCache.txt"), re.MULTILINE)
-        ninja = shutil.which(chosen[1] if chosen else "ninja", path=self.environment.get("PATH"))
+        ninja = shutil.which(self._build_tools.get(build) or "ninja", path=self.environment.get("PATH"))
         finished = process.run([ninja, "-t", *question], cwd=build, env=self.environment) if ninja else None
         if finished and finished.ok:
             return os.fsdecode(finished.stdout_bytes).splitlines()

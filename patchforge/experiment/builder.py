@@ -10,21 +10,22 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import msgspec
 
 from patchforge.backends import drivers, host, inputs
+from patchforge.backends.inputs import Inputs
 from patchforge.backends.machine_faults import fault_of, first_error
 from patchforge.backends.registry import search_path, tool_named
 from patchforge.backends.toolchains import Toolchain
-from patchforge.experiment import build_records
+from patchforge.experiment import build_records, cmake_api
 from patchforge.experiment.work_folder import InputsChanged, Origin, WorkFolder
 from patchforge.support import cache, process
-from patchforge.support.errors import BadInput, Failed, MachineFault, listed
+from patchforge.support.errors import Failed, MachineFault, listed
 from patchforge.support.files import digest, encode, file_sha256, locked, read_value
 from patchforge.support.progress import Ticker, say, warn_once
 from patchforge.support.templating import Templates, templates_in
@@ -35,8 +36,6 @@ from patchforge.workspace.targets import BackendName, BackendSettings, Build
 
 _ATTEMPTS = 2
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
-
-T = TypeVar("T")
 
 
 class BuildFailed(Failed):
@@ -52,21 +51,17 @@ class Built:
     """One arm's kept binaries. The folder's name changes with anything that they were made from."""
 
     arm: str
-    folder: Path
+    binaries: Path
     cached: bool
     seconds: float
     compiled: int
-    log: Path
-    origin: Origin
+    # The version lines of the compilers that built it.
+    compiler: str
+    origin: Origin = field(default_factory=lambda: Origin("", Inputs()))
 
     @property
-    def compiler(self) -> str:
-        """The version lines of the compilers that built it."""
-        return self.origin.compiler
-
-    @property
-    def binaries(self) -> Path:
-        return self.folder / "bin"
+    def folder(self) -> Path:
+        return self.binaries.parent
 
     @property
     def content(self) -> str:
@@ -85,22 +80,14 @@ class Builder:
     # The command-line flags that ask for this builder.
     options: tuple[str, ...] = ()
 
-    def part(self, value: T | None, what: str) -> T:
-        if value is None:
-            raise BadInput(
-                f"the target {self.checkout.target.name} ({self.checkout.layout.name}) does not describe {what}. "
-                "Add it to the target file, or use `patchforge check`, which needs no build."
-            )
-        return value
-
     @property
     def recipe(self) -> Build:
-        return self.part(self.checkout.layout.build, "a build")
+        return self.checkout.part(self.checkout.layout.build, "a build")
 
     @property
     def backend_settings(self) -> BackendSettings:
         name = self.toolchain.backend.name
-        return self.part(self.checkout.layout.backends.get(cast(BackendName, name)), f"the {name} backend")
+        return self.checkout.part(self.checkout.layout.backends.get(cast(BackendName, name)), f"the {name} backend")
 
     @property
     def templates(self) -> Templates:
@@ -140,10 +127,6 @@ class Builder:
         overridden = {name: os.environ.get(name) for name in self.wanted_environment}
         overridden |= self.toolchain.backend.overrides()
         return digest(recipe, variables, ambient_variables(), overridden, host.cpu_name())
-
-    def build(self, label: str, files: Sources, extra_targets: Sequence[str] = ()) -> Built:
-        """For an arm that is compared with no other."""
-        return self.build_all({label: files}, extra_targets)[label]
 
     def build_all(self, arms: Mapping[str, Sources], extra_targets: Sequence[str] = ()) -> dict[str, Built]:
         """Builds that differ in their sources alone: all saw the same compilers, headers and libraries."""
@@ -213,7 +196,7 @@ class Builder:
             is_wanted = generation in (None, origin.generation) and not origin.is_never_fresh and _is_whole(folder)
             if is_wanted and not origin.inputs.changes(self._work.environment):
                 os.utime(folder)
-                return Built(label, folder, True, time.monotonic() - started, 0, _log(key), origin)
+                return Built(label, folder / "bin", True, time.monotonic() - started, 0, origin.compiler, origin)
         return None
 
     def _build(self, label: str, files: Sources, targets: Sequence[str]) -> Built:
@@ -237,7 +220,7 @@ class Builder:
         commands = filter(None, (self.recipe.configure, self.recipe.compile))
         origin = self._work.finish(files, [self.templates.argv(words, variables) for words in commands])
         folder = self._keep(key, origin)
-        return Built(label, folder, False, time.monotonic() - started, compiled, _log(key), origin)
+        return Built(label, folder / "bin", False, time.monotonic() - started, compiled, origin.compiler, origin)
 
     def _compile(self, label: str, files: Sources, variables: Mapping[str, object], log: Path) -> int:
         recipe, work = self.recipe, self._work.root
@@ -277,6 +260,7 @@ class Builder:
             for output in self._made_outputs(files):
                 os.unlink(output)
             headers, others = self._work.forget_generated_headers(), self._work.headers()
+            cmake_api.ask(work / "build")
             self._work.configure_output.write_bytes(encode(run(recipe.configure)))
             if not all(map(Path.exists, headers)):  # Objects may have been made from one that is gone.
                 self._work.clean()

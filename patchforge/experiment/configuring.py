@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from patchforge.backends.drivers import text_of
 from patchforge.backends.inputs import PACKAGE_FOLDERS, Reads
+from patchforge.experiment.cmake_api import Reply, reply_in
 
 _ABSOLUTE_PATH = re.compile(r"(?:(?<![\w$}>)./+*-])|(?<=-[IL]))/[\w.+@-][\w./+@-]*")
 _FLAG_LINE = re.compile(r"^ *(?:\w+_)?(?:DEFINES|FLAGS|INCLUDES|LIBRARIES|LINK_PATH|COMMAND) = (.*)", re.MULTILINE)
@@ -26,7 +27,7 @@ class Configured(msgspec.Struct, frozen=True):
     @staticmethod
     def read(build: Path, work: Path) -> "Configured":
         own = (str(work), os.path.realpath(work))
-        cache = cache_of(build)
+        cache = reply.cache if (reply := reply_in(build)) else {}
         files = [build / "build.ninja"]
         if (build / "Makefile").exists():
             files += build.glob("**/CMakeFiles/*.dir/flags.make")
@@ -52,13 +53,9 @@ class Configured(msgspec.Struct, frozen=True):
         return sorted(self.places ^ earlier.places) or sorted(settings)
 
 
-def cache_of(build: Path) -> dict[str, str]:
-    return dict(re.findall(r"^([\w-]+):\w+=(.*)", text_of(build / "CMakeCache.txt"), re.MULTILINE))
-
-
-def searches(build: Path, scripts: Iterable[str], environment: Mapping[str, str]) -> Reads:
-    """Whatever is installed later may be found first, or at last. `scripts` are the CMake files that ran."""
-    cache, reads = cache_of(build), Reads()
+def searches(reply: Reply, environment: Mapping[str, str]) -> Reads:
+    """Whatever is installed later may be found first, or at last."""
+    cache, scripts, reads = reply.cache, reply.scripts, Reads(packages=set(reply.packages))
     listed = f"{cache.get('CMAKE_PREFIX_PATH', '')};{environment.get('CMAKE_PREFIX_PATH', '')};/usr/local;/usr"
     prefixes = [Path(prefix) for prefix in re.split("[;:]", listed) if prefix.startswith("/")]
 
@@ -66,7 +63,6 @@ def searches(build: Path, scripts: Iterable[str], environment: Mapping[str, str]
         plain = {str(prefix / folder) for prefix in prefixes for folder in folders if "*" not in folder}
         return plain | {str(found) for prefix in prefixes for folder in folders for found in prefix.glob(folder)}
 
-    reads.packages = set(re.findall(r"CMake configuration file for ([\w-]+)\.", text_of(build / "CMakeCache.txt")))
     package_folders = below_prefixes(*PACKAGE_FOLDERS)
     for name in reads.packages:
         reads.variables |= {f"{name}_DIR", f"{name}_ROOT", f"{name.upper()}_ROOT"}

@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-import msgspec
-
-from patchforge.backends.registry import BACKENDS
-from patchforge.experiment.arms import Arm, Choice, Design, chosen_to_fit, design_of
+from patchforge.backends.registry import backend_named
+from patchforge.experiment.arms import Arm, BuildOptions, Choice, Design, chosen_to_fit, design_of
 from patchforge.experiment.passing_edits import mutated, with_edits, witnessed
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch, Values
@@ -19,8 +17,10 @@ from patchforge.patching.render import Renderer
 from patchforge.patching.state import State
 from patchforge.project import Project
 from patchforge.results.model import PatchUse, Run, Subject
+from patchforge.results.payloads import Dropout
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.support.files import digest
+from patchforge.support.progress import say
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.revisions import head_commit, other_sources
 from patchforge.workspace.sources import Sources
@@ -59,6 +59,11 @@ class PreparedArm:
     # The commit of its `ref`, and the diff from there or from the base, but for the witness.
     commit: str | None
     diff: str
+    # Its own patches, and how it holds them.
+    patches: tuple[Patch, ...]
+    uses: tuple[PatchUse, ...]
+    # For an independent arm: those that the work tree had, and that stay in it.
+    other_patches: tuple[PatchUse, ...] = ()
 
     @property
     def label(self) -> str:
@@ -70,6 +75,7 @@ class Experiment:
     """A design, worked out on a checkout."""
 
     checkout: Checkout
+    design: Design
     arms: tuple[PreparedArm, ...]
     subject: Subject
     # The checkout without the patches, and with them.
@@ -78,14 +84,14 @@ class Experiment:
     base_sources: Sources
     # For the emulator: the sources before each patch, with those that come earlier in them.
     steps: tuple[Sources, ...] = ()
-    # For an arm that stands alone: the other patches that its sources hold.
-    bystanders: tuple[PatchUse, ...] = ()
     # Applied patches that edit the chosen ones' lines, and are in neither arm.
     dropped: tuple[str, ...] = ()
+    # Independent arms whose patches do not fit.
+    dropouts: tuple[Dropout, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(arm.label for arm in self.arms)
+        return tuple(arm.label for arm in self.design.arms)
 
     @property
     def patches(self) -> list[Patch]:
@@ -117,39 +123,57 @@ class Experiment:
 
 
 @contextmanager
-def prepare(project: Project, wanted: Choice | Design, backend: str | None) -> Iterator[Experiment]:
-    """`backend` is that of an upstream build, which brings in the witness and the measuring mode."""
+def prepare(project: Project, wanted: Choice | Design, build: BuildOptions | None = None) -> Iterator[Experiment]:
+    """`build` is for the arms that a choice makes."""
     with ExitStack() as stack:
         with project.planning() as plan:
-            design = design_of(plan, wanted) if isinstance(wanted, Choice) else wanted
-            experiment = _Preparation(project, plan, design, backend, stack).experiment()
+            design = design_of(plan, wanted, build) if isinstance(wanted, Choice) else wanted
+            if design.is_independent:
+                experiment = _of_independent_arms(project, plan, design, stack)
+            else:
+                experiment = _Preparation(project, plan, design, stack).experiment()
         yield experiment
 
 
-@contextmanager
-def prepare_alone(project: Project, arm: Arm, backend: str, without: Collection[str] = ()) -> Iterator[Experiment]:
-    """One arm that shares no sources with others, so its patches need to fit only its own `ref`.
+def _of_independent_arms(project: Project, plan: Plan, design: Design, stack: ExitStack) -> Experiment:
+    checkout, files, named = project.checkout, project.sources(), {it for arm in design.arms for it in arm.patches}
+    arms, dropouts = [], []
+    for arm in design.arms:
+        try:
+            arms.append(_alone(project, plan.fork(), arm, named, files, stack))
+        except (BadInput, DoesNotFit) as error:
+            if not design.keeps_going:
+                raise
+            say(f"going on without {arm.label}: {error}")
+            dropouts.append(Dropout(arm.label, None, str(error)))
+    subject = Subject(
+        target=checkout.target.name,
+        checkout=str(checkout.root),
+        commit=head_commit(checkout),
+        arm_sources={arm.label: arm.sources.digest for arm in arms},
+    )
+    unchanged = Rendering(plan.tree, {}, {})
+    return Experiment(checkout, design, tuple(arms), subject, plan.tree, unchanged, files, dropouts=tuple(dropouts))
 
-    `without` names patches to take out of the work tree.
-    """
-    with ExitStack() as stack:
-        with project.planning() as plan:
-            files, commit = project.sources(), head_commit(project.checkout)
-            if arm.ref:
-                tree, files, commit = other_sources(project.checkout, arm.ref, files, stack)
-                plan = plan.on(tree)
-            names = chosen_to_fit(plan, arm.patches, arm.settings)
-            needed = plan.with_prerequisites(plan.select(names)) if names else []
-            held = [it for it in plan.in_order(plan.select(())) if plan.presence(it)] if not arm.ref else []
-            unwanted = [patch for patch in held if patch.name in without and patch not in needed]
-            _drop_dependants(plan, unwanted)
-            plan = _without(plan, unwanted)[0]
-            others = [it for it in held if plan.presence(it) and it.name not in names]
-            bystanders = tuple(_use(patch, plan.values_in_use(patch, {})) for patch in others)
-            design = Design((dataclasses.replace(arm, ref=None, patches=names, measuring=False),), names, arm.settings)
-            experiment = _Preparation(project, plan, design, backend, stack, files).experiment()
-        subject = msgspec.structs.replace(experiment.subject, commit=commit)
-        yield dataclasses.replace(experiment, subject=subject, bystanders=bystanders)
+
+def _alone(
+    project: Project, plan: Plan, arm: Arm, named: Collection[str], files: Sources, stack: ExitStack
+) -> PreparedArm:
+    """`named` are the patches of all the arms. Those that this one does not name are taken out of the work tree."""
+    commit = head_commit(project.checkout)
+    if arm.ref:
+        tree, files, commit = other_sources(project.checkout, arm.ref, files, stack)
+        plan = plan.on(tree)
+    names = chosen_to_fit(plan, arm.patches, arm.settings)
+    needed = plan.with_prerequisites(plan.select(names)) if names else []
+    held = [it for it in plan.in_order(plan.select(())) if plan.presence(it)] if not arm.ref else []
+    unwanted = [patch for patch in held if patch.name in named and patch not in needed]
+    _drop_dependants(plan, unwanted)
+    plan = _without(plan, unwanted)[0]
+    others = tuple(_use(it, plan.values_in_use(it, {})) for it in held if plan.presence(it) and it.name not in names)
+    design = Design((dataclasses.replace(arm, ref=None, patches=names, measuring=False),), names, arm.settings)
+    (prepared,) = _Preparation(project, plan, design, stack, files).experiment().arms
+    return dataclasses.replace(prepared, commit=commit, other_patches=others)
 
 
 def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject]:
@@ -161,7 +185,7 @@ def current_subjects(project: Project, runs: Sequence[Run]) -> dict[str, Subject
         if names and run.subject.target == project.checkout.target.name:
             if names not in by_names:
                 by_names[names] = Subject()
-                with suppress(BadInput, DoesNotFit), prepare(project, Choice(names), None) as experiment:
+                with suppress(BadInput, DoesNotFit), prepare(project, Choice(names)) as experiment:
                     by_names[names] = experiment.subject
             subjects[run.id] = by_names[names]
     return subjects
@@ -175,13 +199,14 @@ class _Preparation:
         project: Project,
         plan: Plan,
         design: Design,
-        backend: str | None,
         stack: ExitStack,
         files: Sources | None = None,
     ) -> None:
         """`files` are those of the plan's tree, if that is not the work tree."""
-        self._project, self._plan, self._design, self._backend, self._stack = project, plan, design, backend, stack
-        self._is_emulated = backend is not None and BACKENDS[backend].is_emulated
+        self._project, self._plan, self._design, self._stack = project, plan, design, stack
+        build = design.arms[-1].build
+        backend = backend_named(build.backend or project.config.build.backend) if build else None
+        self._backend, self._is_emulated = backend.name if backend else None, bool(backend and backend.is_emulated)
         self._files = files or project.sources()
         self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
         _refuse_outdated(plan, patches, design.settings)
@@ -221,7 +246,9 @@ class _Preparation:
         )
         earlier = (design.patches[:count] for count in range(len(design.patches) * self._is_emulated))
         steps = tuple(self._prepared(Arm("", names, design.settings, measuring=False)).sources for names in earlier)
-        return Experiment(checkout, arms, subject, self._base, self._change, self._base_files, steps, (), self._dropped)
+        return Experiment(
+            checkout, design, arms, subject, self._base, self._change, self._base_files, steps, self._dropped
+        )
 
     def _prepared(self, arm: Arm) -> PreparedArm:
         checkout, held = self._project.checkout, [patch for patch in self._patches if patch.name in arm.patches]
@@ -247,7 +274,8 @@ class _Preparation:
         plain = self._in_measuring_mode(plain, arm, own)[0] if witnesses else built
         built_files = sources_of(built, files)
         plain_files = sources_of(plain, files) if witnesses else built_files
-        return PreparedArm(arm, built, built_files, plain_files, witnesses, modes, commit, _diff(start, plain))
+        uses, diff = tuple(_use(patch, values) for patch, values in own.values.items()), _diff(start, plain)
+        return PreparedArm(arm, built, built_files, plain_files, witnesses, modes, commit, diff, tuple(held), uses)
 
     def _in_measuring_mode(self, tree: Tree, arm: Arm, own: Rendering) -> tuple[Tree, tuple[str, ...]]:
         """The tree, and the descriptions of the modes that went into it."""

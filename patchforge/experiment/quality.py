@@ -62,7 +62,7 @@ class _Calls:
 
 def compare_outputs(lineup: Lineup, store: Store, model: Model, text: Path, timeout: float) -> Result:
     """The featured arm against the reference, at each of the target's batch sizes."""
-    quality = lineup.featured.builder.part(lineup.experiment.checkout.layout.quality, "a comparison of outputs")
+    quality = lineup.experiment.checkout.part(lineup.experiment.checkout.layout.quality, "a comparison of outputs")
     reference, candidate = lineup.reference, lineup.featured
     calls = _Calls(quality, model.path, text.absolute(), Path(), timeout)
     run = _new_run(lineup, calls, model, text)
@@ -116,7 +116,7 @@ def _new_run(lineup: Lineup, calls: _Calls, model: Model, text: Path) -> Run:
 
 
 def _execution(lineup: Lineup, finished: Finished) -> Execution:
-    return witness.sighting(lineup, witness.counts_in(finished.stderr)).execution
+    return witness.sighting(lineup, lineup.featured, witness.counts_in(finished.stderr)).execution
 
 
 def _saved(run: Run, label: str, finished: Finished) -> Path:

@@ -1,16 +1,16 @@
 """Rounds under the guard, with the arms in rotating order. Each finished round is stored at once."""
 
+import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from patchforge.backends import registry
 from patchforge.experiment.guard import Guard
 from patchforge.results.model import Result, Run, Sample
-from patchforge.results.payloads import Benchmark, Breakdown, KernelBenchmark
+from patchforge.results.payloads import Benchmark, Breakdown, Dropout, KernelBenchmark
 from patchforge.results.statistics import MAX_USEFUL_ROUNDS, MIN_ROUNDS, is_settled
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, Failed
@@ -38,18 +38,17 @@ def resumed(store: Store, run: Run) -> Result:
     )
 
 
-def benchmark(
+def measured(
     store: Store,
     result: Result,
-    measures: Sequence[Measure],
+    measures: Mapping[str, Measure],
     guard: Guard,
     rounds: int,
     budget_s: float | None = None,
-    amended: Callable[[Run], Run] = lambda run: run,
-) -> Result:
-    """Bring a benchmark up to `rounds` clean rounds and conclude it. A breakdown is stored, and raised.
+) -> Run:
+    """Brings a benchmark up to `rounds` clean rounds, or with a budget until its verdicts settle.
 
-    With a budget it goes on until its verdicts settle. `amended` adds to the run what the measures have found out.
+    `measures` are by the name of their model. The run is left to finish. A breakdown is stored, and raised.
     """
     run, details = under(guard, result.run), result.run.details
     assert isinstance(details, Benchmark | KernelBenchmark)
@@ -65,11 +64,11 @@ def benchmark(
     indices = _counted(done, rounds) if budget_s is None else _until_settled(store, run, done, rounds, budget_s)
     try:
         for index, title in indices:
-            add_round(store, lambda: amended(run), rotated(run.arms, index), measures, guard, title)
+            run, _ = add_round(store, run, rotated(run.arms, index), measures, guard, title)
     except BrokeDown as error:
         store_breakdown(store, run, error.breakdown)
         raise
-    return store.finish(amended(run))
+    return run
 
 
 def _counted(done: int, rounds: int) -> Iterator[tuple[int, str]]:
@@ -102,12 +101,10 @@ def under(guard: Guard, run: Run) -> Run:
     )
 
 
-def alternate(
-    store: Store, run: Run, arms: Sequence[str], measures: Sequence[Measure], guard: Guard, rounds: int
-) -> None:
-    """Add rounds until the stored run has that many clean ones of these arms. Each measure runs them all in turn."""
+def alternate(store: Store, run: Run, arms: Sequence[str], measure: Measure, guard: Guard, rounds: int) -> None:
+    """Add rounds until the stored run has that many clean ones of these arms."""
     for index, title in _counted(len(clean_rounds(store.get(run.id), arms)), rounds):
-        add_round(store, lambda: run, rotated(arms, index), measures, guard, title)
+        add_round(store, run, rotated(arms, index), {"": measure}, guard, title)
 
 
 def rotated(arms: Sequence[str], index: int) -> list[str]:
@@ -116,15 +113,40 @@ def rotated(arms: Sequence[str], index: int) -> list[str]:
 
 
 def add_round(
-    store: Store, run: Callable[[], Run], order: Sequence[str], measures: Sequence[Measure], guard: Guard, title: str
-) -> list[Sample]:
-    """Stores each attempt, and returns the clean one. `run` gives the run as it stands after an attempt."""
+    store: Store, run: Run, order: Sequence[str], measures: Mapping[str, Measure], guard: Guard, title: str
+) -> tuple[Run, list[Sample]]:
+    """Stores each attempt. Returns the run with any arms that have dropped out, and the clean attempt."""
+
+    def attempt() -> list[Sample]:
+        nonlocal run
+        samples = []
+        for (model, measure), arm in itertools.product(measures.items(), order):
+            run, own = _unless_it_drops_out(run, measure, model, arm)
+            sensors = registry.sensors(guard.gpu)
+            samples += [replace(sample, arm=arm, sensors=sensors) for sample in own]
+        return samples
+
     say(f"{title}: {order[0]} first")
-    number = max((sample.round for sample in store.get(run().id).samples), default=0)
-    for samples, culprits in guard.attempts(partial(_one_round, order, measures, guard)):
+    number = max((sample.round for sample in store.get(run.id).samples), default=0)
+    for samples, culprits in guard.attempts(attempt):
         number += 1
-        store.save(run(), [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
-    return samples
+        store.save(run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples])
+    return run, samples
+
+
+def _unless_it_drops_out(run: Run, measure: Measure, model: str, arm: str) -> tuple[Run, list[Sample]]:
+    """A declared arm that fails is left out for that model, and the rest go on."""
+    if not (isinstance(details := run.details, Benchmark) and details.declared):
+        return run, measure(arm)
+    if any(it.arm == arm and it.model in (None, model) for it in details.dropouts):
+        return run, []
+    try:
+        return run, measure(arm)
+    except (Failed, BadInput) as error:
+        say(f"going on without {arm} on {model}: {str(error).splitlines()[0]}")
+        has_crashed = isinstance(error, BrokeDown) and not error.breakdown.timed_out
+        dropouts = (*details.dropouts, Dropout(arm, model, str(error), not has_crashed))
+        return replace(run, details=replace(details, dropouts=dropouts)), []
 
 
 def clean_rounds(result: Result, arms: Sequence[str]) -> list[int]:
@@ -134,13 +156,3 @@ def clean_rounds(result: Result, arms: Sequence[str]) -> list[int]:
         if sample.round and not sample.contended:
             present[sample.round].add(sample.arm)
     return sorted(number for number, labels in present.items() if labels.issuperset(arms))
-
-
-def _one_round(order: Sequence[str], measures: Sequence[Measure], guard: Guard) -> list[Sample]:
-    samples = []
-    for measure in measures:
-        for arm in order:
-            measured = measure(arm)
-            sensors = registry.sensors(guard.gpu)
-            samples += [replace(sample, arm=arm, sensors=sensors) for sample in measured]
-    return samples

@@ -12,8 +12,8 @@ from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.preparing import Experiment
 from patchforge.experiment.programs import BuiltArm, Call, log_path
 from patchforge.experiment.recipes import recipe_of
+from patchforge.formats.logs import suite_reader
 from patchforge.formats.records import SuiteLog
-from patchforge.formats.registry import TEST_READERS, reader_named
 from patchforge.formats.text import Unreadable
 from patchforge.patching.catalog import Patch
 from patchforge.results.case_changes import case_changes
@@ -40,7 +40,7 @@ class Attempt:
 
 def run_tests(lineup: Lineup, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Run:
     """With no `only`, the operations that the patches name. The cases are stored, and the run is left to finish."""
-    program = lineup.featured.builder.part(lineup.experiment.checkout.layout.test, "tests")
+    program = lineup.experiment.checkout.part(lineup.experiment.checkout.layout.test, "tests")
     repeat = lineup.repeating("test", *(("-o", only) if only else ()), arguments=arguments)
     only = only or operations_of(lineup.experiment)
     call = Call(program, arguments, {"only": only}, timeout=timeout)
@@ -88,7 +88,7 @@ def operations_named_by(patch: Patch, experiment: Experiment) -> list[str]:
 
 
 def attempt(lineup: Lineup, arm: BuiltArm, call: Call, path: Path) -> Attempt:
-    read = reader_named(call.program.reader, TEST_READERS)
+    read = suite_reader(call.program.reader)
     finished = arm.run(call, path)
     try:
         log = read(finished.stdout + "\n" + finished.stderr if call.program.reads_stderr else finished.stdout)

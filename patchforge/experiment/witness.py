@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.passing_edits import ANY_WITNESS_MARK
+from patchforge.experiment.programs import BuiltArm
 from patchforge.patching.catalog import Patch
 from patchforge.results.model import Run
 from patchforge.results.payloads import Execution
@@ -39,33 +40,33 @@ def counts_in(stderr: str, mark: str = ANY_WITNESS_MARK) -> dict[str, int]:
 
 def sighting_of_each(lineup: Lineup, stderr: str) -> Sighting:
     """For tests, where one patch's run says nothing of another."""
-    found, arm = sighting(lineup, counts_in(stderr)), lineup.featured.prepared
+    found, arm = sighting(lineup, lineup.featured, counts_in(stderr)), lineup.featured.prepared
     if found.execution not in (Execution.SEEN, Execution.UNKNOWN):
         return found
     silent = [name for name, mark in arm.witnesses.items() if not any(counts_in(stderr, mark).values())]
-    idle = [patch.name for patch in lineup.experiment.patches if patch.name in silent or not _compiles(lineup, patch)]
+    idle = [patch.name for patch in arm.patches if patch.name in silent or not _compiles(lineup.featured, patch)]
     if not idle:
         return found
     return Sighting(Execution.NOT_RUN, f"The code of {listed(idle)} did not run. To judge the others, name only them.")
 
 
-def can_be_seen(lineup: Lineup) -> bool:
-    return bool(lineup.featured.prepared.witnesses) and _is_compiled(lineup)
+def can_be_seen(arm: BuiltArm) -> bool:
+    return bool(arm.prepared.witnesses) and _is_compiled(arm)
 
 
-def sighting(lineup: Lineup, counts: Mapping[str, int]) -> Sighting:
-    subject, toolchain, arm = lineup.experiment.subject, lineup.toolchain, lineup.featured.prepared
-    reference, is_mirror = lineup.reference.prepared, lineup.mirrors_the_reference(lineup.featured)
+def sighting(lineup: Lineup, built: BuiltArm, counts: Mapping[str, int]) -> Sighting:
+    subject, toolchain, arm = lineup.experiment.subject, built.builder.toolchain, built.prepared
+    reference, is_mirror = lineup.control_of(built).prepared, lineup.mirrors_the_reference(built)
     if not arm.arm.patches or (is_mirror and arm.sources.digest == reference.sources.digest):
         return Sighting(Execution.NO_PATCH)
     if any(counts.values()):
         if unseen := [name for name in arm.arm.patches if name not in arm.witnesses]:
             return Sighting(Execution.UNKNOWN, f"{', '.join(unseen)} has no witness, so only the rest was seen to run.")
         return Sighting(Execution.SEEN)
-    if not _is_compiled(lineup):
+    if not _is_compiled(built):
         reason = f"the {toolchain.backend} backend does not compile it"
     elif set(arm.witnesses) == set(arm.arm.patches):
-        gate = ", ".join(pattern for use in subject.patches for pattern in use.gate) or "any GPU"
+        gate = ", ".join(pattern for use in arm.uses for pattern in use.gate) or "any GPU"
         reason = f"this workload never reached it on {toolchain.architecture or 'the CPU'}"
         reason += "" if subject.measuring else f" (its gate: {gate})"
     elif is_mirror:
@@ -79,9 +80,9 @@ def sighting(lineup: Lineup, counts: Mapping[str, int]) -> Sighting:
     return Sighting(Execution.NOT_RUN, note)
 
 
-def _is_compiled(lineup: Lineup) -> bool:
-    return any(_compiles(lineup, patch) for patch in lineup.experiment.patches)
+def _is_compiled(arm: BuiltArm) -> bool:
+    return any(_compiles(arm, patch) for patch in arm.prepared.patches)
 
 
-def _compiles(lineup: Lineup, patch: Patch) -> bool:
-    return not patch.manifest.backends or lineup.toolchain.backend.name in patch.manifest.backends
+def _compiles(arm: BuiltArm, patch: Patch) -> bool:
+    return not patch.manifest.backends or arm.builder.toolchain.backend.name in patch.manifest.backends

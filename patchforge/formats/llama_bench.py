@@ -19,6 +19,7 @@ _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
 _PLUS_MINUS = re.compile(r"[^\W\x00-\x7f]?±|┬▒|\ufffd+|\+/-|(?<= )(?:[^\W\x00-\x7f]|[─-▟?]){1,2}(?= )")
 _SPEED_COLUMN = re.compile(r"t/s(?:_.+)?|.+_t/s")
 _OF_THE_PROGRAM = re.compile(r"ggml[_-]|llama[_-]|^main: |HSA_|ROCm error|CUDA error|radv|vk::", re.MULTILINE)
+_OF_ITS_RESULTS = re.compile(r"avg.?ts|t/s|build.?commit", re.IGNORECASE)
 _OF_A_DOCUMENT = re.compile(r"\A\s*#+ \w|^```", re.MULTILINE)
 # What stands before each line in a quotation, a job's log and journalctl.
 _LINE_PREFIX = re.compile(
@@ -27,11 +28,14 @@ _LINE_PREFIX = re.compile(
 )
 # docker compose's looks like a table's first cell, unless a table or JSON begins after it.
 _CONTAINER_PREFIX = re.compile(r"[\w.-]{1,80}[-_]\d+ +\|(?= [|{\[])")
-# A longer text that mentions an error, and never the program, is some other document.
-_LINES_OF_A_FAILED_START = 10
 
 # A row's line, and its cells by column.
 _Record = tuple[int, dict[str, Any]]
+
+
+def recognises(text: str) -> bool:
+    """A run that died before its first result still has the program's own lines."""
+    return bool(_OF_ITS_RESULTS.search(text) or _OF_THE_PROGRAM.search(text)) or has_banner(text)
 
 
 def read(text: str) -> BenchLog:
@@ -60,8 +64,7 @@ def read(text: str) -> BenchLog:
 def _no_result(lines: list[str], trouble: tuple[int, str] | None, has_header: bool) -> NoResult:
     text = "\n".join(lines)
     if trouble:
-        seems_a_run = _OF_THE_PROGRAM.search(text) or sum(map(bool, lines)) <= _LINES_OF_A_FAILED_START
-        is_a_run = has_header or has_banner(text) or (seems_a_run and not _OF_A_DOCUMENT.search(text))
+        is_a_run = has_header or has_banner(text) or (_OF_THE_PROGRAM.search(text) and not _OF_A_DOCUMENT.search(text))
         cause = f"llama-bench wrote no result, after: {trouble[1]}. Fix that and run it again."
         return NoResult(trouble[0], cause, trouble[1] if is_a_run else "")
     if has_header or has_banner(text):

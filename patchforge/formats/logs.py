@@ -1,10 +1,17 @@
-"""Tell which program wrote a log, and read it."""
+"""The one table of formats: how a log of each is recognised and read, for `import` and for target files."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from patchforge.formats import backend_ops, llama_bench, mlx, op_tables, op_timings
+from patchforge.formats import backend_ops, llama_bench, mlx, op_tables, op_timings, suites
 from patchforge.formats.records import BenchLog, SuiteLog
-from patchforge.formats.text import Unreadable
+from patchforge.formats.text import NoResult, Unreadable
+from patchforge.support.errors import BadInput, suggest
+
+BenchReader = Callable[[str], BenchLog]
+SuiteReader = Callable[[str], SuiteLog]
+Reader = TypeVar("Reader")
 
 
 @dataclass(frozen=True)
@@ -16,20 +23,63 @@ class Log:
     bench: BenchLog | None = None
 
 
+@dataclass(frozen=True)
+class Format:
+    # A target file's `reader` may be this.
+    name: str
+    recognises: Callable[[str], bool]
+    tests: SuiteReader | None = None
+    bench: BenchReader | None = None
+    # For `import`, where a file needs more than one of those.
+    whole: Callable[[str], Log] | None = None
+
+    def read(self, text: str) -> Log:
+        if self.whole:
+            return self.whole(text)
+        tests = self.tests(text) if self.tests else None
+        if tests and not tests.cases and not tests.finished:
+            raise Unreadable(1, f"the {self.name} log ends before its first case. Run the tests again.")
+        return Log(self.name, tests, self.bench(text) if self.bench else None)
+
+
+_OPS = "test-backend-ops"
+
+
+def _timed_operations(text: str) -> Log:
+    tests = backend_ops.read(text)
+    has_checks = any(case.outcome != "unsupported" for case in tests.cases)
+    return Log(_OPS, tests if has_checks else None, op_timings.read(text))
+
+
+# The first that recognises a text reads it.
+FORMATS = (
+    Format(f"{_OPS}-table", op_tables.recognises, whole=lambda text: Log(_OPS, *op_tables.read(text))),
+    Format(f"{_OPS}-perf", op_timings.recognises, bench=op_timings.read, whole=_timed_operations),
+    Format(_OPS, backend_ops.recognises, tests=backend_ops.read),
+    Format("mlx-lm", mlx.is_mlx_lm, bench=mlx.read_mlx_lm),
+    Format("mlxcel-bench", mlx.is_mlxcel, bench=mlx.read_mlxcel),
+    Format("unittest", suites.is_unittest, tests=suites.read_unittest),
+    Format("cargo-test", suites.is_cargo_test, tests=suites.read_cargo_test),
+    Format("llama-bench", llama_bench.recognises, bench=llama_bench.read),
+)
+
+
 def read(text: str) -> Log:
-    if op_tables.recognises(text):
-        return Log("test-backend-ops", *op_tables.read(text))
-    if op_timings.recognises(text):
-        tests = backend_ops.read(text)
-        has_checks = any(case.outcome != "unsupported" for case in tests.cases)
-        return Log("test-backend-ops", tests if has_checks else None, op_timings.read(text))
-    if backend_ops.recognises(text):
-        tests = backend_ops.read(text)
-        if not tests.cases and not tests.finished:
-            raise Unreadable(1, "the test-backend-ops log ends before its first case. Run the tests again.")
-        return Log("test-backend-ops", tests)
-    if "Timing with prompt_tokens=" in text:
-        return Log("mlx-lm", bench=mlx.read_mlx_lm(text))
-    if "[Profile Results]" in text:
-        return Log("mlxcel-bench", bench=mlx.read_mlxcel(text))
-    return Log("llama-bench", bench=llama_bench.read(text))
+    if found := next((form for form in FORMATS if form.recognises(text)), None):
+        return found.read(text)
+    programs = ", ".join(sorted(form.name for form in FORMATS if not form.whole))
+    raise NoResult(1, f"it is not recognised as a log of any of these: {programs}. Check that it is the right file.")
+
+
+def bench_reader(name: str) -> BenchReader:
+    return _named(name, {form.name: form.bench for form in FORMATS if form.bench})
+
+
+def suite_reader(name: str) -> SuiteReader:
+    return _named(name, {form.name: form.tests for form in FORMATS if form.tests})
+
+
+def _named(name: str, readers: dict[str, Reader]) -> Reader:
+    if name not in readers:
+        raise BadInput(f"the target names the reader '{name}', which does not exist. {suggest(name, readers)}")
+    return readers[name]

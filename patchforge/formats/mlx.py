@@ -17,6 +17,14 @@ def _row(test: str, speeds: list[str]) -> BenchRow:
     return BenchRow("", test, statistics.fmean(samples), statistics.pstdev(samples), samples)
 
 
+def is_mlx_lm(text: str) -> bool:
+    return "Timing with prompt_tokens=" in text
+
+
+def is_mlxcel(text: str) -> bool:
+    return "[Profile Results]" in text
+
+
 def read_mlx_lm(text: str) -> BenchLog:
     runs = re.split(r"(?=\bprompt_tokens=\d)", "\n".join(clean_lines(text)))[1:] or [""]
     rows = tuple(replace(row, process=number) for number, run in enumerate(runs) for row in _mlx_lm_rows(run))

@@ -9,6 +9,14 @@ from patchforge.results.model import Case, Outcome
 _OUTCOMES: dict[str, Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "unsupported"}
 
 
+def is_unittest(text: str) -> bool:
+    return bool(re.search(r"(?m)^test\w* \([\w.]+\) \.\.\. ", text))
+
+
+def is_cargo_test(text: str) -> bool:
+    return bool(re.search(r"(?m)^running \d+ tests?\s+test \S+ ", text))
+
+
 def read_unittest(text: str) -> SuiteLog:
     """Failures come from the closing list, where a failed subtest is named with its test."""
     lines = clean_lines(text)

@@ -1,5 +1,6 @@
 """`check`: run the lifted kernels' cases, show that mutations fail them, and inspect the AMD assembly."""
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from patchforge.backends import host
+from patchforge.backends.emulator import LOCKSTEP
+from patchforge.backends.hip import HIP
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment.preparing import Experiment
 from patchforge.kernels.assembly import Inspection, inspect_assembly
+from patchforge.kernels.faults import FaultReader
 from patchforge.kernels.harness import Rig, new_run, records
 from patchforge.patching.catalog import Patch
 from patchforge.results.model import PATCHED, Case, Result
@@ -21,11 +25,10 @@ from patchforge.results.store import Store
 from patchforge.support.errors import DoesNotFit, Failed
 from patchforge.support.parallel import in_parallel
 from patchforge.support.process import Finished
-from patchforge.support.progress import say
+from patchforge.support.progress import Ticker, say
 from patchforge.workspace.trees import Tree
 
 _TIMEOUT_S = 300
-_FAULT = re.compile(r"ERROR: \w+Sanitizer: [\w-]+|runtime error: .*|harness: .*")
 _BETWEEN_CASES = "the harness"
 
 
@@ -65,11 +68,18 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
     run = replace(run, repeat=("check", "--backend", compiler.backend.name))
     if compiler.backend.is_emulated and not compiler.is_sanitized:
         run = run.noting("The emulator ran without sanitizers, which do not work here.")
+    if compiler.backend.is_emulated and not compiler.watching:
+        run = run.noting("Races on shared memory were not looked for. That needs Clang; see `patchforge doctor`.")
     run = run.noting(found.inspection.note)
     if not compiler.backend.takes_amd_branches and (tested := rig.lifted[PATCHED].amd_conditions):
         run = run.noting(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
     ran = [case for case in found.cases if case is not found.inspection.case]
-    if compiler.backend.is_emulated and failures_among(ran) and "__shared__" in rig.lifted[PATCHED].text:
+    if (
+        compiler.backend.is_emulated
+        and not compiler.watching
+        and failures_among(ran)
+        and "__shared__" in rig.lifted[PATCHED].text
+    ):
         run = run.noting(
             "A wave's lanes do not run in lockstep here. If they hand each other shared memory with no __syncwarp, "
             "that fails a case which AMD's GPUs may pass."
@@ -83,13 +93,26 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
 
 
 def examine(rig: Rig, compiler: KernelCompiler) -> Examination:
-    waves = wave_sizes(rig, compiler)
+    waves, mutations = wave_sizes(rig, compiler), rig.mutations(compiler.backend.name)
     jobs: list[Callable[[], Any]] = [
         *(partial(run_cases, rig, compiler, wave) for wave in waves),
         partial(inspect_assembly, rig),
-        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in rig.mutations(compiler.backend.name)),
+        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in mutations),
     ]
-    outcomes = in_parallel(lambda job: job(), jobs, host.cpu_count())
+    titles = [
+        *(f"the cases on waves of {wave}" for wave in waves),
+        "the AMD assembly",
+        *(f"the mutation {name}" for name in mutations),
+    ]
+    numbers, ticker = itertools.count(1), Ticker()
+
+    def work(at: int) -> Any:
+        outcome = jobs[at]()
+        ticker.show(f"{rig.patch.name}: {next(numbers)} of {len(jobs)} steps done, the last was {titles[at]}")
+        return outcome
+
+    outcomes = in_parallel(work, range(len(jobs)), host.cpu_count())
+    ticker.clear()
     cases = [case for found in outcomes[: len(waves)] for case in found]
     inspection, fates = outcomes[len(waves)], outcomes[len(waves) + 1 :]
     if failures_among(cases):
@@ -107,22 +130,26 @@ def run_cases(
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
     source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
     program = compiler.compile(source, f"the check of {rig.patch.name}")
-    first, *others = compiler.thread_orders
-    cases = _cases_of(first.run([program], _TIMEOUT_S))
-    for order in others:
+    if rig.patch.manifest.backends == (HIP.name,):  # Only NVIDIA's lanes may drift apart.
+        compiler = compiler.started_with(LOCKSTEP)
+    cases: list[Case] = []
+    for order in compiler.thread_orders:
         if not failures_among(cases):
-            cases = _cases_of(order.run([program], _TIMEOUT_S))
+            cases = _cases_of(order.run([program], _TIMEOUT_S), FaultReader(rig, compiler, source))
     return cases
 
 
-def _cases_of(finished: Finished) -> list[Case]:
+def _cases_of(finished: Finished, faults: FaultReader) -> list[Case]:
     cases, running = [], _BETWEEN_CASES
-    for line, _ in records(finished.stdout, _Line):
-        running = line.starting
-        if line.case is not None:
-            cases.append(Case(line.case, "passed" if line.passed else "failed", line.detail))
+    for printed in re.split(r'(?m)^(?=\{"starting")', finished.stdout):
+        for line, _ in records(printed, _Line):
+            running = line.starting
+            if line.case is not None:
+                race, remark = faults.race_in(printed), "" if line.passed else faults.lockstep_in(printed)
+                detail = "; ".join(filter(None, (race, line.detail, remark)))
+                cases.append(Case(line.case, "passed" if line.passed and not race else "failed", detail))
     if not finished.ok:
-        cases.append(Case(running, "failed", crash_of(finished)))
+        cases.append(Case(running, "failed", faults.crash_of(finished)))
     elif running != _BETWEEN_CASES:
         cases.append(Case(running, "failed", "the harness ended during this case"))
     return cases or [Case(_BETWEEN_CASES, "failed", "no case ran")]
@@ -130,11 +157,6 @@ def _cases_of(finished: Finished) -> list[Case]:
 
 def failures_among(cases: list[Case]) -> list[str]:
     return [f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"]
-
-
-def crash_of(finished: Finished) -> str:
-    fault = _FAULT.search(finished.stderr)
-    return fault[0][:200] if fault else f"it {finished.ending}: {finished.stderr.strip()[-200:]}".rstrip(": ")
 
 
 def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> MutationFate:

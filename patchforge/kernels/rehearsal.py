@@ -10,9 +10,10 @@ from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment.arms import Arm
 from patchforge.experiment.benchmark import Workload
 from patchforge.kernels.assembly import inspect_assembly
-from patchforge.kernels.check import crash_of, failures_among, run_cases, wave_sizes
+from patchforge.kernels.check import failures_among, run_cases, wave_sizes
+from patchforge.kernels.faults import FaultReader
 from patchforge.kernels.harness import Rig, records
-from patchforge.kernels.timing import NoShape, Shape, compile_benchmark, repeating
+from patchforge.kernels.timing import NoShape, Shape, benchmark_source, compile_benchmark, repeating
 from patchforge.kernels.tuning import dropped
 from patchforge.kernels.variants import KernelVariants
 from patchforge.results.model import PATCHED, Case, Result
@@ -66,12 +67,16 @@ def rehearse_search(variants: KernelVariants, arms: Sequence[Arm], store: Store,
 
 
 def _shapes(rig: Rig, compiler: KernelCompiler, workload: Workload, arms: Sequence[str]) -> list[Case]:
-    program = compile_benchmark(rig, compiler)
+    program, faults = compile_benchmark(rig, compiler), FaultReader(rig, compiler, benchmark_source(rig, compiler))
 
     def run(arm: str) -> list[Case]:
         finished = compiler.run([program, arm, *workload.arguments], workload.timeout)
         cases = [Case(f"{item.kernel} {item.shape}", "passed", arm=arm) for item, _ in records(finished.stdout, Shape)]
-        return cases if finished.ok else [*cases, Case(f"the {arm} arm's benchmark", "failed", crash_of(finished), arm)]
+        return (
+            cases
+            if finished.ok
+            else [*cases, Case(f"the {arm} arm's benchmark", "failed", faults.crash_of(finished), arm)]
+        )
 
     if not (cases := [case for arm in arms for case in run(arm)]):
         raise NoShape

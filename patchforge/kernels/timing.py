@@ -39,11 +39,14 @@ class _Timing(Shape):
     raw: tuple[float, ...]
 
 
-def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
+def benchmark_source(rig: Rig, compiler: KernelCompiler) -> str:
     if rig.harness.bench is None:
         raise BadInput(f"the harness of {rig.patch.name} has no benchmark. Add one, or leave out --kernel.")
-    source = rig.source(rig.harness.bench, wave_size=compiler.wave_size, backend=compiler.backend.name)
-    return compiler.compile(source, f"the benchmark of {rig.patch.name}")
+    return rig.source(rig.harness.bench, wave_size=compiler.wave_size, backend=compiler.backend.name)
+
+
+def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
+    return compiler.compile(benchmark_source(rig, compiler), f"the benchmark of {rig.patch.name}")
 
 
 def time_kernels(
@@ -89,4 +92,4 @@ def run_kernel_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, guard
 
     with guard.holding():
         result = rounds.resumed(store, run) if workload.resume else Result(run)
-        return rounds.benchmark(store, result, [measure], guard, workload.rounds)
+        return store.finish(rounds.measured(store, result, {"": measure}, guard, workload.rounds))

@@ -72,7 +72,7 @@ class Search:
         finalists = self._finalists(run)
         with self.guard.holding():
             say("measuring the leaders again")
-            rounds.alternate(self.store, run, list(finalists), [lambda arm: finalists[arm]()], self.guard, self.rounds)
+            rounds.alternate(self.store, run, list(finalists), lambda arm: finalists[arm](), self.guard, self.rounds)
         return self._conclude(run, list(finalists), is_complete)
 
     def _prepared(self, run: Run, labels: Collection[str], *, thorough: bool) -> dict[str, Timer]:

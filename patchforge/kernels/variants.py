@@ -7,11 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment.arms import Arm, against_the_checkout
+from patchforge.experiment.arms import Arm, BuildOptions, against_the_checkout
 from patchforge.experiment.benchmark import Benchmarker, Workload
-from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import build_arms
 from patchforge.experiment.guard import Guard
-from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.programs import BuiltArm
 from patchforge.kernels.check import examine, failures_among, run_cases
@@ -47,7 +46,7 @@ class KernelVariants:
         return partial(time_kernels, self.compiler, program, self.workload.arguments, self.workload.timeout, PATCHED)
 
     def rig(self, arm: Arm) -> Rig:
-        with prepare(self.project, against_the_checkout(arm), None) as experiment:
+        with prepare(self.project, against_the_checkout(arm)) as experiment:
             return Rig.of(experiment, self.patch)
 
     def checked(self, arm: Arm, thorough: bool) -> Rig:
@@ -67,7 +66,7 @@ class BuildVariants:
     """Variants that the upstream's benchmark times, on the models that reach the patched code."""
 
     kernels: KernelVariants
-    builder: Builder
+    build: BuildOptions
     guard: Guard
     parallel: bool = False  # They share one build folder.
     _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
@@ -97,14 +96,14 @@ class BuildVariants:
     def _admit(self, finalist: BuiltArm) -> None:
         """They are built one by one, and must all have seen the same compilers and headers."""
         for other in self._finalists:
-            if self.builder.build(other.label, other.prepared.sources).folder != other.built.folder:
+            if other.builder.build_all({other.label: other.prepared.sources})[other.label].folder != other.built.folder:
                 raise MachineFault("the toolchain changed during the search. Run it again.")
         self._finalists.append(finalist)
 
     def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
-        backend = self.builder.toolchain.backend.name
-        with prepare(self.kernels.project, against_the_checkout(arm), backend) as experiment:
-            lineup = Lineup.of_one(experiment, self.builder, experiment.arms[-1])
+        project, design = self.kernels.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
+        with prepare(project, design) as experiment:
+            lineup = build_arms(project, experiment, [PATCHED])
         benchmarker = Benchmarker(lineup, self.kernels.workload)
         with self.guard.holding():
             return benchmarker, benchmarker.probed(benchmarker.run)

@@ -25,7 +25,7 @@ from patchforge.workspace.work_tree import Sent
 
 MIN_PYTHON = [3, 11]
 # Only commands that stay at home use these.
-_LEFT_AT_HOME = {"matplotlib"}
+_LEFT_AT_HOME = {"matplotlib", "pypi-simple"}
 _BUILD_TOOLS = ("cmake", "ninja")
 
 
@@ -74,7 +74,7 @@ def dependencies(machine: Mapping[str, Any]) -> Sources:
     if machine["python"] < MIN_PYTHON:
         raise BadInput(f"its Python is {version}, and 3.11 is needed. Name a newer one as `python` under [remote].")
     wanted = [item for item in importlib.metadata.requires("patchforge") or () if ";" not in item]
-    wanted = [item for item in wanted if re.split(r"\W", item)[0] not in _LEFT_AT_HOME] + list(_BUILD_TOOLS)
+    wanted = [item for item in wanted if re.split(r"[^\w-]", item)[0] not in _LEFT_AT_HOME] + list(_BUILD_TOOLS)
     newest_libc = int((machine["libc"] or "2.17").split(".")[1])
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, newest_libc + 1))]
     folder = cache.REMOTE.entry(digest(wanted, version, machine["machine"], newest_libc))

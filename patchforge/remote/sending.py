@@ -17,7 +17,7 @@ from patchforge.remote import payload
 from patchforge.remote.destinations import destination
 from patchforge.remote.jobs import Job, run_all
 from patchforge.results.store import Store
-from patchforge.workflows.declared_arms import declared_arms
+from patchforge.workflows.declared_arms import declared_design
 from patchforge.workflows.requests import BenchRequest, Request, RunRequest, TestRequest
 from patchforge.workflows.run import apply_chosen
 from patchforge.workspace.revisions import head_commit, other_sources
@@ -29,7 +29,8 @@ def send(project: Project, request: Request, addresses: Sequence[str]) -> list[J
     Store().check()
     destinations = [destination(address, project.config) for address in dict.fromkeys(addresses)]
     ref = request.choice.baseline
-    arms = declared_arms(project, request) if isinstance(request, BenchRequest) and request.arms else {}
+    declared = declared_design(project, request).arms if isinstance(request, BenchRequest) and request.arms else ()
+    arms = {arm.label: project.config.arms[arm.label] for arm in declared}
     # No history travels, so each arm's ref becomes a folder.
     refs = dict.fromkeys(arm.ref for arm in arms.values() if arm.ref)
     places = {it: f"refs/{index}/{Path(it).name}" for index, it in enumerate(refs)}

@@ -1,4 +1,4 @@
-"""Runs as JSON, in format 1. Every key that a release has written is still written, and newer ones may be absent."""
+"""Runs as JSON, in format 1. Every key that a release has written is still read, and newer ones may be absent."""
 
 from typing import Any
 
@@ -16,7 +16,6 @@ from patchforge.results.payloads import (
     Kind,
     Outputs,
     Payload,
-    Tests,
 )
 
 _EXECUTED = {Execution.SEEN: True, Execution.NOT_RUN: False}
@@ -47,9 +46,6 @@ class _Whole(msgspec.Struct):
 
 def run_to_json(run: Run) -> dict[str, Any]:
     document: dict[str, Any] = msgspec.to_builtins(run)
-    if isinstance(run.details, Tests):
-        suites = document["details"]["suites"]
-        document["details"] |= {label: suites[label] for label in (BASELINE, PATCHED) if label in suites}
     released = {"passed": _PASSED.get(run.conclusion), "executed": _EXECUTED.get(run.execution)}
     return {"id": run.id, "kind": run.kind, **released, **document}
 

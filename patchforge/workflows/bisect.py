@@ -13,6 +13,7 @@ from patchforge.experiment import rounds
 from patchforge.experiment.arms import Arm
 from patchforge.experiment.benchmark import Workload
 from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import builder_for
 from patchforge.patching.catalog import check_settings
 from patchforge.project import Project
 from patchforge.results.case_names import akin
@@ -25,7 +26,7 @@ from patchforge.support.errors import BadInput, Failed, listed
 from patchforge.support.files import digest
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import benchmark_workload, builder_for, guard_for
+from patchforge.workflows.equipment import benchmark_workload, guard_for
 from patchforge.workflows.requests import BisectRequest
 from patchforge.workspace import work_tree
 from patchforge.workspace.git import Git
@@ -45,7 +46,7 @@ def bisect(project: Project, request: BisectRequest) -> Answer:
         run = earlier
     guard = guard_for(project, request.guarding, builder.toolchain.gpu)
     journal = StoredJournal(store, run if request.test else rounds.under(guard, run), stretch.titles)
-    trials = Trials(project, builder, carried, workload, guard, journal)
+    trials = Trials(project, carried, workload, guard, journal)
     say(f"{len(stretch.candidates)} of {len(stretch.line) - 1} commits change the build")
     store.save(journal.run if journal.details.symptom else journal.run.before_anything_ran)
     try:
@@ -79,7 +80,7 @@ def _carried(project: Project, request: BisectRequest) -> Arm:
             for name, value in plan.values_in_use(patch, settings).items()
             if value != patch.defaults[name] or name in settings
         }
-    return Arm("", tuple(patch.name for patch in patches), in_use)
+    return Arm("", tuple(patch.name for patch in patches), in_use, build=request.build)
 
 
 def _new_run(

@@ -13,5 +13,5 @@ from patchforge.workflows.requests import CheckRequest
 def check(project: Project, request: CheckRequest) -> Answer:
     require_lifted_kernels(backend := backend_named(request.build.backend))
     store, compiler = Store().check(), KernelCompiler.for_checking(backend)
-    with prepare(project, request.choice, None) as experiment:
+    with prepare(project, request.choice) as experiment:
         return Answer.of([run_check(experiment, patch, compiler, store) for patch in experiment.required_patches()])

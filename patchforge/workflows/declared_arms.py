@@ -1,36 +1,27 @@
-"""`bench --arm`: from the `[arms]` of the configuration to built arms, and their benchmark."""
+"""`bench --arm`: the `[arms]` of the configuration as a design."""
 
 import dataclasses
 import functools
-import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+import io
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, suppress
 
-from msgspec.structs import replace
-
-from patchforge.backends.protocol import Gpu
 from patchforge.backends.registry import BACKENDS
-from patchforge.experiment.arms import Arm, Choice
-from patchforge.experiment.benchmark import Workload
-from patchforge.experiment.entrants import Entrant, run_entrants
-from patchforge.experiment.lineup import Lineup
-from patchforge.experiment.preparing import Experiment, prepare_alone
+from patchforge.experiment.arms import Arm, BuildOptions, Choice, Design
+from patchforge.experiment.building import backend_for
+from patchforge.experiment.preparing import PreparedArm, prepare
 from patchforge.patching.catalog import check_settings
 from patchforge.project import Project
 from patchforge.results.counting import ArmOfRun
-from patchforge.results.model import Result, Run, Subject
-from patchforge.results.payloads import ArmFacts, Benchmark
-from patchforge.results.provenance import shareable, this_machine
-from patchforge.results.store import Store
-from patchforge.support.errors import BadInput, DoesNotFit, Failed, suggest
-from patchforge.support.progress import say
-from patchforge.workflows.equipment import backend_for, builder_for, guard_for
-from patchforge.workflows.requests import BenchRequest, BuildOptions
+from patchforge.results.model import Run
+from patchforge.results.payloads import Benchmark
+from patchforge.support.errors import BadInput, suggest
+from patchforge.workflows.requests import BenchRequest
 from patchforge.workspace.config import FILE_NAME, DeclaredArm
-from patchforge.workspace.revisions import head_commit, other_sources
+from patchforge.workspace.revisions import other_sources
 
 
-def declared_arms(project: Project, request: BenchRequest) -> dict[str, DeclaredArm]:
+def declared_design(project: Project, request: BenchRequest) -> Design:
     """Those that were asked for. A slip in one is an error now, and not after the others are built."""
     if request.kernel or request.choice != Choice():
         raise BadInput(
@@ -48,7 +39,7 @@ def declared_arms(project: Project, request: BenchRequest) -> dict[str, Declared
             _check(project, known[name])
         except BadInput as error:
             raise BadInput(f"the arm '{name}': {error}") from error
-    return {name: known[name] for name in names}
+    return _design(project, names, request.build)
 
 
 def _check(project: Project, arm: DeclaredArm) -> None:
@@ -66,77 +57,45 @@ def stale_arms(project: Project, runs: Sequence[Run]) -> dict[ArmOfRun, str]:
     """When -C names a checkout: the arms that it would build from other sources now, on the very same commit."""
 
     @functools.cache
-    def today(label: str, backend: str, named: frozenset[str]) -> Experiment | None:
-        declared = project.config.arms[label]
-        arm = Arm(label, declared.patches, declared.settings, declared.ref)
-        with suppress(BadInput, DoesNotFit), prepare_alone(project, arm, backend, named) as experiment:
-            return experiment
-        return None
+    def today(labels: tuple[str, ...], backend: str) -> dict[str, PreparedArm]:
+        design = _design(project, labels, BuildOptions(backend))
+        with suppress(BadInput), redirect_stderr(io.StringIO()), prepare(project, design) as experiment:
+            return {arm.label: arm for arm in experiment.arms}
+        return {}
 
-    stale, known = {}, project.config.arms
+    stale = {}
     for run in (run for run in runs if project.is_named and run.subject.target == project.checkout.target.name):
         declared = run.details.declared if isinstance(run.details, Benchmark) else {}
-        named = frozenset(name for label in declared.keys() & known.keys() for name in known[label].patches)
+        labels = tuple(label for label in declared if label in project.config.arms)
         for label, facts in declared.items():
-            now = today(label, facts.backend, named) if label in known and facts.backend in BACKENDS else None
+            now = today(labels, facts.backend).get(label) if label in labels and facts.backend in BACKENDS else None
             then = run.subject.arm_sources.get(label)
-            if now and then and now.subject.commit == facts.commit and now.subject.arm_sources[label] != then:
+            if now and then and now.commit == facts.commit and now.sources.digest != then:
                 stale[run.id, label] = "the checkout gives other code for it now"
     return stale
 
 
-def options_of(arm: DeclaredArm, shared: BuildOptions) -> BuildOptions:
-    """`--arch` is that of the backend which it was given with."""
-    backend = arm.backend or ("hip" if arm.rocm else shared.backend)
-    architecture = shared.architecture if shared.backend in (None, backend) else None
-    return dataclasses.replace(shared, backend=backend, architecture=architecture)
+def _design(project: Project, labels: Sequence[str], shared: BuildOptions) -> Design:
+    return Design(tuple(_arm(project, label, shared) for label in labels), is_independent=True, keeps_going=True)
 
 
-def bench_arms(
-    project: Project, arms: Mapping[str, DeclaredArm], request: BenchRequest, workload: Workload, store: Store
-) -> Result:
-    named = {name for arm in arms.values() for name in arm.patches}
-    entrants = {label: _entrant(project, label, arm, request.build, named) for label, arm in arms.items()}
-    gpus = [gpu for it in entrants.values() if it.lineup and (gpu := it.lineup.toolchain.gpu)]
-    guard = guard_for(project, request.guarding, min(gpus, key=_least_guardable_first, default=None))
-    checkout = project.checkout
-    subject = Subject(target=checkout.target.name, checkout=str(checkout.root), commit=head_commit(checkout))
-    return run_entrants(entrants, subject, store, guard, workload)
-
-
-def _least_guardable_first(gpu: Gpu) -> tuple[bool, bool]:
-    return gpu.is_software, not BACKENDS[gpu.backend].compiles_shaders
-
-
-def _entrant(
-    project: Project, label: str, declared: DeclaredArm, shared: BuildOptions, named: Collection[str]
-) -> Entrant:
-    """`named` are the patches of all the arms. Those that this one does not name are taken out of it."""
-    environment = {name: str(value) for name, value in declared.environment.items()}
-    arguments, options = tuple(map(str, declared.arguments)), options_of(declared, shared)
-    arm = Arm(label, declared.patches, declared.settings, declared.ref, environment=environment, arguments=arguments)
-    backend = backend_for(project, options)
-    facts = ArmFacts(
-        arm.ref, None, arm.patches, backend.name, declared.rocm, declared.flags, shareable(environment), arguments
+def _arm(project: Project, label: str, shared: BuildOptions) -> Arm:
+    declared = project.config.arms[label]
+    backend = declared.backend or ("hip" if declared.rocm else shared.backend)
+    build = dataclasses.replace(
+        shared,
+        backend=backend_for(project, BuildOptions(backend)).name,
+        # It is that of the backend which it was given with.
+        architecture=shared.architecture if shared.backend in (None, backend) else None,
+        rocm=declared.rocm,
+        flags=declared.flags,
     )
-    try:
-        backend = (backend.installed_at(declared.rocm) if declared.rocm else backend).started_with(environment)
-        builder = builder_for(project, options, backend)
-        builder = dataclasses.replace(builder, extra_flags=(*builder.extra_flags, *declared.flags))
-        builder.toolchain.require_gpu()
-        with prepare_alone(project, arm, backend.name, named) as experiment:
-            uses = (*experiment.bystanders, *experiment.subject.patches)
-            patches: Sequence[str] = [" ".join((use.name, *use.settings)) for use in uses]
-            facts = replace(facts, commit=experiment.subject.commit, patches=tuple(patches))
-            lineup = Lineup.of_one(experiment, builder, experiment.arms[0])
-    except (Failed, BadInput, DoesNotFit) as error:
-        say(f"going on without {label}: {error}")
-        return Entrant(facts, None, str(error))
-    for name in lineup.featured.built.origin.unused_definitions:
-        if any(re.match(rf"(?:-D)?{re.escape(name)}[:=]", flag) for flag in declared.flags):
-            raise BadInput(
-                f"the arm '{label}' sets {name}, which CMake did not use, so the arm would not be what it declares. "
-                f"Correct or remove that flag in {FILE_NAME}."
-            )
-    device = this_machine(builder.toolchain.gpu).device
-    return Entrant(replace(facts, device=device, compiler=lineup.featured.built.compiler), lineup)
+    return Arm(
+        label,
+        declared.patches,
+        declared.settings,
+        declared.ref,
+        environment={name: str(value) for name, value in declared.environment.items()},
+        arguments=tuple(map(str, declared.arguments)),
+        build=build,
+    )

@@ -1,4 +1,4 @@
-"""Turn a request's options and the configuration into a builder, a guard and a workload."""
+"""Turn a request's options and the configuration into built arms, a guard and a workload."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,10 @@ from msgspec.structs import replace
 
 from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.protocol import Backend, Gpu
-from patchforge.backends.registry import backend_named
-from patchforge.backends.toolchains import Toolchain
-from patchforge.backends.unused_gpus import warn_of_unused_gpus
-from patchforge.emulation.arms import Arms, Options, emulated, settings_of
-from patchforge.experiment.arms import Choice, design_of
+from patchforge.emulation.arms import Arms, emulated, settings_of
+from patchforge.experiment.arms import BuildOptions, Choice, Design, design_of
 from patchforge.experiment.benchmark import Workload
-from patchforge.experiment.builder import Builder
-from patchforge.experiment.building import build_lineup
+from patchforge.experiment.building import build_arms
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import reaching_work, resolve_models, write_missing
@@ -24,36 +20,17 @@ from patchforge.experiment.programs import overlaid
 from patchforge.patching.catalog import Patch
 from patchforge.project import Project
 from patchforge.results.statistics import MIN_ROUNDS
-from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
-from patchforge.workflows.requests import BenchRequest, BisectRequest, BuildOptions, GuardOptions, TimedRequest
-
-
-def backend_for(project: Project, options: BuildOptions) -> Backend:
-    return backend_named(options.backend or project.config.build.backend)
-
-
-def builder_for(project: Project, options: BuildOptions, backend: Backend | None = None) -> Builder:
-    """`backend` is the one that the options name, as an arm has set it up."""
-    backend, configured = backend or backend_for(project, options), project.config.build
-    if backend.is_emulated:
-        raise BadInput(
-            "the emulator runs tests and lifted kernels, and no model. Add --kernel, or name another backend."
-        )
-    toolchain = Toolchain.of(backend, options.architecture)
-    warn_of_unused_gpus(backend)
-    defines = [f"-D{define}" for define in options.defines]
-    spelled = ("--backend", backend.name, *(("--arch", options.architecture) if options.architecture else ()), *defines)
-    return Builder(project.checkout, toolchain, (*configured.flags, *defines), options.jobs or configured.jobs, spelled)
+from patchforge.workflows.requests import BenchRequest, BisectRequest, GuardOptions, TimedRequest
 
 
 @contextmanager
 def emulated_arms(project: Project, choice: Choice, options: BuildOptions) -> Iterator[Arms]:
     configured = project.config.build
     settings_of(project.checkout)
-    wanted = Options(options.architecture, options.defines, configured.flags, options.jobs or configured.jobs)
-    with prepare(project, choice, EMULATOR.name) as experiment, emulated(experiment, wanted) as arms:
-        yield arms
+    options = dataclasses.replace(options, backend=EMULATOR.name, jobs=options.jobs or configured.jobs)
+    with prepare(project, choice, options) as experiment:
+        yield emulated(experiment, configured.flags)
 
 
 def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard:
@@ -110,7 +87,12 @@ def benchmark_workload(
 
 
 def lineup_for(
-    project: Project, choice: Choice, builder: Builder, extra_targets: Sequence[str] = (), *, also_plain: bool = True
+    project: Project,
+    wanted: Choice | Design,
+    options: BuildOptions | None = None,
+    extra_targets: Sequence[str] = (),
+    *,
+    also_plain: bool = True,
 ) -> Lineup:
-    with prepare(project, choice, builder.toolchain.backend.name) as experiment:
-        return build_lineup(experiment, builder, Store(), extra_targets, also_plain=also_plain)
+    with prepare(project, wanted, options) as experiment:
+        return build_arms(project, experiment, extra_targets=extra_targets, also_plain=also_plain)

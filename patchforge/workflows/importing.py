@@ -10,7 +10,17 @@ from msgspec.structs import replace
 
 from patchforge.formats import logs
 from patchforge.formats.records import SuiteLog
-from patchforge.formats.text import MAX_BYTES, NoResult, Unreadable, is_fatal, naming, open_text, read_text
+from patchforge.formats.text import (
+    MAX_BYTES,
+    NoResult,
+    Unreadable,
+    clean_lines,
+    is_fatal,
+    last_trouble,
+    naming,
+    open_text,
+    read_text,
+)
 from patchforge.reporting.views import view_of
 from patchforge.results import bundle
 from patchforge.results.labels import label_of, stem_of, with_part
@@ -95,7 +105,7 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
                     files[path] = _read(path, text, named, keep_going)
                 except NoResult as error:
                     if output != path and output in files:
-                        files[output] = _with_stderr(files[output], path, error)
+                        files[output] = _with_stderr(files[output], path, text)
                     elif keep_going and error.crash and (error.has_message or not _OF_STDERR.search(path.name)):
                         files[output] = _File(_CRASH, [log_results.of_crash(named, error.crash, text)])
                         problems.pop(output, None)
@@ -108,11 +118,12 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
     return files, problems
 
 
-def _with_stderr(file: _File, path: Path, error: NoResult) -> _File:
-    note = f"{path.name} reports: {error.crash}" if error.has_message else None
+def _with_stderr(file: _File, path: Path, text: str) -> _File:
+    _, said = last_trouble(clean_lines(text)) or (0, "")
+    note = f"{path.name} reports: {said}" if said else None
     results = [replace(result, run=result.run.noting(note)) for result in file.results]
-    if is_fatal(error.crash) and (timed := [at for at, result in enumerate(results) if result.samples]):
-        results[timed[-1]] = log_results.cut_short(results[timed[-1]], error.crash)
+    if is_fatal(said) and (timed := [at for at, result in enumerate(results) if result.samples]):
+        results[timed[-1]] = log_results.cut_short(results[timed[-1]], said)
     return _File(file.format, results, file.rows, {**file.facts, "stderr": path}, file.tests)
 
 

@@ -36,7 +36,7 @@ class PullRequestRequest:
 
 def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answer:
     out, branch, message = GeneratedFolder(Path(request.folder)), request.branch, request.message
-    with prepare(project, Choice((request.name,), request.settings), None) as experiment:
+    with prepare(project, Choice((request.name,), request.settings)) as experiment:
         patch, subject = experiment.required_patches()[0], experiment.subject
         evidence = Evidence.gather(Store(), subject)
         items = Readiness(project, experiment, patch, request.settings, evidence).items()

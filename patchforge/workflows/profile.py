@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchforge.backends.registry import visible_gpus
-from patchforge.experiment.lineup import Lineup
+from patchforge.experiment.building import build_arms, builder_for
 from patchforge.experiment.models import resolve_models, write_missing
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.programs import Call
@@ -29,7 +29,7 @@ from patchforge.support import cache, process
 from patchforge.support.errors import BadInput
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import builder_for, guard_for
+from patchforge.workflows.equipment import guard_for
 from patchforge.workflows.requests import ProfileRequest
 
 
@@ -121,14 +121,14 @@ def _record_command(project: Project, patch: Patch, request: ProfileRequest) -> 
 
 def _record_benchmark(project: Project, patch: Patch, request: ProfileRequest) -> tuple[Run, Path, Path | None]:
     builder, layout = builder_for(project, request.build), project.checkout.layout
-    gpu, program = builder.toolchain.gpu, builder.part(layout.bench, "a benchmark")
+    gpu, program = builder.toolchain.gpu, builder.checkout.part(layout.bench, "a benchmark")
     backend, guard = profilers.backend_with_profiler(gpu), guard_for(project, request.guarding, gpu)
     names = request.models[:1] or project.config.bench.models[:1]
     model = resolve_models(names, project.checkout.target, backend.name, [patch])[0]
     write_missing([model], project.checkout.target)
-    with prepare(project, request.choice, backend.name) as experiment:
+    with prepare(project, request.choice, request.build) as experiment:
         # The question is about the code as it is, unless the patch adds kernels whose place must be shown.
-        lineup = Lineup.of_one(experiment, builder, experiment.arms[-1 if profile_of(patch).prefill_only else 0])
+        lineup = build_arms(project, experiment, [experiment.labels[-1 if profile_of(patch).prefill_only else 0]])
     calls = {
         phase: Call(program, arguments, {"model": model.path}, program.probe_environment | layout.profile_environment)
         for phase, arguments in (program.phases or {"all": ()}).items()

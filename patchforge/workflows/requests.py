@@ -4,17 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from patchforge.experiment.arms import Choice
-
-
-@dataclass(frozen=True)
-class BuildOptions:
-    """How to build. What is left out comes from the configuration, or from the machine."""
-
-    backend: str | None = None
-    architecture: str | None = None
-    defines: tuple[str, ...] = ()
-    jobs: int | None = None
+from patchforge.experiment.arms import BuildOptions, Choice
 
 
 @dataclass(frozen=True)

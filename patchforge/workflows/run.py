@@ -9,9 +9,10 @@ from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.backends.protocol import Backend
 from patchforge.emulation.arms import changes_gpu_code, settings_of
 from patchforge.emulation.testing import Work
-from patchforge.experiment.arms import design_of
+from patchforge.experiment.arms import BuildOptions, design_of
 from patchforge.experiment.benchmark import Workload, run_benchmark
 from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import backend_for, builder_for
 from patchforge.experiment.models import Model, resolve_models, write_missing
 from patchforge.experiment.preparing import prepare
 from patchforge.experiment.quality import compare_outputs
@@ -28,8 +29,8 @@ from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import backend_for, builder_for, guard_for, lineup_for, workload_for
-from patchforge.workflows.requests import BuildOptions, RunRequest
+from patchforge.workflows.equipment import guard_for, lineup_for, workload_for
+from patchforge.workflows.requests import RunRequest
 from patchforge.workflows.test import device_tests, emulated_tests, text_file
 
 # Of each operation. `test` runs them all.
@@ -102,7 +103,7 @@ def _stages(
 ) -> Iterator[Result]:
     backend = backend_for(project, request.build)
     compiler = KernelCompiler.for_checking(backend)
-    with prepare(project, request.choice, None) as experiment:
+    with prepare(project, request.choice) as experiment:
         for patch in experiment.patches:
             yield run_check(experiment, patch, compiler, store)
         # A build for the CPU would not hold the patch, so it is made only for those who ask.
@@ -126,7 +127,7 @@ def _device_stages(
     project: Project, request: RunRequest, builder: Builder, workload: Workload | None, real: list[Model], store: Store
 ) -> Iterator[Result]:
     text, quality = text_file(request.text, builder), project.checkout.layout.quality
-    lineup = lineup_for(project, request.choice, builder, quality.targets if text and quality else ())
+    lineup = lineup_for(project, request.choice, request.build, quality.targets if text and quality else ())
     yield device_tests(project, request.choice, lineup, Work(DEFAULT_TIMEOUT_S), store)
     if text:
         yield from (compare_outputs(lineup, store, it, text, DEFAULT_TIMEOUT_S) for it in real)

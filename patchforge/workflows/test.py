@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchforge.emulation.testing import Work, run_emulated_tests
-from patchforge.experiment.arms import Choice
+from patchforge.experiment.arms import BuildOptions, Choice
 from patchforge.experiment.builder import Builder
+from patchforge.experiment.building import backend_for, builder_for
 from patchforge.experiment.lineup import Lineup
 from patchforge.experiment.models import resolve_models, write_missing
 from patchforge.experiment.preparing import Experiment
@@ -21,8 +22,8 @@ from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.progress import say
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import backend_for, builder_for, emulated_arms, lineup_for
-from patchforge.workflows.requests import BuildOptions, TestRequest
+from patchforge.workflows.equipment import emulated_arms, lineup_for
+from patchforge.workflows.requests import TestRequest
 
 
 def test(project: Project, request: TestRequest) -> Answer:
@@ -35,8 +36,8 @@ def test(project: Project, request: TestRequest) -> Answer:
     builder.toolchain.require_gpu()
     models = resolve_models([request.model], checkout.target, builder.toolchain.backend.name) if request.model else []
     write_missing(models, checkout.target)
-    targets = builder.part(checkout.layout.quality, "a comparison of outputs").targets if models else ()
-    lineup = lineup_for(project, request.choice, builder, targets)
+    targets = builder.checkout.part(checkout.layout.quality, "a comparison of outputs").targets if models else ()
+    lineup = lineup_for(project, request.choice, request.build, targets)
     work = Work(request.timeout, request.only, request.arguments)
     results = [device_tests(project, request.choice, lineup, work, store)]
     if text:
@@ -49,7 +50,7 @@ def text_file(name: str | None, builder: Builder) -> Path | None:
         return None
     if not (text := Path(name)).is_file():
         raise BadInput(f"the text {name} is not a file. Check the path.")
-    tokens = builder.part(builder.checkout.layout.quality, "a comparison of outputs").min_tokens
+    tokens = builder.checkout.part(builder.checkout.layout.quality, "a comparison of outputs").min_tokens
     if (size := text.stat().st_size) < tokens:
         raise BadInput(f"the text {name} has {size} bytes, too few for {tokens:,} tokens. Name a longer one.")
     return text
@@ -57,7 +58,7 @@ def text_file(name: str | None, builder: Builder) -> Path | None:
 
 def device_tests(project: Project, choice: Choice, lineup: Lineup, work: Work, store: Store) -> Result:
     def against(other: Choice) -> Result:
-        return device_tests(project, other, lineup_for(project, other, lineup.featured.builder), work, store)
+        return device_tests(project, other, lineup_for(project, other, lineup.featured.prepared.arm.build), work, store)
 
     run = run_tests(lineup, store, work.arguments, work.only, work.timeout)
     return _finished(run, (), lineup.experiment, choice, against, store)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from patchforge.backends.kernel_compiler import KernelCompiler
 from patchforge.experiment.arms import design_of
+from patchforge.experiment.building import backend_for
 from patchforge.experiment.models import write_missing
 from patchforge.kernels.rehearsal import rehearse_search
 from patchforge.kernels.tuning import Search, variant_arms
@@ -15,7 +16,7 @@ from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
 from patchforge.workflows.answers import Answer
-from patchforge.workflows.equipment import backend_for, builder_for, guard_for, workload_for
+from patchforge.workflows.equipment import guard_for, workload_for
 from patchforge.workflows.requests import TuneRequest
 
 
@@ -36,7 +37,7 @@ def tune(project: Project, request: TuneRequest) -> Answer:
         return Answer.of([rehearse_search(kernels, arms, store, request.budget)])
 
     guard = guard_for(project, request.guarding, compiler.gpu)
-    variants = BuildVariants(kernels, builder_for(project, request.build), guard) if by_build else kernels
+    variants = BuildVariants(kernels, request.build, guard) if by_build else kernels
     run, workload = variants.new_run(arms[0]), kernels.workload
     what = (run.fingerprint, run.subject.arm_sources, run.compiler, run.flags, run.models, workload.arguments)
     run = replace(run, fingerprint=digest(what, sorted(choice.settings), run.machine.host, run.machine.device))

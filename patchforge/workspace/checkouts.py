@@ -6,12 +6,15 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from patchforge.support import paths
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
 from patchforge.workspace.git import Git
 from patchforge.workspace.targets import Layout, Target
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,14 @@ class Checkout:
     root: Path
     target: Target
     layout: Layout
+
+    def part(self, value: T | None, what: str) -> T:
+        if value is None:
+            raise BadInput(
+                f"the target {self.target.name} ({self.layout.name}) does not describe {what}. "
+                "Add it to the target file, or use `patchforge check`, which needs no build."
+            )
+        return value
 
     @property
     def git_dir(self) -> Path | None:

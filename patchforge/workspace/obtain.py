@@ -1,18 +1,13 @@
 """Get an upstream: a clone, or the checkout that a source package on PyPI holds."""
 
 import configparser
-import html
 import os
 import re
-import shutil
 import sys
 import tarfile
 import tempfile
-import urllib.error
-import urllib.parse
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from patchforge.support import cache, process
@@ -95,15 +90,11 @@ def _download(source: Snapshots, version: str) -> Path:
             return archive
         partial = archive.with_suffix(".part")
         try:
-            url, _, fragment = _find_release(source, version).partition("#sha256=")
-            say(f"downloading {source.package} {version}")
-            with urllib.request.urlopen(url, timeout=120) as response, partial.open("wb") as stream:
-                shutil.copyfileobj(response, stream)
-            expected = source.sha256.get(version, fragment)
+            expected = _fetch(source, version, partial)
             if expected and file_sha256(partial) != expected:
                 raise BadInput(f"the download of {archive.name} has the wrong checksum. Try again.")
             partial.rename(archive)
-        except (urllib.error.URLError, TimeoutError, ConnectionError) as error:
+        except (OSError, ValueError) as error:
             raise BadInput(
                 f"cannot download {source.package} {version}: {error}. Check the network, or put its source "
                 f"package at {archive}."
@@ -113,13 +104,16 @@ def _download(source: Snapshots, version: str) -> Path:
     return archive
 
 
-def _find_release(source: Snapshots, version: str) -> str:
-    page = f"{_index()}/{source.package}/"
-    with urllib.request.urlopen(page, timeout=60) as response:
-        links = re.findall(r'href="([^"]+)"', response.read().decode())
-    for link in map(html.unescape, links):
-        if link.partition("#")[0].endswith(f"-{version}.tar.gz"):
-            return urllib.parse.urljoin(page, link)
+def _fetch(source: Snapshots, version: str, file: Path) -> str | None:
+    """Returns the checksum that it should have."""
+    from pypi_simple import NoSuchProjectError, PyPISimple
+
+    with PyPISimple(_index()) as index, suppress(NoSuchProjectError):
+        for package in index.get_project_page(source.package, timeout=60).packages:
+            if package.package_type == "sdist" and package.version == version:
+                say(f"downloading {source.package} {version}")
+                index.download_package(package, file, verify=False, timeout=120)
+                return source.sha256.get(version) or package.digests.get("sha256")
     raise BadInput(f"{source.package} has no source package {version}. Known: {', '.join(source.sha256)}.")
 
 

@@ -15,7 +15,7 @@ from patchforge.support.tomlfile import Table
 from patchforge.workspace.sharing import SharedPaths, counterpart, inverted
 
 BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
-Borrowed = Literal["unbuilt", "backends", "build", "test", "emulation", "bench", "operation_bench", "quality"]
+Borrowed = Literal["unbuilt", "backends", "build", "units", "test", "emulation", "bench", "operation_bench", "quality"]
 # A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
 Shape = dict[str, bool | int | float | str | tuple[str, ...]]
 DEFAULT_ON = "default_on"
@@ -105,6 +105,14 @@ class Quality(Table, frozen=True):
             raise ValueError("`batches` is for the kind `kl-divergence`. Leave it out.")
 
 
+class Units(Table, frozen=True):
+    """The translation units of the GPU backend, for compiling one at a time. Sources are patterns for paths."""
+
+    sources: tuple[str, ...]
+    include_folders: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+
 class Substitution(Table, frozen=True):
     """A change to the device code as the emulator compiles it. It must not add or remove a line."""
 
@@ -121,8 +129,6 @@ class Emulation(Table, frozen=True):
     cases: str
     prelude: str
     host_sources: tuple[str, ...]
-    device_sources: tuple[str, ...]
-    include_folders: tuple[str, ...]
     # The function that hands each operation to its kernels, and a pattern that captures an operation's name in it.
     dispatcher: str
     label: str
@@ -130,6 +136,9 @@ class Emulation(Table, frozen=True):
     fuser: str = ""
     excluded: tuple[str, ...] = ()
     host_flags: tuple[str, ...] = ()
+    # Where the emulator needs others than those in the layout's `units`.
+    device_sources: tuple[str, ...] = ()
+    include_folders: tuple[str, ...] = ()
     device_flags: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     substitutions: tuple[Substitution, ...] = ()
@@ -189,6 +198,7 @@ class Layout(Table, frozen=True):
     unbuilt: tuple[str, ...] = ()
     backends: dict[BackendName, BackendSettings] = {}
     build: Build | None = None
+    units: Units | None = None
     test: Program | None = None
     emulation: Emulation | None = None
     bench: Program | None = None
@@ -201,9 +211,24 @@ class Layout(Table, frozen=True):
     def __post_init__(self) -> None:
         if self.borrows and not self.shares:
             raise ValueError("`borrows` takes keys from the first target in `shares`. Add that table.")
+        if self.emulation and not (self.emulation.device_sources or self.units or self.borrows):
+            raise ValueError("`emulation` needs the GPU backend's sources. Add a table `units` with them.")
         for path in (path for shared in self.shares.values() for pair in shared.items() for path in pair):
             if {"", ".", ".."} & set(path.split("/")):
                 raise ValueError(f"`shares` cannot hold '{path}'. Write a path from the root, such as 'ggml/src'.")
+
+    @property
+    def emulated_units(self) -> Units:
+        own, usual = self.emulation, self.units or Units(())
+        return (
+            Units(
+                own.device_sources or usual.sources,
+                own.include_folders or usual.include_folders,
+                own.device_flags or usual.flags,
+            )
+            if own
+            else usual
+        )
 
     def is_unbuilt(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.unbuilt)
@@ -281,7 +306,8 @@ def _with_borrowed(target: Target, known: Mapping[str, Target]) -> Target:
         if layout.borrows:
             name, shared = next(iter(layout.shares.items()))
             lender = _moved(known[name].layouts[0], inverted(shared))
-            layout = replace(layout, **{key: getattr(layout, key) or getattr(lender, key) for key in layout.borrows})
+            keys = (*layout.borrows, *["units"] * ("emulation" in layout.borrows))
+            layout = replace(layout, **{key: getattr(layout, key) or getattr(lender, key) for key in keys})
         layouts.append(layout)
     return replace(target, layouts=tuple(layouts))
 
@@ -298,6 +324,7 @@ def _moved(layout: Layout, shared: SharedPaths) -> Layout:
     return replace(
         moved(layout, "unbuilt"),
         backends={name: moved(settings, "sources") for name, settings in layout.backends.items()},
+        units=layout.units and moved(layout.units, "sources", "include_folders"),
         emulation=emulation and moved(emulation, "host_sources", "device_sources", "excluded", "include_folders"),
     )
 

@@ -13,6 +13,7 @@ from patchforge.backends.cuda import CUDA
 from patchforge.backends.emulator import EMULATOR
 from patchforge.backends.hip import HIP
 from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.backends.units import UnitCompiler
 from patchforge.support.errors import Failed, MachineFault
 from tests.experiment.test_build_cache import install, install_compiler, install_header, install_library
 from tests.helpers import needs_hipcc, write_script
@@ -23,7 +24,7 @@ WITH_HEADER = f"#include <factor.h>\n{PLAIN}"
 
 def compiler(*flags, program="c++"):
     """Each stands for one command."""
-    return KernelCompiler(EMULATOR, shutil.which(str(program)), "1.0", flags)
+    return KernelCompiler(EMULATOR, UnitCompiler(shutil.which(str(program)), "1.0"), flags)
 
 
 def factor_of(program):
@@ -36,9 +37,9 @@ def test_a_program_is_kept_until_a_header_changes(tmp_path):
 
     install_header(tmp_path, 1)
     first = program()
-    made = first.stat().st_mtime_ns
+    made = first.stat().st_ino
     install_header(tmp_path, 1)
-    assert program().stat().st_mtime_ns == made
+    assert program().stat().st_ino == made
     install_header(tmp_path, 2)
     assert (factor_of(program()), program().name == first.name) == (2, False)
 

@@ -23,7 +23,7 @@ def with_clang(compiled, isolated):
     if isinstance(missing := llvm.find(), str):
         pytest.skip(missing)
     (isolated / "home/cache").mkdir(parents=True, exist_ok=True)
-    (isolated / "home/cache/emulator").symlink_to(compiled)
+    (isolated / "home/cache/units").symlink_to(compiled)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Experiments of more than two arms, which no flag makes yet."""
 
-from patchforge.experiment.arms import Arm, Design
+from dataclasses import replace
+
+from patchforge.experiment.arms import Arm, BuildOptions, Design
 from patchforge.experiment.benchmark import Workload, run_benchmark
-from patchforge.experiment.building import build_lineup
+from patchforge.experiment.building import build_arms
 from patchforge.experiment.guard import Guard
 from patchforge.experiment.models import resolve_models
 from patchforge.experiment.preparing import prepare
@@ -10,8 +12,6 @@ from patchforge.experiment.testing import run_tests
 from patchforge.project import Project
 from patchforge.results.statistics import comparisons_of
 from patchforge.results.store import Store
-from patchforge.workflows.equipment import builder_for
-from patchforge.workflows.requests import BuildOptions
 from tests.helpers import pf
 
 ARMS = (
@@ -23,8 +23,9 @@ ARMS = (
 
 def test_any_number_of_arms_runs_in_rotating_order_against_the_first(toy):
     project = Project(toy)
-    with prepare(project, Design(ARMS, ("faster",)), "cpu") as experiment:
-        lineup = build_lineup(experiment, builder_for(project, BuildOptions()), Store())
+    arms = tuple(replace(arm, build=BuildOptions("cpu")) for arm in ARMS)
+    with prepare(project, Design(arms, ("faster",))) as experiment:
+        lineup = build_arms(project, experiment)
     models = resolve_models(["m.gguf"], project.checkout.target, "cpu")
     result = run_benchmark(lineup, Store(), Guard(None, None), Workload(models, (), 3))
     assert "".join(sample.arm[0] for sample in result.samples) == "sbq" + "bqs" + "qsb"

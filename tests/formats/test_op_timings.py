@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.formats.registry import BENCH_READERS
+from patchforge.formats.logs import bench_reader
 from patchforge.formats.text import Unreadable
 
 REPORTS = Path(__file__).parent / "reports"
-read = BENCH_READERS["test-backend-ops-perf"]
+read = bench_reader("test-backend-ops-perf")
 
 
 def test_each_case_is_a_time_in_microseconds():

@@ -39,7 +39,7 @@ def gpu_on_the_cpu(pretend_gfx1151, isolated):
     ],
 )
 def test_the_benchmark_compiles_and_links_for_a_gpu(request, checkout, backend, architecture):
-    with prepare(Project(request.getfixturevalue(checkout)), Choice(), None) as experiment:
+    with prepare(Project(request.getfixturevalue(checkout)), Choice()) as experiment:
         rig = Rig.of(experiment, experiment.required_patches()[0])
     program = compile_benchmark(rig, KernelCompiler.of(BACKENDS[backend], architecture))
     assert f"{backend}GraphLaunch" in subprocess.run(["nm", program], capture_output=True, text=True).stdout

@@ -46,13 +46,15 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
     (tmp_path / "text.txt").write_text("the quick brown fox " * 60)
     quality = ["-m", tmp_path / "model.gguf", "--text", tmp_path / "text.txt"]
     tests, outputs = pf_json("test", "-C", tree, *QUICK, *quality, "--", "-p", "type_a=q4_0.*m=512")["results"]
-    assert tests["patched"]["passed"] > 50 and tests["executed"] is False
+    assert tests["suites"]["patched"]["passed"] > 50 and tests["executed"] is False
     assert [(it["batch"], it["figures"]["mean_kl_divergence"] < 1e-4) for it in outputs["batches"]] == [
         (512, True),
         (4, True),
         (1, True),
     ]
-    assert pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["patched"]["problem"] == "no case ran"
+    assert (
+        pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["suites"]["patched"]["problem"] == "no case ran"
+    )
 
     bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1")
     assert [(item["test"], item["verdict"]) for item in bench["comparisons"]] == [

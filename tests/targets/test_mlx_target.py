@@ -37,7 +37,7 @@ def test_the_fork_is_tested_traced_and_timed_with_real_mlx_lm(fork, tmp_path):
     model, text = tiny_model(tmp_path / "model"), tmp_path / "text.txt"
     text.write_text("twenty characters...")
     tests, outputs = pf_json("test", "-C", fork, "--backend", "cpu", "-m", model, "--text", text)["results"]
-    assert (tests["patched"]["passed"], tests["executed"]) == (3, False)
+    assert (tests["suites"]["patched"]["passed"], tests["executed"]) == (3, False)
     assert (outputs["figures"]["positions"], outputs["figures"]["mismatches"]) == (20, 0)
 
     bench = pf_json("bench", "-C", fork, "--backend", "cpu", "-m", model, "--", "-p", "8", "-g", "4", "-n", "2")
@@ -61,7 +61,11 @@ def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monke
     shutil.copy(HERE / "mlxcel_core.rs", mlxcel / "core.rs")
     shutil.copy(HERE / "bench_decode.rs", mlxcel / "bench.rs")
     tests = pf_json("test", "-C", mlxcel)
-    assert (tests["backend"], tests["machine"]["architecture"], tests["patched"]["passed"]) == ("hip", "gfx1151", 1)
+    assert (tests["backend"], tests["machine"]["architecture"], tests["suites"]["patched"]["passed"]) == (
+        "hip",
+        "gfx1151",
+        1,
+    )
     assert tests["executed"] is False
     bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path)
     assert [(item["test"], item["patched"]["median"]) for item in bench["comparisons"]] == [

@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-from patchforge.backends.kernel_compiler import RUNTIME
 from patchforge.backends.registry import tool_named
+from patchforge.backends.units import RUNTIME
 from patchforge.formats.suites import read_cargo_test, read_unittest
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.plan import Plan

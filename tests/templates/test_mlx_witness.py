@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from patchforge.backends.kernel_compiler import RUNTIME
+from patchforge.backends.units import RUNTIME
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.render import Renderer, make_all
 from patchforge.project import Project

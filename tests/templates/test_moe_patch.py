@@ -7,7 +7,7 @@ import pytest
 
 from patchforge.backends.kernel_compiler import amd_assembler
 from patchforge.backends.registry import tool_named
-from patchforge.experiment.arms import Choice
+from patchforge.experiment.arms import BuildOptions, Choice
 from patchforge.experiment.preparing import prepare
 from patchforge.kernels.amd_listing import read_kernels
 from patchforge.project import Project
@@ -65,7 +65,10 @@ def test_default_diff_is_small_plain_and_free_of_measuring_aids(snapshot, versio
 @pytest.mark.parametrize("version", [*LAYOUTS, "0.3.35"])
 def test_measuring_mode_reaches_both_arms_but_not_the_diff(snapshot, version):
     project, choice = Project(snapshot(version)), Choice((NAME,))
-    with prepare(project, choice, "cuda") as measured, prepare(project, choice, "hip") as plain:
+    with (
+        prepare(project, choice, BuildOptions("cuda")) as measured,
+        prepare(project, choice, BuildOptions("hip")) as plain,
+    ):
         assert measured.subject.diff_hash == plain.subject.diff_hash
         assert measured.subject.measuring and not plain.subject.measuring
         for arm in measured.arms:

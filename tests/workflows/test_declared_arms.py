@@ -183,7 +183,7 @@ def test_a_ranking_says_that_an_arms_patches_did_not_run(toy, declare, isolated)
 
 def test_an_output_format_after_o_still_reaches_the_benchmark(toy):
     edit(toy / "main.c", "argv[argc - 1], speed()", '"512", speed()')
-    assert pf_json("bench", "-C", toy, "-o", "jsonl")["commands"][0][-2:] == ["-o", "jsonl"]
+    assert pf_json("bench", "-C", toy, "--", "-o", "jsonl")["commands"][0][-2:] == ["-o", "jsonl"]
 
 
 def test_a_budget_adds_rounds_until_the_verdict_settles(toy, declare, tmp_path):

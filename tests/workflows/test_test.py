@@ -30,7 +30,9 @@ def test_new_failures_are_told_from_shared_ones(toy):
 )
 @pytest.mark.slow
 def test_a_run_that_proves_nothing_fails(toy, arguments, hook, cause):
-    assert cause in pf_json("test", "-C", toy, *arguments, env={"TOY_HOOK": hook}, code=1)["patched"]["problem"]
+    assert (
+        cause in pf_json("test", "-C", toy, *arguments, env={"TOY_HOOK": hook}, code=1)["suites"]["patched"]["problem"]
+    )
 
 
 def only_when_patched(toy, old, new):
@@ -47,7 +49,7 @@ def test_a_shared_failure_does_not_excuse_how_the_patched_arm_ends(toy, ending, 
     only_when_patched(toy, "return passed != cases;", f"fflush(stdout); {ending}")
     result = pf_json("test", "-C", toy, "--timeout", "1" if "for" in ending else "60", code=1)
     assert (result["shared_failures"], result["new_failures"]) == (["ADD(n=0)"], [])
-    assert cause in result["patched"]["problem"] and result["baseline"]["problem"] is None
+    assert cause in result["suites"]["patched"]["problem"] and result["suites"]["baseline"]["problem"] is None
 
 
 @pytest.mark.parametrize(

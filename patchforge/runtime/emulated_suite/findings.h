@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <string>
@@ -37,6 +38,7 @@ inline std::string frame_of(const void * address) {
 
 // Set once memory may have been damaged, so that the next case gets a fresh process.
 inline bool is_tainted;
+inline bool stops_at_a_fault;
 
 inline std::unordered_set<size_t> told_in_this_case;
 
@@ -54,6 +56,10 @@ inline void tell_finding(const char * kind, const std::string & detail, const vo
     }
     tell("finding", "\"kind\": " + quoted(kind) + ", \"detail\": " + quoted(detail) + ", \"frames\": [" + frames +
         "], \"other\": " + (other ? frame_of(other) : "null"));
+    const bool is_about_order = other || std::string(kind) == "divergence";
+    if (stops_at_a_fault && !is_about_order) {
+        _exit(1);
+    }
 }
 
 } // namespace emulator

@@ -1,10 +1,11 @@
-// The emulator's test program. Its arguments are `list`, or one of `support`, `forward` and `reversed` with the numbers
-// of cases. The GPU code is in preloaded libraries, and a call into one that is absent ends it with the loader's message.
+// The emulated device with its watch for faults: the one runtime under harnesses and under the upstream's tests.
 #include <signal.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include <map>
+
+#include <patchforge/emulator/watch.h>
 
 #include "sanitizers.h"
 #include "suite.h"
@@ -96,55 +97,33 @@ static void catch_signals() {
     setitimer(ITIMER_VIRTUAL, &ticks, nullptr);
 }
 
-static void tell_cases() {
-    for (const suite::Case & item : suite::list()) {
-        std::string steps;
-        for (const std::string & step : item.steps) {
-            steps += (steps.empty() ? "" : ", ") + quoted(step);
-        }
-        tell("case", "\"operation\": " + quoted(item.operation) + ", \"parameters\": " + quoted(item.parameters) +
-            ", \"steps\": [" + steps + "], \"size\": " + std::to_string(item.size));
-    }
+template <>
+void watch::start<wave_size>(const Rules & rules) {
+    observer = &shared_watch;
+    is_reversed |= rules.is_reversed;
+    max_grid_height = rules.is_harness ? max_grid_height : INT32_MAX;
+    stops_at_a_fault = rules.is_harness;
+    shared_watch.imitates_lockstep = rules.imitates_lockstep;
+    catch_signals();
 }
 
-static suite::Outcome run_case(size_t number) {
-    suite::Outcome outcome = suite::run(number);
-    const auto may_be_repeated = [&] { return outcome == suite::Outcome::failed && !is_tainted; };
-    // A launch's first blocks may have no work, and so not show that the others race or count on lockstep.
-    if (may_be_repeated() && shared_watch.has_skipped_blocks() && !shared_watch.has_raced()) {
-        const size_t known = shared_watch.launches_in_lockstep();
-        shared_watch.record_every_block();
-        const suite::Outcome repeated = suite::run(number);
-        outcome = shared_watch.launches_in_lockstep() > known ? repeated : outcome;
-    }
-    // The race is told already. With the timing that a GPU mostly has, the output can show what else is wrong.
-    if (may_be_repeated() && shared_watch.has_raced()) {
-        waves_keep_step = true;
-        tell("again", "\"number\": " + std::to_string(number));
-        outcome = suite::run(number);
-    }
-    return outcome;
+void watch::case_starts() {
+    told_in_this_case.clear();
+    shared_watch.case_starts();
 }
+
+bool watch::has_damaged_memory() { return is_tainted; }
+
+bool watch::repeats_with_every_block() {
+    const bool may_show_more = shared_watch.has_skipped_blocks() && !shared_watch.has_raced();
+    if (may_show_more) {
+        shared_watch.record_every_block();
+    }
+    return may_show_more;
+}
+
+bool watch::repeats_in_step() { return waves_keep_step = shared_watch.has_raced(); }
+
+size_t watch::launches_in_lockstep() { return shared_watch.launches_in_lockstep(); }
 
 } // namespace emulator
-
-int main(int argc, char ** argv) {
-    using namespace emulator;
-    const std::string mode = argv[1];
-    observer = &shared_watch;
-    is_reversed = mode == "reversed";
-    catch_signals();
-    if (mode == "list") {
-        tell_cases();
-    }
-    for (int at = 2; at < argc && !is_tainted; ++at) {
-        const size_t number = std::stoul(argv[at]);
-        told_in_this_case.clear();
-        shared_watch.case_starts();
-        tell("start", "\"number\": " + std::to_string(number));
-        const auto supported = [&] { return suite::is_supported(number) ? suite::Outcome::passed : suite::Outcome::unsupported; };
-        const char * const names[] = {"passed", "failed", "unsupported"};
-        tell("end", "\"outcome\": " + quoted(names[int(mode == "support" ? supported() : run_case(number))]));
-    }
-    _exit(0);
-}

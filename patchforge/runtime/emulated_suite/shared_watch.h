@@ -19,6 +19,8 @@ class SharedWatch : public Observer {
 public:
     // Counts up as long as no block hangs.
     volatile uint64_t blocks_started = 0;
+    // Without it, lanes that count on lockstep are only told of.
+    bool imitates_lockstep = true;
 
     void launch_starts(const void * site) override {
         site_ = site;
@@ -82,7 +84,9 @@ public:
             const size_t offset = data - item.region.data, first = item.first_cell + offset;
             if (offset < item.region.bytes && bytes <= item.region.bytes - offset) {
                 if (!is_atomic) {
-                    wait_among(is_store ? at_store : at_load);
+                    if (imitates_lockstep) {
+                        wait_among(is_store ? at_store : at_load);
+                    }
                     if (blocks_to_record_) {
                         record(&cells_[first], bytes, is_store, site);
                     }
@@ -134,8 +138,12 @@ private:
                 tell_finding("race", std::string(does) + " another wave " + other_does + ", with no barrier between", earlier.site);
             }
         } else if (earlier.time == sync_time && !needs_lockstep_) {
-            needs_lockstep_ = true;
-            lockstep_sites_.insert(site_);
+            needs_lockstep_ = imitates_lockstep;
+            if (imitates_lockstep) {
+                lockstep_sites_.insert(site_);
+            } else if (!is_news(site_)) {
+                return;
+            }
             tell_finding("lockstep", std::string(does) + " another lane " + other_does + ", with no sync between", earlier.site);
         }
     }

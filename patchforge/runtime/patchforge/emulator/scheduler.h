@@ -22,11 +22,7 @@ bool launch_was_refused;
 inline bool is_reversed = getenv("PATCHFORGE_EMULATOR_REVERSED") && *getenv("PATCHFORGE_EMULATOR_REVERSED");
 
 // CUDA's limit, which a harness must keep to. HIP's is that of x.
-#ifdef EMULATOR_LINKED
-constexpr unsigned max_grid_height = INT32_MAX;
-#else
-constexpr unsigned max_grid_height = 65535;
-#endif
+inline unsigned max_grid_height = 65535;
 
 struct Region { char * data; size_t bytes; };
 

@@ -101,6 +101,9 @@ public:
     explicit Cases(bool stop_at_failure) : stop_at_failure_(stop_at_failure) {}
 
     void start(const std::string & name) {
+#ifdef EMULATOR_WATCHED
+        emulator::watch::case_starts();
+#endif
         name_ = json_text(name);
         printf("{\"starting\": \"%s\"}\n", name_.c_str());
         fflush(stdout);
