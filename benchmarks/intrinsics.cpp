@@ -185,7 +185,7 @@ std::vector<T> inputs(int argument, int count) {
 
 // Comparing
 
-// Inputs on which the two may differ, and why. The emulator's answers to them are in tests/backends/intrinsics.cpp.
+// Inputs on which the two may differ, and why. The emulator's answers to them are in tests/devices/intrinsics.cpp.
 struct Difference {
     const char * reason;
     bool (*applies)(double a, double b, double c);

@@ -10,16 +10,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from patchforge.backends.cuda import CUDA
-from patchforge.backends.emulator import EMULATOR
-from patchforge.backends.kernel_compiler import KernelCompiler
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.devices.cuda import CUDA
+from patchforge.devices.emulator import EMULATOR
 from patchforge.support.errors import PatchforgeError
 
 SOURCE = Path(__file__).with_suffix(".cpp")
 
 
 def main() -> int:
-    real, emulated = KernelCompiler.for_timing(CUDA), KernelCompiler.of(EMULATOR)
+    real, emulated = HarnessCompiler.for_timing(CUDA), HarnessCompiler.of(EMULATOR)
     assert real.gpu
     print(f"{real.gpu.name} with {real.version}, against the emulator with {emulated.version}", flush=True)
     recorder, comparer = (compiler.compile(SOURCE.read_text(), SOURCE.name) for compiler in (real, emulated))

@@ -11,29 +11,29 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.backends.registry import best_backend
+from patchforge.build.harnesses import HarnessCompiler
 from patchforge.cli.serving import print_results
-from patchforge.experiment import rounds
-from patchforge.experiment.arms import Choice
-from patchforge.experiment.preparing import prepare
-from patchforge.kernels.harness import Rig
+from patchforge.commands.requests import GuardOptions
+from patchforge.commands.setup import guard_for
+from patchforge.devices.backends import best_backend
+from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark, time_kernels
-from patchforge.project import Project
+from patchforge.measure import rounds
+from patchforge.measure.arms import ComparisonFlags
+from patchforge.measure.preparing import prepare
+from patchforge.patching.project import Project
 from patchforge.results.model import BASELINE, PATCHED, Result
 from patchforge.results.payloads import KernelBenchmark
 from patchforge.results.store import Store
-from patchforge.workflows.equipment import guard_for
-from patchforge.workflows.requests import GuardOptions
 
 
 def main(checkout: str, peer: str, library: str, *words: str) -> None:
-    project, compiler = Project(Path(checkout)), KernelCompiler.for_timing(best_backend())
-    with prepare(project, Choice(("mxfp4-rows",), {})) as experiment:
-        rig = Rig.of(experiment, experiment.required_patches()[0])
-    run = rig.new_run(KernelBenchmark(), compiler)
+    project, compiler = Project(Path(checkout)), HarnessCompiler.for_timing(best_backend())
+    with prepare(project, ComparisonFlags(("mxfp4-rows",), {})) as experiment:
+        harness = LiftedHarness.of(experiment, experiment.required_patches()[0])
+    run = harness.new_run(KernelBenchmark(), compiler)
     run = replace(run, subject=replace(run.subject, baseline=library))
-    programs = {BASELINE: Path(peer).resolve(), PATCHED: compile_benchmark(rig, compiler)}
+    programs = {BASELINE: Path(peer).resolve(), PATCHED: compile_benchmark(harness, compiler)}
     measures = [lambda arm: time_kernels(compiler, programs[arm], words, None, library if arm == BASELINE else arm)]
     with guard_for(project, GuardOptions(), compiler.gpu).holding() as guard:
         print_results([rounds.benchmark(Store(), Result(run), measures, guard, 3)])

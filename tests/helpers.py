@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.backends.registry import tool_named
+from patchforge.devices.backends import tool_named
 from tests import preloaded
 
 ROOT = Path(__file__).parent.parent

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from patchforge.backends.emulator import EMULATOR
+from patchforge.devices.emulator import EMULATOR
 
 if sys.argv[1:] == ["--version"]:
     print("HIP version: 7.0.0")

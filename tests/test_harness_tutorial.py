@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from patchforge.backends.kernel_compiler import amd_assembler
+from patchforge.build.harnesses import amd_assembler
 from tests.conftest import CACHE
 from tests.helpers import ROOT, edit, pf_json
 

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from patchforge.authoring.changeset import require_text
+from patchforge.authoring.changes import require_text
 from patchforge.authoring.scratch import Scratch
 from patchforge.formats.text import Unreadable
 from patchforge.support.errors import BadInput
@@ -19,7 +19,7 @@ _MOVE = re.compile(r"^diff --git (.*)\n(?:\w+ (?:mode|index) .*\n)*(?:rename|cop
 
 
 @dataclass(frozen=True)
-class Attempt:
+class DiffAttempt:
     files: dict[str, FileChange]
     complaint: str  # Git's, if it failed.
 
@@ -87,12 +87,12 @@ class Diff:
         safe_path(self._scratch.folder, path)
         return str(PurePosixPath(path))
 
-    def apply(self, tree: Tree, level: int, *options: str) -> Attempt:
+    def apply(self, tree: Tree, level: int, *options: str) -> DiffAttempt:
         """Byte for byte if that works, or else with each file keeping the line ends that it has."""
         exact = self._attempt(tree, level, options, any_line_ends=False)
         return self._attempt(tree, level, options, any_line_ends=True) if exact.complaint else exact
 
-    def fuzzy_places(self, tree: Tree, level: int, fuzzed: Attempt) -> list[str]:
+    def fuzzy_places(self, tree: Tree, level: int, fuzzed: DiffAttempt) -> list[str]:
         """As file:line in the result, which differs just there from the result of the hunks that fit exactly."""
         exact = self._attempt(tree, level, ("--reject",), any_line_ends=True).files
         places = []
@@ -104,7 +104,7 @@ class Diff:
                 places.append(f"{path}:{line + 1}")
         return places
 
-    def _attempt(self, tree: Tree, level: int, options: tuple[str, ...], *, any_line_ends: bool) -> Attempt:
+    def _attempt(self, tree: Tree, level: int, options: tuple[str, ...], *, any_line_ends: bool) -> DiffAttempt:
         names = zip(self.names, self._old_names, strict=True)
         origins = {self._path(new, level): self._path(old, level) for new, old in names}
         paths = {*origins, *origins.values()}
@@ -119,7 +119,7 @@ class Diff:
                 file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
         errors = re.findall(r"(?m)^(?:error|fatal): (.*)", applied.stderr)
         complaint = "; ".join([error for error in errors if not error.endswith("does not apply")][:5])
-        return Attempt(
+        return DiffAttempt(
             file_changes(tree, Folder(self._scratch.folder), paths), "" if applied.ok else complaint or applied.ending
         )
 

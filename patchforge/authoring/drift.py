@@ -7,8 +7,8 @@ from patchforge.patching.catalog import Patch
 from patchforge.patching.history import History
 from patchforge.patching.places import rooted_in
 from patchforge.patching.plan import Plan
+from patchforge.patching.project import Project
 from patchforge.patching.state import Refused, State, Status
-from patchforge.project import Project
 from patchforge.support.errors import DoesNotFit
 from patchforge.support.progress import Ticker, say
 from patchforge.workspace.git import Git, Revision

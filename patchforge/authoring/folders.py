@@ -9,13 +9,13 @@ from patchforge.authoring.renaming import Renames, renamed, renamed_draft
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.plan import Plan
 from patchforge.patching.state import of_merged
-from patchforge.support import paths
 from patchforge.support.errors import BadInput
+from patchforge.support.files import bundled
 from patchforge.workspace.trees import FileChanges, Tree
 
 
 def is_shipped(patch: Patch) -> bool:
-    return patch.folder.is_relative_to(paths.bundled("templates").resolve())
+    return patch.folder.is_relative_to(bundled("templates").resolve())
 
 
 def home_of_patches(folders: Sequence[Path], root: Path) -> Path:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.belonging import Wishes, notices_of
-from patchforge.authoring.changes import read_commits
-from patchforge.authoring.changeset import Changeset, Description
+from patchforge.authoring.changes import Changeset, Description, read_commits
 from patchforge.authoring.derive import derive
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.isolating import WorkTree
@@ -22,7 +21,7 @@ from patchforge.workspace.trees import Folder, Tree
 
 
 @dataclass(frozen=True)
-class Origin:
+class ChangeSource:
     """Where the changes come from: a commit or range, a file or folder of patches, or else the work tree."""
 
     commits: str | None = None
@@ -41,7 +40,7 @@ class Made:
 
 
 def make_patches(
-    plan: Plan, name: str, origin: Origin, wishes: Wishes, summary: str | None, requires: Sequence[str]
+    plan: Plan, name: str, origin: ChangeSource, wishes: Wishes, summary: str | None, requires: Sequence[str]
 ) -> list[Made]:
     """Writes them into the first of the user's folders. In a stack each requires the last, and the top is `name`."""
     folders = wishes.folders
@@ -101,7 +100,7 @@ def _require_free(plan: Plan, name: str, home: Path) -> None:
         raise BadInput(f"{home / name} exists. Choose another name, or remove that folder.")
 
 
-def _from_files(plan: Plan, source: Path, origin: Origin, requires: Sequence[str]) -> list[Changeset]:
+def _from_files(plan: Plan, source: Path, origin: ChangeSource, requires: Sequence[str]) -> list[Changeset]:
     tree: Tree = plan.history.committed or plan.tree
     if requires:
         beneath = plan.on(tree, plan.history)

@@ -45,7 +45,13 @@ COMMANDS = {
     "export": "Write patches as a series for git am, patch and quilt.",
     "cache": "Show what the cache holds, or prune it.",
 }
-_MODULES = {"list": "list_", "import": "import_"}
+_MODULES = {
+    "patches": ("list", "checkout", "status", "apply", "revert"),
+    "authoring": ("new", "refresh", "rebase", "drift", "export"),
+    "measuring": ("run", "check", "build", "test", "bench", "bisect", "tune", "profile", "logits", "guard"),
+    "results": ("import", "results", "report", "pr"),
+    "machine": ("doctor", "cache"),
+}
 INTERRUPTED = 130
 
 
@@ -58,7 +64,8 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"there is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
-        command: click.Command = importlib.import_module(f"patchforge.cli.{_MODULES.get(cmd_name, cmd_name)}").command
+        module = next(name for name, commands in _MODULES.items() if cmd_name in commands)
+        command: click.Command = getattr(importlib.import_module(f"patchforge.cli.{module}"), f"{cmd_name}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -135,7 +142,7 @@ def main(command: click.Command = group) -> NoReturn:
     sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     status = _run(command)
     if status != INTERRUPTED and "patchforge.support.cache" in sys.modules:
-        from patchforge.workflows.pruning import trim
+        from patchforge.commands.cache import trim
 
         with suppress(KeyboardInterrupt):
             trim()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from patchforge.project import Project
+from patchforge.patching.project import Project
 from patchforge.support.errors import PatchforgeError
 
 Command = Callable[..., Any]

@@ -1,14 +1,21 @@
+"""The commands that store results, and show them to others."""
+
 import sys
 from pathlib import Path
 
 import click
 
-from patchforge.cli import comparing, options
+from patchforge.cli import measuring_options, options
 from patchforge.cli.output import answer, wants_json
 from patchforge.cli.serving import present
-from patchforge.experiment.preparing import current_subjects
-from patchforge.project import Project
+from patchforge.commands.bench import stale_arms
+from patchforge.commands.importing import import_files
+from patchforge.measure.preparing import current_subjects
+from patchforge.patching.project import Project
+from patchforge.pr.folder import PullRequestRequest, prepare_pull_request
+from patchforge.reporting.answers import Answer
 from patchforge.reporting.exports import EXPORTS, compared_arms
+from patchforge.reporting.html import write_report
 from patchforge.reporting.listing import table_of_runs
 from patchforge.reporting.rankings import Rankings, crash_table, overview_table, ranking_table, stale_table
 from patchforge.reporting.terminal import print_table
@@ -24,10 +31,8 @@ from patchforge.results.stored import run_to_json
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode, write_output
 from patchforge.support.progress import say
-from patchforge.workflows.answers import Answer
-from patchforge.workflows.declared_arms import stale_arms
 
-filter_options = comparing.gathered(
+filter_options = measuring_options.gathered(
     "wanted",
     Filter,
     click.option("--kind", type=click.Choice(Kind.__args__)),  # type: ignore[attr-defined]
@@ -40,10 +45,10 @@ filter_options = comparing.gathered(
 )
 
 
-@click.group(invoke_without_command=True)
+@click.group("results", invoke_without_command=True)
 @filter_options
 @options.with_project
-def command(project: Project, wanted: Filter) -> None:
+def results_command(project: Project, wanted: Filter) -> None:
     """List, show, rank, compare, export and remove recorded results. Alone, it lists them."""
     context = click.get_current_context()
     context.meta["filter"] = wanted
@@ -66,7 +71,7 @@ def _list(project: Project, wanted: Filter) -> None:
     )
 
 
-@command.command("list")
+@results_command.command("list")
 @filter_options
 @options.with_project
 def list_results(project: Project, wanted: Filter) -> None:
@@ -80,7 +85,7 @@ def _either(wanted: Filter) -> Filter:
     return Filter(**{name: value or vars(outer)[name] for name, value in vars(wanted).items()})
 
 
-@command.command()
+@results_command.command()
 @click.argument("result", default="last", metavar="[ID]")
 @options.with_project
 def show(project: Project, result: str) -> None:
@@ -88,7 +93,7 @@ def show(project: Project, result: str) -> None:
     present(Answer.of([Store().get(result)]))
 
 
-@command.command()
+@results_command.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @filter_options
 @options.with_project
@@ -114,7 +119,7 @@ def rank(project: Project, ids: tuple[str, ...], wanted: Filter) -> None:
     answer({"rows": rankings.rows, "crashed": rankings.crashes, "stale": stale}, show)
 
 
-@command.command()
+@results_command.command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @options.with_project
 def remove(project: Project, ids: tuple[str, ...]) -> None:
@@ -124,7 +129,7 @@ def remove(project: Project, ids: tuple[str, ...]) -> None:
     answer({"removed": [run.id for run in runs]}, "\n".join(lines))
 
 
-@command.command()
+@results_command.command()
 @click.argument("baseline")
 @click.argument("patched")
 @options.with_project
@@ -135,7 +140,7 @@ def compare(project: Project, baseline: str, patched: str) -> int:
     return present(Answer.of([as_arms(old, new, project.config.bench.margin_percent)]))
 
 
-@command.command()
+@results_command.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--format", "form", type=click.Choice(list(EXPORTS)), default="json", show_default=True)
 @click.option("-o", "--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
@@ -161,3 +166,67 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
         answer({"format": form, "text": text}, "")
     else:
         sys.stdout.buffer.write(encode(text))
+
+
+@click.command("import")
+@click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=options.EXISTING_FILE,
+)
+@click.option("--label", metavar="TEXT", help="What lists and rankings call them.  [default: each file's name]")
+@click.option("--keep-going", is_flag=True, help="Store what can be read, and crashes as failed; list the rest.")
+@options.with_project
+def import_command(project: Project, files: tuple[Path, ...], label: str | None, keep_going: bool) -> int:
+    """Store llama-bench or MLX benchmark output, test-backend-ops logs or exported results.
+
+    If one file cannot be read, none is stored, unless --keep-going is given. It exits 1 if it stores a run that
+    gave no figure or a test log that is not a pass, or leaves a file out.
+    """
+    return present(import_files(files, label, keep_going=keep_going))
+
+
+@click.command("report")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("-o", "--out", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True)
+@click.option(
+    "--plots", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Also write each chart there."
+)
+@click.option(
+    "--format", "form", type=click.Choice(["svg", "png"]), default="svg", show_default=True, help="For --plots."
+)
+@filter_options
+@options.with_project
+def report_command(
+    project: Project, ids: tuple[str, ...], out: Path, plots: Path | None, form: str, wanted: Filter
+) -> None:
+    """Write results (default: all that match) as one self-contained HTML page. With -C, stale ones are marked."""
+    store = Store()
+    results = store.get_all(ids or [run.id for run in wanted.select(store.runs())])
+    if not results:
+        raise BadInput("there is no such result to report. Record one with `bench`, or bring one in with `import`.")
+    runs = [result.run for result in results]
+    stale, arms = stale_among(project, runs), stale_arms(project, runs)
+    files = write_report(results, stale, out, plots, form, wanted, arms, by_id=bool(ids))
+    answer({"files": files, "results": len(results)}, "\n".join(f"wrote {path}" for path in files))
+
+
+@click.command("pr")
+@options.patch_name
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), metavar="FOLDER")
+@click.option("--branch", metavar="NAME", help="Also commit the diff to this new local branch.")
+@click.option("-m", "--message", help="Your own commit message, for --branch.")
+@options.settings
+@options.with_project
+def pr_command(
+    project: Project, name: str, out: Path, branch: str | None, message: str | None, settings: dict[str, str]
+) -> int:
+    """Turn recorded evidence into a diff, the filled PR template and a readiness list. It never pushes.
+
+    Exits 1 while an item of the list is open.
+    """
+    if bool(branch) != bool(message and message.strip()):
+        raise click.UsageError("--branch and --message go together: the upstreams want the author's own words.")
+    return present(prepare_pull_request(project, PullRequestRequest(name, settings, str(out), branch, message)))

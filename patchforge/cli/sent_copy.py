@@ -9,8 +9,8 @@ def launch() -> None:
     root = Path(__file__).parents[3]
     sys.path[:0] = [str(root / "app"), str(root / "site")]
     if sys.argv[1:] == ["--collect"]:
-        from patchforge.results.bundle import dump_bundle
         from patchforge.results.store import Store
+        from patchforge.results.stored import dump_bundle
 
         store, collected = Store(), json.load(sys.stdin)
         progress = store.progress()

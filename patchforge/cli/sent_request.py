@@ -1,15 +1,34 @@
 """The command that the other machine runs for `--on`. It is no part of the public command line."""
 
 import json
+from collections.abc import Callable
+from typing import Any
 
 import click
 import msgspec
 
 from patchforge.cli import options
 from patchforge.cli.serving import present
-from patchforge.project import Project
-from patchforge.workflows.requests import SentRequest
-from patchforge.workflows.sent import carry_out
+from patchforge.commands import requests
+from patchforge.commands.bench import bench, tune
+from patchforge.commands.requests import SentRequest
+from patchforge.commands.run import run
+from patchforge.commands.test import build, check, test
+from patchforge.patching.project import Project
+from patchforge.reporting.answers import Answer
+
+_WORKFLOWS: dict[type[requests.Request], Callable[[Project, Any], Answer]] = {
+    requests.CheckRequest: check,
+    requests.BuildRequest: build,
+    requests.TestRequest: test,
+    requests.BenchRequest: bench,
+    requests.TuneRequest: tune,
+    requests.RunRequest: run,
+}
+
+
+def carry_out(project: Project, request: requests.SentRequest) -> Answer:
+    return _WORKFLOWS[type(request)](project, request)
 
 
 @click.command()

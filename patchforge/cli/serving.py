@@ -6,14 +6,14 @@ from typing import TypeVar
 import click
 
 from patchforge.cli.output import answer
-from patchforge.project import Project
+from patchforge.commands.requests import Request
+from patchforge.patching.project import Project
+from patchforge.reporting.answers import Answer
 from patchforge.reporting.terminal import print_view
 from patchforge.reporting.views import view_of
 from patchforge.results.model import Result
 from patchforge.results.store import Store
 from patchforge.support.progress import printable
-from patchforge.workflows.answers import Answer
-from patchforge.workflows.requests import Request
 
 R = TypeVar("R", bound=Request)
 

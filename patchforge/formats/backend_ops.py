@@ -1,12 +1,13 @@
-"""The console output of ggml's test-backend-ops."""
+"""What test-backend-ops writes: checks and timings on the console, CSV and SQL."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from patchforge.formats.records import Origin, SuiteLog
-from patchforge.formats.text import Unreadable, clean_lines
+from patchforge.formats import tables
+from patchforge.formats.records import BenchLog, BenchRow, LogSource, SuiteLog
+from patchforge.formats.text import Unreadable, clean_lines, last_trouble
 from patchforge.results.model import Case, Outcome
 
 CASE = re.compile(r"(?<![\w\[])([A-Z][A-Z0-9_]*\((?:\w+=.*?)?\)):(?: (.*))?$")
@@ -25,10 +26,10 @@ def recognises(text: str) -> bool:
     )
 
 
-def origin_after(line: str, origin: Origin) -> Origin:
+def origin_after(line: str, origin: LogSource) -> LogSource:
     """The device that the following cases run on."""
     if started := _BACKEND_START.match(line):
-        return Origin(backend=started[1])
+        return LogSource(backend=started[1])
     if described := re.match(r"\s*Device description: (.*)", line):
         return replace(origin, device=described[1].strip())
     return origin
@@ -36,10 +37,10 @@ def origin_after(line: str, origin: Origin) -> Origin:
 
 def read(text: str) -> SuiteLog:
     """A log may hold several runs. It is finished only if each of them is."""
-    cases: list[tuple[Origin, Case]] = []
+    cases: list[tuple[LogSource, Case]] = []
     name, detail = None, ""
     finished = reported_failure = is_running = was_cut = False
-    origin, first_device, counted_from = Origin(), "", 0
+    origin, first_device, counted_from = LogSource(), "", 0
     for number, line in enumerate(clean_lines(text), 1):
         rest = line
         if len(line) < 10_000 and (found := CASE.search(line)):
@@ -72,11 +73,11 @@ def read(text: str) -> SuiteLog:
     return SuiteLog(named, finished and not was_cut, reported_failure, device or first_device)
 
 
-def with_devices(cases: Sequence[tuple[Origin, Case]]) -> tuple[tuple[Case, ...], str]:
+def with_devices(cases: Sequence[tuple[LogSource, Case]]) -> tuple[tuple[Case, ...], str]:
     """The cases, and all their devices. Where there are several, each failure names its own."""
     origins = dict.fromkeys(origin for origin, _ in cases)
 
-    def placed(origin: Origin, case: Case) -> Case:
+    def placed(origin: LogSource, case: Case) -> Case:
         place = f"on {origin.backend}" + f" ({origin.device})" * bool(origin.device)
         return replace(case, detail=f"{place}: {case.detail}".removesuffix(": "))
 
@@ -90,3 +91,95 @@ def _check_count(cases: list[Case], failures: int, line: int) -> None:
         raise Unreadable(
             line, f"the summary counts {failures} failures, but {listed} stand above it. Use the whole log."
         )
+
+
+_NEEDED = {"op_name", "op_params", "test_mode", "supported"}
+
+
+def is_table(text: str) -> bool:
+    columns = (rf"\b{name.replace('_', '.?')}\b" for name in _NEEDED)
+    return all(re.search(column, text[:1_000_000], re.IGNORECASE) for column in columns)
+
+
+def read_table(text: str) -> tuple[SuiteLog | None, BenchLog | None]:
+    """The cases that were checked, and those that were timed."""
+    lines, cases, timings = clean_lines(text), [], []
+    rows = dict(_rows(lines))
+    for number, row in rows.items():
+        origin = LogSource(row.get("build_commit", ""), row.get("backend_name", ""), row.get("device_description", ""))
+        is_supported, mode = _is_true(row, "supported", number), row["test_mode"].lower()
+        if mode not in ("test", "perf", "support", "grad"):
+            raise Unreadable(number, f"'{mode[:40]}' is no mode of test-backend-ops. Use the program's own output.")
+        if mode == "test":
+            error, name = row.get("error_message", ""), f"{row['op_name']}({row['op_params']})"
+            if not {"passed", "error_message"} & row.keys():
+                raise Unreadable(number, "no column says whether the case passed. Use the program's own output.")
+            if not is_supported:
+                cases.append((origin, Case(name, "unsupported")))
+            elif error or ("passed" in row and not _is_true(row, "passed", number)):
+                cases.append((origin, Case(name, "failed", error)))
+            else:
+                cases.append((origin, Case(name, "passed")))
+        elif mode == "perf" and is_supported:
+            if "time_us" not in row:
+                raise Unreadable(number, "the CSV of test-backend-ops holds no times. Run it with `--output sql`.")
+            if time_us := tables.measurement(row["time_us"], number, "the time"):
+                timings.append(BenchRow(row["op_name"], row["op_params"], time_us, 0, unit="us", origin=origin))
+    if not cases and not timings:
+        raise Unreadable(1, "no case in it was checked or timed. Run test-backend-ops in its mode `test` or `perf`.")
+    trouble = last_trouble(
+        ["" if n in rows or "error_message" in tables.key_of(line) else line for n, line in enumerate(lines, 1)]
+    )
+    named, device = with_devices(cases)
+    suite = SuiteLog(named, finished=not trouble, device=device, shows_its_end=False)
+    return suite if cases else None, BenchLog.of(timings, trouble) if timings else None
+
+
+def _is_true(row: dict[str, str], column: str, line: int) -> bool:
+    value = row[column].lower()
+    return value == "true" if value in ("true", "false") else bool(tables.number(value, line, column))
+
+
+def _rows(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    header = None
+    for number, line in enumerate(lines, 1):
+        if inserted := tables.sql_row(line, number):
+            if inserted.keys() >= _NEEDED:
+                yield number, inserted
+        elif found := tables.as_header(line, number, _NEEDED.issubset):
+            header = found
+        elif header and (cells := tables.cells_of(header, line, number)):
+            yield number, cells
+
+
+_TIMING = re.compile(r"(?<!\d)\d+ runs - +(\S+) us/run")
+
+
+def has_timings(text: str) -> bool:
+    return " us/run" in text
+
+
+def read_timings(text: str) -> BenchLog:
+    lines, rows = clean_lines(text), []
+    name, origin, process = None, LogSource(), 0
+    for number, line in enumerate(lines, 1):
+        origin = origin_after(line, origin)
+        if RUN_START.search(line):
+            name, process = None, process + 1
+        elif len(line) < 10_000 and (found := CASE.search(line)):
+            name = found[1]
+        # A driver's message can land between a case's name and its time.
+        if name and (timing := _TIMING.search(line)):
+            operation, _, parameters = name[:-1].partition("(")
+            # A view or a reshape takes no time that the program can print.
+            if time_us := tables.measurement(timing[1], number, "the time"):
+                rows.append(BenchRow(operation, parameters, time_us, 0, unit="us", origin=origin, process=process))
+            name = None
+    trouble = last_trouble(lines)
+    if not rows:
+        cause = f", after: {trouble[1]}" if trouble else ""
+        raise Unreadable(
+            trouble[0] if trouble else None,
+            f"test-backend-ops timed no case{cause}. Check the operation's name, and that the backend supports it.",
+        )
+    return BenchLog.of(rows, trouble)

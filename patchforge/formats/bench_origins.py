@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from patchforge.formats.records import Origin
+from patchforge.formats.records import LogSource
 from patchforge.formats.text import is_fatal
 from patchforge.results.provenance import shareable
 
@@ -60,12 +60,12 @@ class Surroundings:
         # llama-bench names its build below the table, and people sometimes above it.
         self._names_builds_above = bool(builds) and builds[0][0] < first_row and builds[-1][0] < last_row
 
-    def origin(self, line: int, fields: Mapping[str, Any]) -> Origin:
+    def origin(self, line: int, fields: Mapping[str, Any]) -> LogSource:
         backend = str(fields.get("backends") or fields.get("backend") or "")
         devices = self._devices(line, fields, backend.lower())
         names, architectures = (", ".join(dict.fromkeys(filter(None, (it[at] for it in devices)))) for at in (0, 1))
         build = str(fields.get("build_commit") or self._build(line))
-        return Origin(build, backend, names, architectures)
+        return LogSource(build, backend, names, architectures)
 
     def process(self, line: int) -> int:
         return bisect(self._starts, line)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from patchforge.formats import backend_ops, llama_bench, mlx, op_tables, op_timings, suites
+from patchforge.formats import backend_ops, llama_bench, mlx, suites
+from patchforge.formats.backend_ops import has_timings, is_table, read_table, read_timings
 from patchforge.formats.records import BenchLog, SuiteLog
 from patchforge.formats.text import NoResult, Unreadable
 from patchforge.support.errors import BadInput, suggest
@@ -48,13 +49,13 @@ _OPS = "test-backend-ops"
 def _timed_operations(text: str) -> Log:
     tests = backend_ops.read(text)
     has_checks = any(case.outcome != "unsupported" for case in tests.cases)
-    return Log(_OPS, tests if has_checks else None, op_timings.read(text))
+    return Log(_OPS, tests if has_checks else None, read_timings(text))
 
 
 # The first that recognises a text reads it.
 FORMATS = (
-    Format(f"{_OPS}-table", op_tables.recognises, whole=lambda text: Log(_OPS, *op_tables.read(text))),
-    Format(f"{_OPS}-perf", op_timings.recognises, bench=op_timings.read, whole=_timed_operations),
+    Format(f"{_OPS}-table", is_table, whole=lambda text: Log(_OPS, *read_table(text))),
+    Format(f"{_OPS}-perf", has_timings, bench=read_timings, whole=_timed_operations),
     Format(_OPS, backend_ops.recognises, tests=backend_ops.read),
     Format("mlx-lm", mlx.is_mlx_lm, bench=mlx.read_mlx_lm),
     Format("mlxcel-bench", mlx.is_mlxcel, bench=mlx.read_mlxcel),

@@ -8,7 +8,7 @@ import msgspec
 from patchforge.results.model import Case
 
 
-class Origin(msgspec.Struct, frozen=True):
+class LogSource(msgspec.Struct, frozen=True):
     """What gave a figure, as far as the log says."""
 
     build: str = ""
@@ -26,7 +26,7 @@ class BenchRow(msgspec.Struct, frozen=True):
     variant: str = ""
     fields: dict[str, Any] = {}
     unit: str = "t/s"
-    origin: Origin = Origin()
+    origin: LogSource = LogSource()
     # Rows with the same number come from one run of the program.
     process: int = 0
     # How that run died, if it did.

@@ -10,21 +10,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from patchforge.backends import host
-from patchforge.backends.emulator import LOCKSTEP
-from patchforge.backends.hip import HIP
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment.preparing import Experiment
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.devices import host
+from patchforge.devices.emulator import LOCKSTEP
+from patchforge.devices.hip import HIP
 from patchforge.kernels.assembly import Inspection, inspect_assembly
 from patchforge.kernels.faults import FaultReader
-from patchforge.kernels.harness import Rig, new_run, records
+from patchforge.kernels.harness import LiftedHarness, new_run, records
+from patchforge.measure.preparing import Experiment
 from patchforge.patching.catalog import Patch
 from patchforge.results.model import PATCHED, Case, Result
 from patchforge.results.payloads import Check, Execution, MutationFate
 from patchforge.results.store import Store
 from patchforge.support.errors import DoesNotFit, Failed
-from patchforge.support.parallel import in_parallel
-from patchforge.support.process import Finished
+from patchforge.support.process import Finished, in_parallel
 from patchforge.support.progress import Ticker, say
 from patchforge.workspace.trees import Tree
 
@@ -42,7 +41,7 @@ class _Line(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Examination:
+class CheckFindings:
     """All that a check found."""
 
     cases: list[Case]
@@ -55,30 +54,30 @@ class Examination:
         return [*failures_among(self.cases), *survivors]
 
 
-def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, store: Store) -> Result:
+def run_check(experiment: Experiment, patch: Patch, compiler: HarnessCompiler, store: Store) -> Result:
     if patch.manifest.harness is None:
         run = replace(new_run(Check(patch.name), experiment, compiler), level="rendered", execution=Execution.NOT_RUN)
         note = f"Nothing ran: {patch.name} has no harness, so it was only rendered."
         return store.finish(replace(run, notes=(note, *run.notes)))
 
     say(f"checking {patch.name} on the {compiler.backend} backend")
-    rig = Rig.of(experiment, patch)
-    found = examine(rig, compiler)
-    run = rig.new_run(Check(patch.name, tuple(found.fates), found.inspection.figures), compiler)
+    harness = LiftedHarness.of(experiment, patch)
+    found = examine(harness, compiler)
+    run = harness.new_run(Check(patch.name, tuple(found.fates), found.inspection.figures), compiler)
     run = replace(run, repeat=("check", "--backend", compiler.backend.name))
     if compiler.backend.is_emulated and not compiler.is_sanitized:
         run = run.noting("The emulator ran without sanitizers, which do not work here.")
     if compiler.backend.is_emulated and not compiler.watching:
         run = run.noting("Races on shared memory were not looked for. That needs Clang; see `patchforge doctor`.")
     run = run.noting(found.inspection.note)
-    if not compiler.backend.takes_amd_branches and (tested := rig.lifted[PATCHED].amd_conditions):
+    if not compiler.backend.takes_amd_branches and (tested := harness.lifted[PATCHED].amd_conditions):
         run = run.noting(f"An AMD GPU may take other branches than ran here: the code tests {', '.join(tested[:4])}.")
     ran = [case for case in found.cases if case is not found.inspection.case]
     if (
         compiler.backend.is_emulated
         and not compiler.watching
         and failures_among(ran)
-        and "__shared__" in rig.lifted[PATCHED].text
+        and "__shared__" in harness.lifted[PATCHED].text
     ):
         run = run.noting(
             "A wave's lanes do not run in lockstep here. If they hand each other shared memory with no __syncwarp, "
@@ -86,18 +85,18 @@ def run_check(experiment: Experiment, patch: Patch, compiler: KernelCompiler, st
         )
     if not found.fates:
         run = run.noting("The patch declares no mutation, so nothing shows that this check can fail.")
-    elif rig.holds_the_change and not found.problems:
+    elif harness.holds_the_change and not found.problems:
         # A mutation of the new code can fail a case only if that code runs.
         run = replace(run, execution=Execution.SEEN)
     return store.finish(run, found.cases)
 
 
-def examine(rig: Rig, compiler: KernelCompiler) -> Examination:
-    waves, mutations = wave_sizes(rig, compiler), rig.mutations(compiler.backend.name)
+def examine(harness: LiftedHarness, compiler: HarnessCompiler) -> CheckFindings:
+    waves, mutations = wave_sizes(harness, compiler), harness.mutations(compiler.backend.name)
     jobs: list[Callable[[], Any]] = [
-        *(partial(run_cases, rig, compiler, wave) for wave in waves),
-        partial(inspect_assembly, rig),
-        *(partial(_try_mutation, rig, compiler, waves[0], name) for name in mutations),
+        *(partial(run_cases, harness, compiler, wave) for wave in waves),
+        partial(inspect_assembly, harness),
+        *(partial(_try_mutation, harness, compiler, waves[0], name) for name in mutations),
     ]
     titles = [
         *(f"the cases on waves of {wave}" for wave in waves),
@@ -108,7 +107,7 @@ def examine(rig: Rig, compiler: KernelCompiler) -> Examination:
 
     def work(at: int) -> Any:
         outcome = jobs[at]()
-        ticker.show(f"{rig.patch.name}: {next(numbers)} of {len(jobs)} steps done, the last was {titles[at]}")
+        ticker.show(f"{harness.patch.name}: {next(numbers)} of {len(jobs)} steps done, the last was {titles[at]}")
         return outcome
 
     outcomes = in_parallel(work, range(len(jobs)), host.cpu_count())
@@ -117,25 +116,25 @@ def examine(rig: Rig, compiler: KernelCompiler) -> Examination:
     inspection, fates = outcomes[len(waves)], outcomes[len(waves) + 1 :]
     if failures_among(cases):
         fates = [MutationFate(fate.name, None, "cases fail without it too") for fate in fates]
-    return Examination([*cases, *filter(None, [inspection.case])], fates, inspection)
+    return CheckFindings([*cases, *filter(None, [inspection.case])], fates, inspection)
 
 
-def wave_sizes(rig: Rig, compiler: KernelCompiler) -> tuple[int, ...]:
-    return rig.harness.wave_sizes if compiler.backend.is_emulated else (compiler.wave_size,)
+def wave_sizes(harness: LiftedHarness, compiler: HarnessCompiler) -> tuple[int, ...]:
+    return harness.spec.wave_sizes if compiler.backend.is_emulated else (compiler.wave_size,)
 
 
 def run_cases(
-    rig: Rig, compiler: KernelCompiler, wave: int, *, quick: bool = False, patched: Tree | None = None
+    harness: LiftedHarness, compiler: HarnessCompiler, wave: int, *, quick: bool = False, patched: Tree | None = None
 ) -> list[Case]:
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
-    source = rig.source(rig.harness.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
-    program = compiler.compile(source, f"the check of {rig.patch.name}")
-    if rig.patch.manifest.backends == (HIP.name,):  # Only NVIDIA's lanes may drift apart.
+    source = harness.source(harness.spec.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
+    program = compiler.compile(source, f"the check of {harness.patch.name}")
+    if harness.patch.manifest.backends == (HIP.name,):  # Only NVIDIA's lanes may drift apart.
         compiler = compiler.started_with(LOCKSTEP)
     cases: list[Case] = []
     for order in compiler.thread_orders:
         if not failures_among(cases):
-            cases = _cases_of(order.run([program], _TIMEOUT_S), FaultReader(rig, compiler, source))
+            cases = _cases_of(order.run([program], _TIMEOUT_S), FaultReader(harness, compiler, source))
     return cases
 
 
@@ -159,9 +158,9 @@ def failures_among(cases: list[Case]) -> list[str]:
     return [f"{case.name}: {case.detail}" for case in cases if case.outcome == "failed"]
 
 
-def _try_mutation(rig: Rig, compiler: KernelCompiler, wave: int, name: str) -> MutationFate:
+def _try_mutation(harness: LiftedHarness, compiler: HarnessCompiler, wave: int, name: str) -> MutationFate:
     try:
-        cases = run_cases(rig, compiler, wave, quick=True, patched=rig.mutant(name, compiler.backend.name))
+        cases = run_cases(harness, compiler, wave, quick=True, patched=harness.mutant(name, compiler.backend.name))
     except (DoesNotFit, Failed) as error:  # A mutant that never ran proves nothing about the cases.
         return MutationFate(name, False, str(error).splitlines()[0])
     failures = failures_among(cases)

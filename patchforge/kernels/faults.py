@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.emulation.sightings import MARK, Finding, Place, Sighting, Symbolizer
-from patchforge.kernels.harness import Rig
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.emulator.faults import MARK, FaultReport, Place, PrintedFault, Symbolizer
+from patchforge.kernels.harness import LiftedHarness
 from patchforge.results.model import BASELINE, PATCHED
 from patchforge.support.process import Finished
 
@@ -19,8 +19,8 @@ _LAST_WORDS = re.compile(r"ERROR: \w+Sanitizer: [\w-]+|runtime error: .*|harness
 class FaultReader:
     """For the program that `compiler` made from `source`."""
 
-    rig: Rig
-    compiler: KernelCompiler
+    harness: LiftedHarness
+    compiler: HarnessCompiler
     source: str
 
     def race_in(self, printed: str) -> str:
@@ -39,13 +39,13 @@ class FaultReader:
         reported = next(map(self._described, self._reports(last_line)), None) if not finished.timed_out else None
         return reported or f"it {finished.ending}: {finished.stderr.strip()[-200:]}".rstrip(": ")
 
-    def _reports(self, printed: str) -> Iterator[Sighting]:
+    def _reports(self, printed: str) -> Iterator[FaultReport]:
         if (llvm := self.compiler.watching) and MARK in printed:
             symbolizer = Symbolizer(llvm, self.compiler.units.folder)
             for line in re.findall(rf"(?m)^{MARK}(.*\}})$", printed):
-                yield symbolizer.sighting(msgspec.json.decode(line, type=Finding))
+                yield symbolizer.located(msgspec.json.decode(line, type=PrintedFault))
 
-    def _described(self, report: Sighting) -> str:
+    def _described(self, report: FaultReport) -> str:
         places = " and ".join(map(self._quoted, filter(None, (*report.places[:1], report.other))))
         what = f"the emulator lacks {report.detail}" if report.kind == "gap" else f"{report.kind}: {report.detail}"
         return f"{what}, at {places}" if places else what
@@ -54,8 +54,8 @@ class FaultReader:
         """Lifting keeps a line's text, but not its number."""
         return f"`{''.join(self.source.splitlines()[place.line - 1 : place.line]).strip()[:120]}`"
 
-    def _is_in_the_baseline(self, report: Sighting) -> bool:
-        old, new = (self.rig.lifted[arm].text for arm in (BASELINE, PATCHED))
+    def _is_in_the_baseline(self, report: FaultReport) -> bool:
+        old, new = (self.harness.lifted[arm].text for arm in (BASELINE, PATCHED))
         if old == new or (start := self.source.find(old)) < 0 or not report.places:
             return False
         first = self.source.count("\n", 0, start) + 1

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.backends.unused_gpus import unused_gpus
-from patchforge.experiment.passing_edits import mutated, mutations_of
-from patchforge.experiment.preparing import Experiment
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.devices.backends import unused_gpus
 from patchforge.kernels.lift import Lifted, lift, side_by_side
+from patchforge.measure.build_only_edits import mutated, mutations_of
+from patchforge.measure.preparing import Experiment
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.harness_templates import HarnessTemplates
 from patchforge.patching.manifest import Harness
@@ -26,17 +26,17 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Rig:
+class LiftedHarness:
     """A patch's harness with the kernels of two arms. A harness knows them as `baseline` and `patched`."""
 
     patch: Patch
-    harness: Harness
+    spec: Harness
     experiment: Experiment
     lifted: Mapping[str, Lifted]
     variables: Mapping[str, object]
 
     @staticmethod
-    def of(experiment: Experiment, patch: Patch) -> "Rig":
+    def of(experiment: Experiment, patch: Patch) -> "LiftedHarness":
         harness, layout = patch.manifest.harness, experiment.checkout.layout
         if harness is None:
             raise BadInput(f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`.")
@@ -46,7 +46,7 @@ class Rig:
             PATCHED: lift(candidate.tree, layout, harness.lift, patch.manifest.target),
         }
         variables = Renderer(patch, layout).variables(candidate.tree, experiment.change.values[patch])
-        return Rig(patch, harness, experiment, lifted, variables)
+        return LiftedHarness(patch, harness, experiment, lifted, variables)
 
     @property
     def holds_the_change(self) -> bool:
@@ -63,13 +63,11 @@ class Rig:
     def source(self, template: str, patched: Tree | None = None, **more: object) -> str:
         lifted = dict(self.lifted)
         if patched is not None:
-            lifted[PATCHED] = lift(
-                patched, self.experiment.checkout.layout, self.harness.lift, self.patch.manifest.target
-            )
+            lifted[PATCHED] = lift(patched, self.experiment.checkout.layout, self.spec.lift, self.patch.manifest.target)
         templates = HarnessTemplates(self.patch, self.experiment.checkout.target)
         return templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
 
-    def new_run(self, details: Payload, compiler: KernelCompiler) -> Run:
+    def new_run(self, details: Payload, compiler: HarnessCompiler) -> Run:
         """A harness has no witness. All that is known beforehand is whether it has the patched code at all."""
         run = new_run(details, self.experiment, compiler).noting(*omission_notes(self.patch))
         if self.holds_the_change:
@@ -94,7 +92,7 @@ def omission_notes(patch: Patch) -> tuple[str, ...]:
     return (f"The harness takes out {omits}, so its figures are not those of the whole kernel.",) if omits else ()
 
 
-def new_run(details: Payload, experiment: Experiment, compiler: KernelCompiler) -> Run:
+def new_run(details: Payload, experiment: Experiment, compiler: HarnessCompiler) -> Run:
     return Run(
         details=details,
         level="emulated" if compiler.backend.is_emulated else "ran",

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import filterfalse
 
 from patchforge.cxx.declarations import Declaration
-from patchforge.kernels.unit import Conditional, Piece, Unit
+from patchforge.kernels.pieces import Conditional, Piece, SourcePieces
 from patchforge.patching.manifest import Lift
 from patchforge.patching.places import path_of, rooted_in
 from patchforge.support.errors import DoesNotFit
@@ -56,7 +56,7 @@ def side_by_side(arms: Mapping[str, Lifted]) -> dict[str, str]:
 def _lift_file(tree: Tree, layout: Layout, wanted: Lift, path: str) -> Lifted:
     if tree.read(path) is None:
         raise DoesNotFit(f"{path}: expected this file, to lift its kernels, but it does not exist")
-    selection = _Selection(Unit(tree, layout, path, follow_includes=wanted.includes), path, wanted.provided)
+    selection = _Selection(SourcePieces(tree, layout, path, follow_includes=wanted.includes), path, wanted.provided)
     for name in (*wanted.names, *wanted.optional):
         if not selection.take_named(name) and name in wanted.names:
             raise DoesNotFit(f"{path}: expected a definition of {name}, to lift it, but found none")
@@ -66,7 +66,7 @@ def _lift_file(tree: Tree, layout: Layout, wanted: Lift, path: str) -> Lifted:
 class _Selection:
     """The pieces of a unit that some named ones need."""
 
-    def __init__(self, unit: Unit, path: str, provided: Sequence[str]) -> None:
+    def __init__(self, unit: SourcePieces, path: str, provided: Sequence[str]) -> None:
         self._unit, self._path = unit, path
         self._declared: dict[str, list[tuple[Piece, Declaration]]] = defaultdict(list)
         self._macro_lines: dict[str, list[Piece]] = defaultdict(list)

@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment import rounds
-from patchforge.experiment.benchmark import Workload
-from patchforge.experiment.guard import Guard
-from patchforge.kernels.harness import Rig, records
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.kernels.harness import LiftedHarness, records
+from patchforge.measure import rounds
+from patchforge.measure.benchmark import Workload
+from patchforge.measure.guard import Guard
 from patchforge.results.model import BASELINE, Result, Sample
 from patchforge.results.payloads import Breakdown, KernelBenchmark
 from patchforge.results.store import Store
@@ -39,18 +39,18 @@ class _Timing(Shape):
     raw: tuple[float, ...]
 
 
-def benchmark_source(rig: Rig, compiler: KernelCompiler) -> str:
-    if rig.harness.bench is None:
-        raise BadInput(f"the harness of {rig.patch.name} has no benchmark. Add one, or leave out --kernel.")
-    return rig.source(rig.harness.bench, wave_size=compiler.wave_size, backend=compiler.backend.name)
+def benchmark_source(harness: LiftedHarness, compiler: HarnessCompiler) -> str:
+    if harness.spec.bench is None:
+        raise BadInput(f"the harness of {harness.patch.name} has no benchmark. Add one, or leave out --kernel.")
+    return harness.source(harness.spec.bench, wave_size=compiler.wave_size, backend=compiler.backend.name)
 
 
-def compile_benchmark(rig: Rig, compiler: KernelCompiler) -> Path:
-    return compiler.compile(benchmark_source(rig, compiler), f"the benchmark of {rig.patch.name}")
+def compile_benchmark(harness: LiftedHarness, compiler: HarnessCompiler) -> Path:
+    return compiler.compile(benchmark_source(harness, compiler), f"the benchmark of {harness.patch.name}")
 
 
 def time_kernels(
-    compiler: KernelCompiler, program: Path, arguments: Sequence[str], timeout: float | None, arm: str
+    compiler: HarnessCompiler, program: Path, arguments: Sequence[str], timeout: float | None, arm: str
 ) -> list[Sample]:
     finished = compiler.run([program, arm, *arguments], timeout).require()
     samples = [
@@ -69,14 +69,16 @@ def time_kernels(
     return samples
 
 
-def repeating(compiler: KernelCompiler, workload: Workload) -> tuple[str, ...]:
+def repeating(compiler: HarnessCompiler, workload: Workload) -> tuple[str, ...]:
     passed = ("--", *workload.arguments) if workload.arguments else ()
     return ("bench", "--kernel", "--backend", compiler.backend.name, *passed)
 
 
-def run_kernel_benchmark(rig: Rig, compiler: KernelCompiler, store: Store, guard: Guard, workload: Workload) -> Result:
-    say(f"compiling the kernels of {rig.patch.name}")
-    program, run = compile_benchmark(rig, compiler), rig.new_run(KernelBenchmark(), compiler)
+def run_kernel_benchmark(
+    harness: LiftedHarness, compiler: HarnessCompiler, store: Store, guard: Guard, workload: Workload
+) -> Result:
+    say(f"compiling the kernels of {harness.patch.name}")
+    program, run = compile_benchmark(harness, compiler), harness.new_run(KernelBenchmark(), compiler)
     fingerprint = digest(program.name, workload.arguments, run.machine.host, run.machine.device)
     run = replace(
         run, repeat=repeating(compiler, workload), fingerprint=fingerprint, margin_percent=workload.margin_percent

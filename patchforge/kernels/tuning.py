@@ -9,21 +9,41 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
 from msgspec.structs import replace
 
-from patchforge.backends import host
-from patchforge.experiment import rounds
-from patchforge.experiment.arms import Arm
-from patchforge.experiment.guard import Guard
-from patchforge.kernels.promise import by_promise
+from patchforge.devices import host
+from patchforge.measure import rounds
+from patchforge.measure.arms import Arm
+from patchforge.measure.guard import Guard
 from patchforge.patching.catalog import Patch, Values, spell
 from patchforge.results.model import Case, Result, Run, Sample
 from patchforge.results.payloads import Rank, Tuning
 from patchforge.results.statistics import compare, speed
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
-from patchforge.support.parallel import in_parallel
+from patchforge.support.process import in_parallel
 from patchforge.support.progress import say
+
+
+def in_search_order(arms: Sequence[Arm], tried: Collection[str], speeds: Mapping[str, float]) -> list[str]:
+    """The labels not yet tried. The first arm is the starting point, and `speeds` are of those that gave one.
+
+    Those nearest to the fastest so far come first, and among them those whose settings have gained most.
+    """
+    settings = {arm.label: set(arm.settings.items()) for arm in arms}
+    start, fastest = settings[arms[0].label], settings[max(speeds, key=speeds.__getitem__, default=arms[0].label)]
+    gains: dict[tuple[str, object], float] = {}
+    if changes := sorted({change for label in speeds for change in settings[label] - start}, key=repr):
+        design = [[1.0, *(change in settings[label] for change in changes)] for label in speeds]
+        fitted = np.linalg.lstsq(np.array(design), np.array([math.log(value) for value in speeds.values()]))[0]
+        gains = dict(zip(changes, fitted[1:].tolist(), strict=True))
+
+    def place(label: str) -> tuple[int, float]:
+        return len(settings[label] - fastest), -sum(gains.get(setting, 0.0) for setting in settings[label])
+
+    return sorted((arm.label for arm in arms if arm.label not in tried), key=place)
+
 
 DEFAULT = "defaults"
 _FIRST_LOOK = 0  # The round number of the screening samples.
@@ -111,7 +131,9 @@ class Search:
     def _pending(self, run: Run) -> list[str]:
         result = self.store.get(run.id)
         tried = {sample.arm for sample in result.samples} | {case.arm for case in result.cases}
-        return by_promise(self.arms, tried, {label: looks[_FIRST_LOOK] for label, looks in _scores(result).items()})
+        return in_search_order(
+            self.arms, tried, {label: looks[_FIRST_LOOK] for label, looks in _scores(result).items()}
+        )
 
     def _look_at(self, run: Run, label: str, timer: Timer, expected: TimedTests) -> TimedTests:
         """Returns the tests that were stored. `expected` are the starting point's, once it has had its look."""

@@ -6,19 +6,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.experiment.arms import Arm, BuildOptions, against_the_checkout
-from patchforge.experiment.benchmark import Benchmarker, Workload
-from patchforge.experiment.building import build_arms
-from patchforge.experiment.guard import Guard
-from patchforge.experiment.preparing import prepare
-from patchforge.experiment.programs import BuiltArm
+from patchforge.build.harnesses import HarnessCompiler
 from patchforge.kernels.check import examine, failures_among, run_cases
-from patchforge.kernels.harness import Rig
+from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark, time_kernels
 from patchforge.kernels.tuning import Timer
+from patchforge.measure.arms import Arm, BuildOptions, against_the_checkout
+from patchforge.measure.benchmark import Benchmarker, Workload
+from patchforge.measure.building import build_arms
+from patchforge.measure.built_arms import BuiltArm
+from patchforge.measure.guard import Guard
+from patchforge.measure.preparing import prepare
 from patchforge.patching.catalog import Patch
-from patchforge.project import Project
+from patchforge.patching.project import Project
 from patchforge.results.model import PATCHED, Run
 from patchforge.results.payloads import Benchmark, Execution, Tuning
 from patchforge.support.errors import Failed, MachineFault
@@ -30,35 +30,35 @@ class KernelVariants:
 
     project: Project
     patch: Patch
-    compiler: KernelCompiler
+    compiler: HarnessCompiler
     workload: Workload
     parallel: bool = True
 
     def new_run(self, start: Arm) -> Run:
-        rig = self.rig(start)
-        run = _unless_idle(rig.new_run(Tuning(), self.compiler))
+        harness = self.harness(start)
+        run = _unless_idle(harness.new_run(Tuning(), self.compiler))
         if self.compiler.backend.is_emulated:
             return run
-        return replace(run, fingerprint=compile_benchmark(rig, self.compiler).name)
+        return replace(run, fingerprint=compile_benchmark(harness, self.compiler).name)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         program = compile_benchmark(self.checked(arm, thorough), self.compiler)
         return partial(time_kernels, self.compiler, program, self.workload.arguments, self.workload.timeout, PATCHED)
 
-    def rig(self, arm: Arm) -> Rig:
+    def harness(self, arm: Arm) -> LiftedHarness:
         with prepare(self.project, against_the_checkout(arm)) as experiment:
-            return Rig.of(experiment, self.patch)
+            return LiftedHarness.of(experiment, self.patch)
 
-    def checked(self, arm: Arm, thorough: bool) -> Rig:
+    def checked(self, arm: Arm, thorough: bool) -> LiftedHarness:
         """Every variant passes the quick cases, and a leader the whole check."""
-        rig = self.rig(arm)
+        harness = self.harness(arm)
         if thorough:
-            problems = examine(rig, self.compiler).problems
+            problems = examine(harness, self.compiler).problems
         else:
-            problems = failures_among(run_cases(rig, self.compiler, self.compiler.wave_size, quick=True))
+            problems = failures_among(run_cases(harness, self.compiler, self.compiler.wave_size, quick=True))
         if problems:
             raise Failed(f"it fails the check: {problems[0]}")
-        return rig
+        return harness
 
 
 @dataclass
@@ -90,7 +90,7 @@ class BuildVariants:
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
-            self._admit(benchmarker.lineup.featured)
+            self._admit(benchmarker.built_arms.candidate)
         return lambda: [sample for model in models for sample in benchmarker.measure(model, PATCHED)]
 
     def _admit(self, finalist: BuiltArm) -> None:
@@ -103,8 +103,8 @@ class BuildVariants:
     def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
         project, design = self.kernels.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
         with prepare(project, design) as experiment:
-            lineup = build_arms(project, experiment, [PATCHED])
-        benchmarker = Benchmarker(lineup, self.kernels.workload)
+            built_arms = build_arms(project, experiment, [PATCHED])
+        benchmarker = Benchmarker(built_arms, self.kernels.workload)
         with self.guard.holding():
             return benchmarker, benchmarker.probed(benchmarker.run)
 

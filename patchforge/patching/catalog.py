@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from patchforge.patching.derived import PatchTemplates, patch_templates
 from patchforge.patching.expansion import load_manifest
 from patchforge.patching.manifest import Manifest, Parameter, Value, files_named
-from patchforge.support import paths
 from patchforge.support.errors import BadInput, DoesNotFit, listed, suggest
+from patchforge.support.files import bundled
 from patchforge.workspace.sharing import counterpart, inverted
 from patchforge.workspace.targets import Target
 
@@ -131,7 +131,7 @@ class Catalog:
         self._foreign: dict[str, dict[str, str]] = {}
         self._target: str | None = None
         self.patches: dict[str, Patch] = {}
-        for folder in (paths.bundled("templates"), *extra_folders):
+        for folder in (bundled("templates"), *extra_folders):
             for path in (*sorted(folder.glob("*/patch.toml")), *folder.glob("patch.toml")):
                 home = path.parent.resolve()
                 self.patches[home.name] = load_patch(home)

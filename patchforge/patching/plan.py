@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.patching import diffs, notices, overlaps, records, transaction
-from patchforge.patching.backups import back_up
 from patchforge.patching.catalog import Catalog, Patch, Values, check_settings
 from patchforge.patching.history import History
 from patchforge.patching.presence import Presence
@@ -16,6 +15,7 @@ from patchforge.patching.render import Renderer
 from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present, unless_harmful
 from patchforge.patching.survey import Survey
 from patchforge.patching.tracing import is_whole, take_out, trace
+from patchforge.patching.transaction import back_up
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.trees import FileChanges, Tree, file_changes, with_changes

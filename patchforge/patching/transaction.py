@@ -6,12 +6,14 @@ still show what was interrupted, and once git or the user has moved them on they
 """
 
 import errno
+import itertools
 import json
 import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,6 +27,21 @@ from patchforge.support.files import decode, encode, locked, write_synced
 from patchforge.support.progress import say
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.trees import Edited, FileChange, FileChanges, Folder, Mode, safe_path
+
+
+def back_up(
+    state_dir: Path, files: FileChanges, patch_folders: Iterable[Path], outside: Mapping[Path, str | None]
+) -> Path | None:
+    """Keep these files of the work tree, and those in the patch folders that `outside` changes. Returns where."""
+    kept = {Path(path): encode(item.before) for path, item in files.items() if item.before is not None}
+    for folder, (path, text) in itertools.product(patch_folders, outside.items()):
+        if path.is_relative_to(folder) and path.is_file() and (text is None or path.read_bytes() != encode(text)):
+            kept["patch-folders" / path.relative_to(folder.parent)] = path.read_bytes()
+    backup = state_dir / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns()}"
+    for path, data in kept.items():
+        write_synced(backup / path, data)
+    return backup if kept else None
+
 
 _STAGING = "patchforge-new"
 _WITHIN_PROCESS = threading.Lock()

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from patchforge.remote import payload
 from patchforge.remote.destinations import Destination
-from patchforge.results.bundle import load_bundle
 from patchforge.results.store import Store
+from patchforge.results.stored import load_bundle
 from patchforge.support import process
 from patchforge.support.errors import BadInput, PatchforgeError
 from patchforge.support.files import digest

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from patchforge.project import Project
-from patchforge.support import cache, paths, process
+from patchforge.patching.project import Project
+from patchforge.support import cache, process
 from patchforge.support.errors import BadInput
-from patchforge.support.files import digest, locked
+from patchforge.support.files import bundled, digest, locked
 from patchforge.support.progress import say
 from patchforge.workspace import work_tree
 from patchforge.workspace.config import Config
@@ -45,7 +45,7 @@ def of_tree(folder: str, files: Sources, commit: str | None, committed: Sources 
 def of_project(project: Project, config: Config) -> Sources:
     parts = {
         "app/patchforge": Path(__file__).parents[1],
-        **{f"app/patchforge/bundled/{name}": paths.bundled(name) for name in ("templates", "targets")},
+        **{f"app/patchforge/bundled/{name}": bundled(name) for name in ("templates", "targets")},
     }
     # A patch's name is its folder's, so that is kept.
     folders = {f"patches/{index}/{folder.resolve().name}": folder for index, folder in enumerate(project.folders)}

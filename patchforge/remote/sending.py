@@ -9,17 +9,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from patchforge.experiment.preparing import sources_of, without_patches
+from patchforge.commands.bench import declared_design
+from patchforge.commands.requests import BenchRequest, Request, RunRequest, TestRequest
+from patchforge.commands.run import apply_chosen
+from patchforge.measure.preparing import sources_of, without_patches
 from patchforge.patching import sent_findings
 from patchforge.patching.plan import Plan
-from patchforge.project import Project
+from patchforge.patching.project import Project
 from patchforge.remote import payload
 from patchforge.remote.destinations import destination
 from patchforge.remote.jobs import Job, run_all
 from patchforge.results.store import Store
-from patchforge.workflows.declared_arms import declared_design
-from patchforge.workflows.requests import BenchRequest, Request, RunRequest, TestRequest
-from patchforge.workflows.run import apply_chosen
 from patchforge.workspace.revisions import head_commit, other_sources
 from patchforge.workspace.sources import Sources, joined, of_texts
 

@@ -4,9 +4,9 @@ import os
 import shlex
 
 from patchforge.reporting.phrases import Table, View, figure
+from patchforge.results.arm_ranks import ArmRank, Placings, arm_ranks_of
 from patchforge.results.model import Result
 from patchforge.results.payloads import ArmFacts, Benchmark, Dropout, Execution
-from patchforge.results.placings import Placing, Placings, placings_of
 from patchforge.results.statistics import OPERATIONS
 
 _USELESS_PERCENT = 1000
@@ -18,7 +18,7 @@ def add_arms(result: Result, benchmark: Benchmark, view: View) -> None:
         for label, facts in benchmark.declared.items()
     ]
     view.tables.append(Table(("arm", "backend", "device", "code", "with", "compiler"), arms))
-    if rows := placings_of(result):
+    if rows := arm_ranks_of(result):
         view.tables.append(_ranking(rows, result, benchmark))
         if any(item.verdict == "inconclusive" for row in rows for item in row.ranking):
             view.notes.append("To settle what is inconclusive, run it again with `--resume --budget SECONDS`.")
@@ -62,7 +62,7 @@ def _ranking(rows: list[Placings], result: Result, benchmark: Benchmark) -> Tabl
     return Table(("model", "test", "place", "arm", rows[0].unit, "change", "interval", "verdict"), lines, caption)
 
 
-def _cells(item: Placing, row: Placings, execution: Execution | None) -> tuple[str, ...]:
+def _cells(item: ArmRank, row: Placings, execution: Execution | None) -> tuple[str, ...]:
     change = "" if item.change_percent is None else f"{item.change_percent:+.1f}%"
     interval = " to ".join(f"{bound:+.1f}%" for bound in item.interval_percent or ())
     if item.verdict == "inconclusive" and (not item.interval_percent or item.interval_percent[1] > _USELESS_PERCENT):

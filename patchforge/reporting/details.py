@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from patchforge.reporting.bisection import add_bisection
 from patchforge.reporting.declared_arms import add_arms
 from patchforge.reporting.outputs import add_outputs
 from patchforge.reporting.phrases import (
@@ -34,6 +33,20 @@ from patchforge.results.payloads import (
 from patchforge.results.points import grouped
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean, unmeasured_tests
 from patchforge.support.errors import listed
+
+
+def add_bisection(bisection: Bisection, view: View) -> None:
+    view.facts.append(("range", f"{bisection.good[:9]}..{bisection.bad[:9]}"))
+    view.facts.append(("commits", f"{bisection.commits}, of which {bisection.candidates} change the build"))
+    if bisection.symptom:
+        more = f" and {len(bisection.symptom) - 1} more" if bisection.symptom[1:] else ""
+        view.facts.append(("followed", bisection.symptom[0] + more))
+    rows = [(visit.commit[:9], visit.verdict, visit.title[:70], visit.detail) for visit in bisection.visits]
+    if rows:
+        view.tables.append(Table(("commit", "verdict", "title", "why"), rows, "In the order tried."))
+    if bisection.finding:
+        view.notes.append(bisection.finding)
+
 
 _FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
 _REGISTER_COLUMNS = {

@@ -8,16 +8,15 @@ from typing import Any
 
 from patchforge.reporting import markdown
 from patchforge.reporting.views import view_of
+from patchforge.results.arm_ranks import arm_ranks_of
 from patchforge.results.bench_settings import EXPORTED_FROM
-from patchforge.results.bundle import dump_bundle
 from patchforge.results.counting import counted, surviving_samples, without_repeats
 from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark
-from patchforge.results.placings import placings_of
 from patchforge.results.publishing import as_plain_text
 from patchforge.results.statistics import comparisons_of
-from patchforge.results.stored import run_to_json
+from patchforge.results.stored import dump_bundle, run_to_json
 from patchforge.support.errors import BadInput, listed
 from patchforge.support.files import digest
 from patchforge.support.progress import say
@@ -31,7 +30,7 @@ def document(result: Result) -> dict[str, Any]:
         **details,
         **run,
         "comparisons": comparisons_of(result),
-        **({"rows": placings} if (placings := placings_of(result)) else {}),
+        **({"rows": placings} if (placings := arm_ranks_of(result)) else {}),
         "samples": result.samples,
         "cases": result.cases,
     }

@@ -17,7 +17,7 @@ from patchforge.reporting.rankings import Rankings, captions_of
 from patchforge.results.model import Result
 from patchforge.results.payloads import Shares
 from patchforge.results.points import is_ranked, points_of
-from patchforge.results.ranking import Row
+from patchforge.results.ranking import RankedRow
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean
 from patchforge.results.sweeps import DEPTH, Sweep, sweeps_of
 from patchforge.support.files import digest
@@ -77,7 +77,7 @@ def _of_arms(result: Result) -> Iterator[Plot]:
         yield from (sweep_plot(sweep, result.run.id) for sweep in sweeps_of(points_of([result])))
 
 
-def ranking_plot(row: Row, owner: str = "all") -> Plot:
+def ranking_plot(row: RankedRow, owner: str = "all") -> Plot:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         entries = row.ranking
         figure, axes = _rows(captions_of(row), f"{row.unit}: {row.title}, {row.test}")

@@ -8,7 +8,7 @@ from patchforge.reporting.phrases import Table, figure, with_spread, without_emp
 from patchforge.results.counting import ArmOfRun, replaced_arms, without_arms
 from patchforge.results.model import Result
 from patchforge.results.points import Point, grouped, is_ranked, points_of
-from patchforge.results.ranking import Crash, Entry, Row, crashes_of, rows_of
+from patchforge.results.ranking import Crash, Entry, RankedRow, crashes_of, rows_of
 from patchforge.results.selection import Filter
 from patchforge.results.statistics import rows_of as measured_rows
 
@@ -42,8 +42,8 @@ class ModelRankings:
     # By column of the overview.
     best: dict[str, Best]
     # The rows that those come from, and then all the others.
-    headlines: list[Row]
-    more: list[Row]
+    headlines: list[RankedRow]
+    more: list[RankedRow]
 
 
 class _Verdicts:
@@ -54,7 +54,7 @@ class _Verdicts:
         self._rows = {(it.run.id, row.model, row.test): row for it in own for row in measured_rows(it)}
         self._points = grouped(points, lambda point: (point.run.id, point.model.title, point.trial.test))
 
-    def leave_open(self, row: Row, first: Entry, second: Entry) -> bool:
+    def leave_open(self, row: RankedRow, first: Entry, second: Entry) -> bool:
         if first.ids != second.ids or first.ids[1:]:
             return False
         points = self._points[first.ids[0], row.title, row.test]
@@ -67,7 +67,7 @@ class _Verdicts:
 @dataclass(frozen=True)
 class Rankings:
     points: list[Point]
-    rows: list[Row]
+    rows: list[RankedRow]
     crashes: list[Crash]
     models: list[ModelRankings]
     # The arms that are left out since their code is not today's, with the reasons.
@@ -104,17 +104,17 @@ class Rankings:
         return [crash for crash in self.crashes if (crash.id, crash.label) not in placed]
 
 
-def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
+def _by_column(rows: Sequence[RankedRow]) -> dict[str, list[RankedRow]]:
     """For each column, the test that most builds ran, and among those the deepest."""
     tests_run = Counter(name for row in rows for name in {entry.name for entry in row.ranking})
     fewest = _STRAY_SHARE * max(tests_run.values())
     regulars = {name for name, count in tests_run.items() if count >= fewest}
 
-    def column(row: Row) -> str:
+    def column(row: RankedRow) -> str:
         is_plain = row.work[:2] in ("pp", "tg") and row.work[2:].isdigit()
         return _COLUMNS[row.work.startswith("tg") + 2 * bool(row.depth)] if is_plain else _COLUMNS[-1]
 
-    def weight(row: Row) -> tuple[int, int, bool]:
+    def weight(row: RankedRow) -> tuple[int, int, bool]:
         return len({entry.name for entry in row.ranking} & regulars), row.depth, row.work in _USUAL_TESTS
 
     groups = grouped(reversed(rows), column)
@@ -125,7 +125,7 @@ def _by_column(rows: Sequence[Row]) -> dict[str, list[Row]]:
     }
 
 
-def _of_model(rows: list[Row], across_settings: list[Row], verdicts: _Verdicts) -> ModelRankings:
+def _of_model(rows: list[RankedRow], across_settings: list[RankedRow], verdicts: _Verdicts) -> ModelRankings:
     chosen = _by_column(across_settings)
     best = {name: _most_wins(own) if own[1:] else _best(own[0], verdicts) for name, own in chosen.items()}
     headlines = [row for own in chosen.values() for row in own[:_MOST_OTHER_CHARTS]]
@@ -133,7 +133,7 @@ def _of_model(rows: list[Row], across_settings: list[Row], verdicts: _Verdicts) 
     return ModelRankings(rows[0].title, rows[0].size, best, headlines, [row for row in rows if row.test not in shown])
 
 
-def _best(row: Row, verdicts: _Verdicts) -> Best:
+def _best(row: RankedRow, verdicts: _Verdicts) -> Best:
     first = row.ranking[0]
     second = next((entry for entry in row.ranking if entry.name != first.name), None)
     if not second:
@@ -152,14 +152,14 @@ def _are_close(first: Entry, second: Entry) -> bool:
     return abs(first.mean - second.mean) <= max(first.spread + second.spread, _UNSEEN * first.mean)
 
 
-def _most_wins(rows: Sequence[Row]) -> Best:
+def _most_wins(rows: Sequence[RankedRow]) -> Best:
     contested = [row for row in rows if row.ranking[1:]]
     wins = Counter((row.ranking[0].name, row.ranking[0].backend) for row in contested or rows)
     (name, backend), count = wins.most_common(1)[0]
     return Best(name, f"first in {count} of {len(contested)} tests" if contested else "alone", backend)
 
 
-def captions_of(row: Row) -> list[str]:
+def captions_of(row: RankedRow) -> list[str]:
     """The entries' names, with the settings that tell apart those of one build."""
     namesakes = grouped(row.ranking, lambda entry: entry.name)
     telling = {
@@ -172,7 +172,7 @@ def captions_of(row: Row) -> list[str]:
     ]
 
 
-def behind(row: Row, entry: Entry) -> str:
+def behind(row: RankedRow, entry: Entry) -> str:
     return "" if entry is row.ranking[0] else f"{row.lead_percent(entry, row.ranking[0]):+.1f}%"
 
 
@@ -180,7 +180,7 @@ def short_cause(crash: Crash) -> str:
     return crash.cause if len(crash.cause) <= _CAUSE_CHARS else crash.cause[:_CAUSE_CHARS] + "..."
 
 
-def ranking_table(rows: Sequence[Row]) -> Table:
+def ranking_table(rows: Sequence[RankedRow]) -> Table:
     lines = []
     for row in rows:
         own: list[tuple[str, ...]] = [

@@ -69,7 +69,7 @@ _VARIANT = re.compile(r"([^\s=]+)=(.*?)(?= [^\s=]+=|$)")
 
 
 @dataclass(frozen=True)
-class Trial:
+class TestSettings:
     """What one sample measured, and how."""
 
     # Such as pp512, or an operation's parameters.
@@ -81,7 +81,7 @@ class Trial:
     facts: Mapping[str, str]
 
     @staticmethod
-    def of(sample: Sample) -> "Trial":
+    def of(sample: Sample) -> "TestSettings":
         parts = _TEST.fullmatch(sample.test)
         work, depth, variant = parts.groups("") if parts else (sample.test, "", "")
         swept = {_NAMES.get(name, name): value for name, value in _VARIANT.findall(variant)}
@@ -90,7 +90,7 @@ class Trial:
             name: _spelled(name, str(it)) for name, it in stated.items() if name not in _LEFT_OUT and it is not None
         }
         facts = {name: value for name, value in facts.items() if value not in (_DEFAULTS.get(name), UNSTATED, "")}
-        return Trial(work, int(depth or 0), tuple(swept), facts)
+        return TestSettings(work, int(depth or 0), tuple(swept), facts)
 
     @property
     def test(self) -> str:
@@ -125,7 +125,7 @@ def model_file_name(path: str) -> str:
     return re.sub(r"(?:-\d+-of-\d+)?(?:\.gguf)?$", "", PureWindowsPath(path).name, count=1)
 
 
-def shared_names(samples: Sequence[tuple[object, str, Trial]], ignored: Iterable[str] = ()) -> list[str]:
+def shared_names(samples: Sequence[tuple[object, str, TestSettings]], ignored: Iterable[str] = ()) -> list[str]:
     """A name for each sample's test that is the same in every log, from its model, its own name and its trial.
 
     What one log sweeps, another holds fixed, so `pp512` there may be `pp512 n_ubatch=512` here.

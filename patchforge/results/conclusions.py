@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from patchforge.results.case_changes import case_changes
+from patchforge.results.cases import case_changes
 from patchforge.results.model import Conclusion, Result, Run
 from patchforge.results.payloads import (
     Agreement,

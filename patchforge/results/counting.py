@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from patchforge.results.bench_settings import CRASHED, EXPORTED_FROM, Trial
+from patchforge.results.bench_settings import CRASHED, EXPORTED_FROM, TestSettings
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Imported
 from patchforge.results.statistics import standing_samples
@@ -100,7 +100,7 @@ def _processes(results: Iterable[Result]) -> Iterator[_Process]:
     for result in (result for result in results if isinstance(result.run.details, Imported)):
         figures, dead = defaultdict[int, set[object]](set), _dead_rounds(result)
         for it in result.samples:
-            trial = Trial.of(it)
+            trial = TestSettings.of(it)
             spread = str(it.fields.get("stddev_ts"))
             figures[it.round].add((it.model, trial.test, it.value, spread, it.raw, trial.value("environment")))
         yield from (_Process(result.run, number, frozenset(own), number in dead) for number, own in figures.items())

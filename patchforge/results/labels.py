@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from patchforge.results.bench_settings import Trial, model_file_name
+from patchforge.results.bench_settings import TestSettings, model_file_name
 from patchforge.results.model import Run
 from patchforge.results.payloads import Benchmark, Bisection, Imported
 
@@ -53,7 +53,7 @@ class FileName:
     rest: str
 
     @staticmethod
-    def of(file: str, model: str, trials: Sequence[Trial]) -> "FileName":
+    def of(file: str, model: str, trials: Sequence[TestSettings]) -> "FileName":
         stem, model_file = stem_of(file), trials[0].facts.get("model_filename", "")
         parts = stem.split("__") if "__" in stem else _split_after_the_model(stem, model_file)
         if len(parts) == 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from patchforge.results.bench_settings import Trial, shared_names
+from patchforge.results.bench_settings import TestSettings, shared_names
 from patchforge.results.conclusions import concluded
 from patchforge.results.counting import counted
 from patchforge.results.labels import label_of
@@ -20,7 +20,7 @@ _OF_THE_RUN = {"build_commit", "build_number", "backends", "gpu_info", "model_ty
 _OFTEN_UNSTATED = {"cpu_info", "model_filename", "model_size", "model_n_params"}
 
 # A sample with its arm set, and where it comes from.
-_Member = tuple[Run, Sample, Trial]
+_Member = tuple[Run, Sample, TestSettings]
 
 
 def as_arms(baseline: Sequence[Result], patched: Sequence[Result], margin_percent: float) -> Result:
@@ -67,7 +67,7 @@ def _members(arm: str, results: Sequence[Result]) -> Iterator[_Member]:
                     f"{result.run.id} holds {sample.value:g} for {sample.test}, which no benchmark gives. "
                     "Remove it with `patchforge results remove`, and import a corrected file."
                 )
-            yield result.run, replace(sample, arm=arm), Trial.of(sample)
+            yield result.run, replace(sample, arm=arm), TestSettings.of(sample)
 
 
 def _rounds(members: Sequence[_Member]) -> tuple[list[Sample], bool]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from patchforge.results.bench_settings import Trial, model_file_name
+from patchforge.results.bench_settings import TestSettings, model_file_name
 from patchforge.results.counting import counted
 from patchforge.results.labels import FileName, is_named_after_its_file, label_of, squashed, stem_of, with_part
 from patchforge.results.model import Result, Run, Sample
@@ -28,7 +28,7 @@ _LARGEST = 1e12
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelKey:
     """One model file, as far as logs can tell files apart."""
 
     name: str
@@ -39,7 +39,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Contestant:
+class RankedBuild:
     """What is ranked. Fields after the name tell apart those that share one."""
 
     name: str
@@ -56,10 +56,10 @@ class Contestant:
 class Point:
     run: Run
     sample: Sample
-    trial: Trial
+    trial: TestSettings
     label: str
-    model: Model
-    contestant: Contestant
+    model: ModelKey
+    contestant: RankedBuild
     file_name: FileName | None
 
 
@@ -120,13 +120,13 @@ def _of_result(result: Result, are_of_one_model: bool) -> Iterator[Point]:
         unnamed = "" if are_of_one_model else f"the model of {first}"
         name = details.model or (first if others else unnamed)
         samples = tuple(structs.replace(it, model=it.model or name) for it in samples)
-    clean = [(sample, Trial.of(sample)) for sample in samples if not sample.contended and is_plausible(sample)]
+    clean = [(sample, TestSettings.of(sample)) for sample in samples if not sample.contended and is_plausible(sample)]
     for (name, arm), own in grouped(clean, lambda pair: (pair[0].model, pair[0].arm)).items():
         label, file_name = arm, None
         if isinstance(details, Imported):
             label, file_name = label_of(run), FileName.of(details.file, name, [trial for _, trial in own])
             backend = run.backend or own[0][1].facts.get("backends", "")
-            contestant = Contestant(label, "", run.subject.commit or "", backend, plain_device(run.machine.device))
+            contestant = RankedBuild(label, "", run.subject.commit or "", backend, plain_device(run.machine.device))
             driver = next((it for mark, it in _VULKAN_DRIVERS.items() if mark in run.machine.device.lower()), "")
             contestant = replace(contestant, driver=driver)
             if is_named_after_its_file(details):
@@ -138,16 +138,18 @@ def _of_result(result: Result, are_of_one_model: bool) -> Iterator[Point]:
             device = plain_device(facts.device or run.machine.device)
             is_idle = facts.executions.get(name if run.models else OPERATIONS) is Execution.NOT_RUN
             shown = with_part(arm, "its patches did NOT run" * is_idle)
-            contestant = Contestant(shown, "", (facts.commit or "")[:9], facts.backend, device, declaration=declaration)
+            contestant = RankedBuild(
+                shown, "", (facts.commit or "")[:9], facts.backend, device, declaration=declaration
+            )
         for sample, trial in own:
             file = trial.facts.get("model_filename") or model_file_name(file_name.model if file_name else "")
             if not file_name and file and "/" in name:
                 file = name  # `bench` adds the folder to tell apart files of one name.
-            model = Model(trial.facts.get("model_type", name), trial.facts.get("model_size", ""), file)
+            model = ModelKey(trial.facts.get("model_type", name), trial.facts.get("model_size", ""), file)
             yield Point(run, sample, trial, label, model, contestant, file_name)
 
 
-def _told_apart(models: Iterable[Model]) -> dict[Model, Model]:
+def _told_apart(models: Iterable[ModelKey]) -> dict[ModelKey, ModelKey]:
     """A log that leaves out the size or the file joins the one model that it can be, if there is only one."""
     whole = {}
     for namesakes in grouped(models, lambda model: model.name).values():
@@ -162,7 +164,7 @@ def _told_apart(models: Iterable[Model]) -> dict[Model, Model]:
                 )
             ]
             sizes, files = {it.size for it in fitting} - {""}, {spellings[squashed(it.file)] for it in fitting} - {""}
-            whole[model] = Model(model.name, *("" if len(it) != 1 else min(it) for it in (sizes, files)))
+            whole[model] = ModelKey(model.name, *("" if len(it) != 1 else min(it) for it in (sizes, files)))
     titled = {}
     for title, alike in grouped(set(whole.values()), _plainest_name).items():
         telling = [it for it in ("name", "file", "size") if len({getattr(model, it) for model in alike}) > 1]
@@ -172,18 +174,18 @@ def _told_apart(models: Iterable[Model]) -> dict[Model, Model]:
     return {model: titled[same] for model, same in whole.items()}
 
 
-def _plainest_name(model: Model) -> str:
+def _plainest_name(model: ModelKey) -> str:
     """A file such as model.gguf says less than the log."""
     return model.file if any(map(str.isdigit, model.file)) else model.name or "unnamed"
 
 
-def _named(points: Sequence[Point]) -> dict[Contestant, Contestant]:
+def _named(points: Sequence[Point]) -> dict[RankedBuild, RankedBuild]:
     """Each contestant of one model gets a name of its own, which holds its device if they have several."""
     devices = _devices(points)
     known = {it: replace(it, device=devices[it.device]) for it in dict.fromkeys(point.contestant for point in points)}
     are_mixed = len(set(devices.values()) - {""}) > 1
     names = {it: it.name + f" on {it.device}" * (are_mixed and it.device not in it.name) for it in known.values()}
-    for column in fields(Contestant)[1:]:
+    for column in fields(RankedBuild)[1:]:
         for namesakes in grouped(names, names.__getitem__).values():
             marks = [getattr(it, column.name) for it in namesakes]
             short = [re.sub(r"^.{10,}?[-_](?=.{1,16}$)", "", mark) if len(mark) > 24 else mark for mark in marks]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import psutil
 
-from patchforge.backends import host
-from patchforge.backends.protocol import Gpu
+from patchforge.devices import host
+from patchforge.devices.protocol import Gpu
 from patchforge.results.model import Machine
 
 _RELEVANT = ("GGML_", "LLAMA_", "MLX", "HIP_", "HSA_", "ROC", "GPU_", "AMD_", "CUDA_", "OMP_", "OPENBLAS_")

@@ -7,7 +7,7 @@ from typing import Any
 
 from patchforge.results.model import Result
 from patchforge.results.stored import result_from_json, result_to_json
-from patchforge.support import paths
+from patchforge.support.files import cache_dir
 from patchforge.support.progress import printable
 
 PLACEHOLDER = "/path/to"
@@ -27,7 +27,7 @@ _VERBATIM = {"diff"}
 def without_private_parts(result: Result) -> Result:
     run = result.run
     folders = [str(Path(str(facts["path"])).parent) for facts in run.models.values() if "path" in facts]
-    known = dict.fromkeys((*folders, str(paths.cache_dir()), str(Path.home())), PLACEHOLDER)
+    known = dict.fromkeys((*folders, str(cache_dir()), str(Path.home())), PLACEHOLDER)
     known |= {run.subject.checkout: f"{PLACEHOLDER}/checkout"}
     longest_first = sorted((it for it in known if it[1:] and not re.match(_PUBLIC, it)), key=len, reverse=True)
     places = re.compile("|".join(rf"(?<![\w./]){re.escape(it)}(?![\w.-])" for it in longest_first) or "(?!)")

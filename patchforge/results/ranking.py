@@ -53,7 +53,7 @@ class Crash:
 
 
 @dataclass(frozen=True)
-class Row:
+class RankedRow:
     """One model and test. Field names are JSON keys."""
 
     model: str
@@ -75,7 +75,7 @@ class Row:
         return 100 * (speed(entry.mean, self.unit) / speed(other.mean, self.unit) - 1)
 
 
-def rows_of(points: Sequence[Point], runs: Sequence[Run], *, by_setting: bool = True) -> list[Row]:
+def rows_of(points: Sequence[Point], runs: Sequence[Run], *, by_setting: bool = True) -> list[RankedRow]:
     """Without `by_setting`, the values of a swept setting compete in one row. `runs` bring the crashes."""
     if by_setting:
         tests = shared_names([(it.model, it.sample.test, it.trial) for it in points], OF_THE_MODEL | OF_THE_BUILD)
@@ -90,7 +90,9 @@ def rows_of(points: Sequence[Point], runs: Sequence[Run], *, by_setting: bool = 
         if titles[name][1:]:
             name = model.title if model.title.startswith(name) else f"{name} ({model.title})"
         ranking = sorted(_entries(own), key=lambda entry: -speed(entry.mean, unit))
-        rows.append(Row(name, test, ranking, unit, model.title, model.size, trial.work, trial.depth, crashes.of(own)))
+        rows.append(
+            RankedRow(name, test, ranking, unit, model.title, model.size, trial.work, trial.depth, crashes.of(own))
+        )
     return sorted(rows, key=lambda row: (_in_natural_order(row.title), row.depth, _in_natural_order(row.test)))
 
 

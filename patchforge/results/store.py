@@ -13,8 +13,8 @@ import msgspec
 from patchforge.results.conclusions import concluded
 from patchforge.results.model import Case, Result, Run, Sample
 from patchforge.results.stored import needs_its_samples, result_of, run_from_json, run_to_json
-from patchforge.support import paths
 from patchforge.support.errors import BadInput
+from patchforge.support.files import data_dir
 
 # Format N is reached by running the first N entries. Append to this list; never edit an entry.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -43,7 +43,7 @@ class Store:
     """The results of one user, from every machine."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self.path = path or paths.data_dir() / "results.sqlite"
+        self.path = path or data_dir() / "results.sqlite"
 
     def check(self) -> "Store":
         """Fail now, and not after an hour of building, if the store cannot be used."""

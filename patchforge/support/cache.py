@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from patchforge.support import paths
+from patchforge.support.files import cache_dir
 
 GIB = 1 << 30
 _DISCARDED = ".discarded"
@@ -33,7 +33,7 @@ class Part:
 
     @property
     def path(self) -> Path:
-        return paths.cache_dir() / self.name
+        return cache_dir() / self.name
 
     def use(self) -> Path:
         """Its folder, from which nothing is pruned while this command runs."""
@@ -96,7 +96,7 @@ class Part:
                 yield True
 
     def _lock(self) -> IO[str]:
-        paths.cache_dir().mkdir(parents=True, exist_ok=True)
+        cache_dir().mkdir(parents=True, exist_ok=True)
         return self.path.with_suffix(".lock").open("a")
 
 

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from patchforge.support.errors import BadInput, Failed
 
@@ -229,3 +230,20 @@ def _end_family(child: "subprocess.Popen[bytes]", *, has_group: bool) -> None:
     if has_group:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            done = wait(futures, return_when=FIRST_EXCEPTION).done
+            return [future.result() for future in futures if future in done]
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            with cancelling():
+                pool.shutdown()
+            raise

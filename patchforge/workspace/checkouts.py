@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from patchforge.support import paths
 from patchforge.support.errors import BadInput
-from patchforge.support.files import digest
+from patchforge.support.files import data_dir, digest
 from patchforge.workspace.git import Git
 from patchforge.workspace.targets import Layout, Target
 
@@ -45,7 +44,7 @@ class Checkout:
     def state_dir(self) -> Path:
         if git_dir := self.git_dir:
             return git_dir / "patchforge"
-        return paths.data_dir() / "checkouts" / digest(self.root)
+        return data_dir() / "checkouts" / digest(self.root)
 
 
 def find_checkout(start: Path, targets: Iterable[Target], *, named: bool = True) -> Checkout:

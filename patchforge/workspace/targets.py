@@ -9,8 +9,9 @@ from typing import Annotated, Literal, TypeVar
 from msgspec import Meta
 from msgspec.structs import replace
 
-from patchforge.support import paths, tomlfile
+from patchforge.support import tomlfile
 from patchforge.support.errors import BadInput, suggest
+from patchforge.support.files import bundled
 from patchforge.support.tomlfile import Table
 from patchforge.workspace.sharing import SharedPaths, counterpart, inverted
 
@@ -47,7 +48,7 @@ class BackendSettings(Table, frozen=True):
     sources: tuple[str, ...] = ()
 
 
-class Build(Table, frozen=True):
+class BuildRecipe(Table, frozen=True):
     compile: tuple[str, ...]
     outputs: tuple[str, ...]
     configure: tuple[str, ...] = ()
@@ -197,7 +198,7 @@ class Layout(Table, frozen=True):
     # Patterns for files that no build reads. `bisect` passes over a commit that changes no other.
     unbuilt: tuple[str, ...] = ()
     backends: dict[BackendName, BackendSettings] = {}
-    build: Build | None = None
+    build: BuildRecipe | None = None
     units: Units | None = None
     test: Program | None = None
     emulation: Emulation | None = None
@@ -271,7 +272,7 @@ class Target(Table, frozen=True):
 
 def load_targets(extra_folders: Iterable[Path] = ()) -> dict[str, Target]:
     """The shipped targets, and the user's, which win on a clash of names."""
-    shipped = _targets_in(paths.bundled("targets"))
+    shipped = _targets_in(bundled("targets"))
     own = [_completed(target, shipped) for folder in extra_folders for target in _targets_in(folder)]
     targets: dict[str, Target] = {}
     for group in (shipped, own):
@@ -282,7 +283,7 @@ def load_targets(extra_folders: Iterable[Path] = ()) -> dict[str, Target]:
 
 def script_of(target: Target, name: str) -> Path:
     """A file of the target's folder, or else of the shipped targets'."""
-    for folder in (Path(target.folder).resolve(), paths.bundled("targets").resolve()):
+    for folder in (Path(target.folder).resolve(), bundled("targets").resolve()):
         if (path := (folder / name).resolve()).is_file() and path.is_relative_to(folder):
             return path
     raise BadInput(

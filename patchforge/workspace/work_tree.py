@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from patchforge.cxx.source import CODE_ENDINGS
-from patchforge.support import cache, paths
+from patchforge.support import cache
 from patchforge.support.errors import BadInput, Failed
-from patchforge.support.files import decode, digest, write_atomically
+from patchforge.support.files import cache_dir, data_dir, decode, digest, write_atomically
 from patchforge.workspace import needed
 from patchforge.workspace.git import Git
 from patchforge.workspace.sources import EXECUTABLE, FILE, LINK, Blob, Sources, blob_id
@@ -149,7 +149,7 @@ def _walk(root: Path, *, everything: bool = False) -> Iterator[str]:
 
 
 def _is_generated(folder: str, names: Collection[str]) -> bool:
-    is_ours = folder in (str(paths.data_dir()), str(paths.cache_dir()))
+    is_ours = folder in (str(data_dir()), str(cache_dir()))
     is_known = os.path.basename(folder) in ("__pycache__", "node_modules")
     return is_ours or is_known or not _MARKS_OF_GENERATED_FOLDERS.isdisjoint(names)
 

@@ -35,7 +35,7 @@ CONFLICT = re.compile(r"<<<<<<< .*\n((?:.*\n)*?)=======\n((?:.*\n)*?)>>>>>>> (\S
 # The kinds of line that each patch is about.
 KINDS = {"insert": {"added", "extra"}, "replace": {"limit"}, "above": {"limit"}, "remove": {"trace"}}
 
-for module in ("apply", "revert", "status", "new", "rebase", "refresh"):
+for module in ("patches", "authoring"):
     importlib.import_module(f"patchforge.cli.{module}")
 importlib.import_module("git")
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patchforge.formats import backend_ops, llama_bench, logit_trace, perplexity, suites
+from patchforge.formats import backend_ops, llama_bench, suites
+from patchforge.formats.outputs import read_divergence, read_logit_trace
 from patchforge.formats.text import MAX_BYTES
 from patchforge.support.errors import BadInput
 from tests.helpers import SAMPLES, needs_samples, pf, pf_json
@@ -85,7 +86,7 @@ def test_a_cut_file_never_gives_a_wrong_row(items, write, data):
 
 @given(st.text('{}[]",:|;\n\t 0123456789.-±abOKFAIL()=#', max_size=200), st.sampled_from(WRITERS), rows)
 def test_noise_gives_a_result_or_a_message(noise, write, items):
-    for read in (llama_bench.read, backend_ops.read, logit_trace.read, suites.read_unittest, suites.read_cargo_test):
+    for read in (llama_bench.read, backend_ops.read, read_logit_trace, suites.read_unittest, suites.read_cargo_test):
         for text in (noise, write(items) + noise):
             try:
                 assert read(text) is not None
@@ -213,6 +214,6 @@ class TestSamples:
 def test_perplexity_without_its_summary_says_how_much_it_covers():
     row = "   2     521.9959 ±    1.5463      -0.00000 ±    0.00002"
     row += "       0.00300 ±    0.00000     0.000 ±  0.000 %     97.500 ±  0.000 %"
-    figures = perplexity.read(row)
+    figures = read_divergence(row)
     assert (figures["mean_kl_divergence"], figures["same_top_token_percent"]) == (0.003, 97.5)
     assert figures["over_the_first_chunks"] == 2

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from patchforge.backends.kernel_compiler import amd_assembler
-from patchforge.backends.registry import tool_named
+from patchforge.build.harnesses import amd_assembler
+from patchforge.devices.backends import tool_named
 from tests.helpers import ROOT, edit, pf, pf_json
 
 pytestmark = pytest.mark.slow

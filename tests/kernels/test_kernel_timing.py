@@ -9,13 +9,13 @@ import sys
 
 import pytest
 
-from patchforge.backends.kernel_compiler import KernelCompiler
-from patchforge.backends.registry import BACKENDS, tool_named
-from patchforge.experiment.arms import Choice
-from patchforge.experiment.preparing import prepare
-from patchforge.kernels.harness import Rig
+from patchforge.build.harnesses import HarnessCompiler
+from patchforge.devices.backends import BACKENDS, tool_named
+from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark
-from patchforge.project import Project
+from patchforge.measure.arms import ComparisonFlags
+from patchforge.measure.preparing import prepare
+from patchforge.patching.project import Project
 from tests.helpers import ROOT, edit, needs_hipcc, pf, pf_json, start, status, write_script
 from tests.standins import QMM
 from tests.templates.test_mlx_patches import WORD_PATH
@@ -39,9 +39,9 @@ def gpu_on_the_cpu(pretend_gfx1151, isolated):
     ],
 )
 def test_the_benchmark_compiles_and_links_for_a_gpu(request, checkout, backend, architecture):
-    with prepare(Project(request.getfixturevalue(checkout)), Choice()) as experiment:
-        rig = Rig.of(experiment, experiment.required_patches()[0])
-    program = compile_benchmark(rig, KernelCompiler.of(BACKENDS[backend], architecture))
+    with prepare(Project(request.getfixturevalue(checkout)), ComparisonFlags()) as experiment:
+        harness = LiftedHarness.of(experiment, experiment.required_patches()[0])
+    program = compile_benchmark(harness, HarnessCompiler.of(BACKENDS[backend], architecture))
     assert f"{backend}GraphLaunch" in subprocess.run(["nm", program], capture_output=True, text=True).stdout
 
 

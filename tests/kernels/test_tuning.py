@@ -5,9 +5,8 @@ import shlex
 
 import pytest
 
-from patchforge.experiment.guard import Guard
-from patchforge.kernels.promise import by_promise
-from patchforge.kernels.tuning import Search, variant_arms
+from patchforge.kernels.tuning import Search, in_search_order, variant_arms
+from patchforge.measure.guard import Guard
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
 from patchforge.results.payloads import Tuning
@@ -76,7 +75,7 @@ def test_the_best_of_many_variants_is_among_the_first_few_tried():
     arms, speeds = variant_arms(patch, patch.defaults, (), None), {}
     settings = {arm.label: arm.settings for arm in arms}
     while len(speeds) < 25:
-        label = by_promise(arms, speeds, speeds)[0]
+        label = in_search_order(arms, speeds, speeds)[0]
         changed = [item for item in settings[label].items() if item not in patch.defaults.items()]
         speeds[label] = math.prod(1.1 if item in best.items() else 0.9 for item in changed)
     assert len(arms) > 1000

@@ -1,6 +1,6 @@
 """Cases whose names have gained parameters."""
 
-from patchforge.results.case_names import akin, aligned
+from patchforge.results.cases import akin, aligned
 from patchforge.results.model import Sample
 
 

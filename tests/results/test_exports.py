@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from patchforge.formats import text
-from patchforge.results import bundle
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Imported
 from patchforge.results.store import Store
+from patchforge.results.stored import dump_bundle
 from patchforge.support.errors import BadInput
 from tests.helpers import edit, pf, pf_json
 
@@ -54,9 +54,9 @@ def test_an_export_past_the_limit_for_logs_is_imported_whole(tmp_path, monkeypat
 
 def test_what_import_would_refuse_is_not_exported(monkeypatch):
     results = [Result(Run(details=Imported(), level="imported")) for _ in range(10)]
-    monkeypatch.setattr(bundle, "MAX_BYTES", len(bundle.dump_bundle(results)) - 1)
+    monkeypatch.setattr("patchforge.results.stored.MAX_BUNDLE_BYTES", len(dump_bundle(results)) - 1)
     with pytest.raises(BadInput, match="in parts"):
-        bundle.dump_bundle(results)
+        dump_bundle(results)
 
 
 @pytest.mark.parametrize(

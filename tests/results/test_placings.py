@@ -6,10 +6,10 @@ import random
 import numpy
 import pytest
 
-from patchforge.results.confidence import Confidence
+from patchforge.results.arm_ranks import arm_ranks_of
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import ArmFacts, Benchmark
-from patchforge.results.placings import placings_of
+from patchforge.results.statistics import Confidence
 
 RUNS = 400
 
@@ -31,7 +31,7 @@ def simulated(seed, speeds, rounds, *, tests=1, sequential=False):
 
 def tells_apart(result):
     return any(
-        item.place > 1 or item.verdict in ("faster", "slower") for row in placings_of(result) for item in row.ranking
+        item.place > 1 or item.verdict in ("faster", "slower") for row in arm_ranks_of(result) for item in row.ranking
     )
 
 
@@ -42,7 +42,7 @@ def test_five_identical_arms_are_told_apart_in_at_most_5_percent_of_runs(rounds,
 
 
 def test_arms_that_differ_get_their_places():
-    (row,) = placings_of(simulated(0, [100, 130, 100, 70], 8))
+    (row,) = arm_ranks_of(simulated(0, [100, 130, 100, 70], 8))
     assert {item.label: item.place for item in row.ranking} == {"arm 1": 1, "arm 0": 2, "arm 2": 2, "arm 3": 4}
 
 

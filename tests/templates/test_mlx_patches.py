@@ -10,12 +10,12 @@ import sys
 import numpy as np
 import pytest
 
-from patchforge.backends.registry import tool_named
-from patchforge.backends.units import RUNTIME
+from patchforge.build.units import RUNTIME
+from patchforge.devices.backends import tool_named
 from patchforge.formats.suites import read_cargo_test, read_unittest
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.plan import Plan
-from patchforge.project import Project
+from patchforge.patching.project import Project
 from patchforge.workspace.trees import Folder
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, git, pf, pf_json, state
 from tests.standins import HERE, LEDGER, OLD_OVERLAY, OVERLAY, QMM, write_mlx

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from patchforge.backends.units import RUNTIME
+from patchforge.build.units import RUNTIME
 from patchforge.patching.catalog import Catalog
+from patchforge.patching.project import Project
 from patchforge.patching.render import Renderer, make_all
-from patchforge.project import Project
 from patchforge.workspace.trees import Folder
 from tests.helpers import edit, pf
 from tests.standins import HERE, QMM, write_mlx

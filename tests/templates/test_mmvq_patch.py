@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from patchforge.backends.kernel_compiler import amd_assembler
-from patchforge.backends.registry import tool_named
+from patchforge.build.harnesses import amd_assembler
+from patchforge.devices.backends import tool_named
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, git, pf, pf_json, state, status
 
 NAME = "mxfp4-mmvq"

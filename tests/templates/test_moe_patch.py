@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from patchforge.backends.kernel_compiler import amd_assembler
-from patchforge.backends.registry import tool_named
-from patchforge.experiment.arms import BuildOptions, Choice
-from patchforge.experiment.preparing import prepare
-from patchforge.kernels.amd_listing import read_kernels
-from patchforge.project import Project
+from patchforge.build.harnesses import amd_assembler
+from patchforge.devices.backends import tool_named
+from patchforge.kernels.assembly import read_kernels
+from patchforge.measure.arms import BuildOptions, ComparisonFlags
+from patchforge.measure.preparing import prepare
+from patchforge.patching.project import Project
 from tests.helpers import MMQ_CU, MMQ_CUH, ROOT, cloned, contents, edit, exhaustive, git, pf, pf_json, state, status
 
 NAME = "moe-compact-grid"
@@ -64,7 +64,7 @@ def test_default_diff_is_small_plain_and_free_of_measuring_aids(snapshot, versio
 
 @pytest.mark.parametrize("version", [*LAYOUTS, "0.3.35"])
 def test_measuring_mode_reaches_both_arms_but_not_the_diff(snapshot, version):
-    project, choice = Project(snapshot(version)), Choice((NAME,))
+    project, choice = Project(snapshot(version)), ComparisonFlags((NAME,))
     with (
         prepare(project, choice, BuildOptions("cuda")) as measured,
         prepare(project, choice, BuildOptions("hip")) as plain,

@@ -1,0 +1,1 @@
+"""Compile an upstream whole or one unit at a time, and keep the outputs while all that they read is unchanged."""

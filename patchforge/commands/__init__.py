@@ -1,0 +1,1 @@
+"""One plain function for each command that measures, or that handles results."""

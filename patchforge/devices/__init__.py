@@ -1,0 +1,1 @@
+"""HIP, CUDA, Vulkan, the CPU and the emulator behind one protocol."""

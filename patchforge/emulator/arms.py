@@ -1,0 +1,126 @@
+"""The two arms of an experiment, set up for the emulator."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from patchforge.build.units import UnitCompiler
+from patchforge.devices import host, llvm
+from patchforge.devices.emulator import emulated_gpu
+from patchforge.emulator.build import EmulatedBuild, Setup
+from patchforge.emulator.changes import Change, Difference
+from patchforge.emulator.code import Code
+from patchforge.emulator.preprocessing import Preprocessing
+from patchforge.measure.arms import BuildOptions
+from patchforge.measure.preparing import Experiment
+from patchforge.support.errors import BadInput
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.targets import Emulation, script_of
+
+# The changes that no patch makes, in a comparison with another commit.
+NO_PATCH = ""
+_OFF = ("", "0", "OFF", "NO", "FALSE", "N")
+_ON = ("ON", "YES", "TRUE", "Y")
+
+
+@dataclass(frozen=True)
+class EmulatedArms:
+    """Both builds, and what the second changes."""
+
+    experiment: Experiment
+    options: BuildOptions
+    reference: EmulatedBuild
+    patched: EmulatedBuild
+    # By patch, at their places in the patched arm.
+    changes: dict[str, list[Change]]
+    # Changed files that are no part of the GPU backend.
+    unwatched: list[str]
+
+    @property
+    def all_changes(self) -> list[Change]:
+        return [change for changes in self.changes.values() for change in changes]
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.reference, self.patched)
+
+    @property
+    def changed_units(self) -> list[str]:
+        files = {change.place.file for change in self.all_changes}
+        return [unit for unit in self.patched.code.device_units if unit in files]
+
+
+def settings_of(checkout: Checkout) -> Emulation:
+    if checkout.layout.emulation is None:
+        raise BadInput(
+            f"the emulator cannot run the tests of {checkout.target.name} ({checkout.layout.name}), since its target "
+            "has no `emulation`. `patchforge check` runs a patch's lifted kernels on it."
+        )
+    return checkout.layout.emulation
+
+
+def changes_gpu_code(experiment: Experiment) -> bool:
+    if experiment.checkout.layout.emulation is None:
+        return False
+    old, new = (Code(arm.sources, experiment.checkout.layout) for arm in experiment.arms)
+    return bool(new.device_files.intersection(Difference(old, new).files))
+
+
+def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> EmulatedArms:
+    """The configured flags may be meant for other backends."""
+    settings, target, layout = settings_of(experiment.checkout), experiment.checkout.target, experiment.checkout.layout
+    options = experiment.arms[-1].arm.build or BuildOptions()
+    gpu, cases, prelude = (
+        emulated_gpu(options.architecture),
+        script_of(target, settings.cases),
+        script_of(target, settings.prelude),
+    )
+    (first, old), (second, new) = ((arm.label, Code(arm.sources, layout)) for arm in experiment.arms)
+    steps = [Code(sources, layout) for sources in experiment.steps] or [old]
+    changes, unwatched = dict[str, list[Change]](), set[str]()
+    names = [patch.name for patch in experiment.patches] or [NO_PATCH]
+    for name, before, after in zip(names, steps, [*steps[1:], new], strict=True):
+        own, later = Difference(before, after), Difference(after, new)
+        watched = [file for file in own.files if file in after.device_files]
+        changes[name] = [later.carried(change) for file in watched for change in own.changes(file)]
+        unwatched |= set(own.files) - set(watched)
+    if experiment.patches and experiment.arms[0].arm.ref:
+        whole, known = Difference(old, new), {change.place for found in changes.values() for change in found}
+        others = set(whole.files) & set(Difference(old, steps[0]).files)
+        unwatched |= others - new.device_files
+        if rest := [
+            it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known
+        ]:
+            changes[NO_PATCH] = rest
+    defines, clang = _macros(options, configured_flags, (old, new)), llvm.require()
+    compiler = UnitCompiler(clang.clang, clang.version, own_folders=(cases.parent, prelude.parent))
+    setup = Setup(clang, compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
+    files = {change.place.file for found in changes.values() for change in found}
+    return EmulatedArms(
+        experiment,
+        options,
+        EmulatedBuild(first, old, setup),
+        EmulatedBuild(second, new, setup, files),
+        changes,
+        sorted(unwatched),
+    )
+
+
+def _macros(options: BuildOptions, configured_flags: Sequence[str], codes: Sequence[Code]) -> tuple[str, ...]:
+    """No CMake runs, so a definition counts only where the code itself tests a macro of that name."""
+    configured = [flag.removeprefix("-D") for flag in configured_flags if flag.startswith("-D")]
+    macros = {}
+    for define in (*configured, *options.defines):
+        name, _, value = re.sub(r":\w+=", "=", define, count=1).partition("=")
+        tested = re.compile(rf"^\s*#\s*(?:el)?if.*\b{re.escape(name)}\b", re.MULTILINE)
+        if any(
+            tested.search(code.text(file)) for code in codes for file in code.device_files if name in code.text(file)
+        ):
+            is_off = value.upper() in _OFF and "=" in define
+            macros[name] = (
+                f"-U{name}" if is_off else f"-D{name}" + (f"={value}" if value and value.upper() not in _ON else "")
+            )
+        elif define in options.defines:
+            raise BadInput(f"the emulator runs no CMake, and the GPU code tests no macro {name}. Leave out -D{define}.")
+    return tuple(macros.values())

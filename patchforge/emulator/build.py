@@ -1,0 +1,262 @@
+"""One arm's test program, and the units of its GPU backend, each of which is compiled when a case first calls it."""
+
+import re
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from patchforge.build import instrumenting
+from patchforge.build.builder import BuildFailed
+from patchforge.build.instrumenting import COMMON, CXX, DEVICE, DEVICE_RUNTIME, LINKING, PROGRAM, report_wraps
+from patchforge.build.units import RUNTIME, DoesNotCompile, Unit, UnitCompiler, runtime_digest
+from patchforge.devices.emulator import EmulatedGpu
+from patchforge.devices.llvm import Llvm
+from patchforge.devices.machine_faults import fault_of, first_error
+from patchforge.emulator.code import Code
+from patchforge.support import cache, process
+from patchforge.support.errors import MachineFault
+from patchforge.support.files import decode, digest, encode, write_atomically
+from patchforge.support.process import in_parallel
+
+_HIP_NAME = (
+    r"(?:__\w+|hip[A-Zb_]\w*|HIP\w+|(?:unsafe|safe)?[aA]tomic[A-Z]\w*|make_\w+\d|(?:rocwmma|hipcub|rocprim)\w*"
+    r"|u?(?:char|short|int|long|longlong|float|double)[1-4])"
+)
+_GAPS = (
+    rf"error: (?:use of undeclared identifier|unknown type name|no template named|use of unknown builtin) "
+    rf"'({_HIP_NAME})'",
+    r"error: no member named '(\w+)' in (?:namespace )?'(?:emulator::instructions|cooperative_groups|hip\w+)",
+    r"error: '((?:hip|roc|rccl)\w*/[^']+)' file not found",
+    r"error: (invalid (?:output|input) constraint '[^']*' in asm|invalid instruction mnemonic '[^']*')",
+    rf"error: (?:no matching function for call to|call to) '({_HIP_NAME})'",
+    r"error: (?:use of overloaded |invalid operands to binary expression )(.*'(?:__half|__hip_|hip_|\w+[234]').*)",
+)
+
+
+class Gap(MachineFault):
+    """The emulator lacks something. That says nothing about a patch."""
+
+    def __init__(self, feature: str, where: str) -> None:
+        super().__init__(
+            f"the emulator lacks {feature}, which is used {where}\n"
+            "If HIP has that, this is the emulator's gap and says nothing about the patch. "
+            "Test on a GPU, or name other operations with -o."
+        )
+
+
+def gap_in(error: str) -> Gap | None:
+    """From the compiler's first error."""
+    first = error.partition("\n")[0]
+    found = next(filter(None, (re.search(pattern, first) for pattern in _GAPS)), None)
+    return Gap(found[1], f"here:\n{error}") if found else None
+
+
+_NAME = re.compile(r"(\w+)(?:\[abi:\w+\])?(?:<(.*?)>)?(?:\((?!\w+\)-?\d)|$)")
+_CALL = re.compile(r"\w+\s*[(<]([^()<>]*)[)>]")
+_CONSTANT = re.compile(r"\b([A-Z]\w*)\s*=\s*(\d+)\s*[,}\n]")
+
+
+def likely_providers(code: Code, demangled: str) -> list[str]:
+    """All the units that see its name, the likeliest first."""
+    found = _NAME.search(demangled.replace("(anonymous namespace)", ""))
+    name, arguments = (found[1], _values(found[2] or "", {})) if found else (demangled, [])
+    word = re.compile(rf"\b{re.escape(name)}\b")
+    definition = re.compile(rf"\b{re.escape(name)}\s*(?:<[^<>;]*>\s*)?\([^;{{}}]*\)\s*\{{")
+    naming = {path for path in code.device_files if name in code.text(path) and word.search(code.text(path))}
+    headers = code.device_files - set(code.device_units) if arguments else ()
+    constants = {key: value for path in sorted(headers) for key, value in _CONSTANT.findall(code.text(path))}
+
+    def rank(unit: str) -> tuple[bool, int, bool, int]:
+        text = code.text(unit)
+        # A file of instances passes a template's arguments to a macro, and holds little else.
+        calls = (_values(call, constants) for call in _CALL.findall(text)) if arguments and "{" not in text else ()
+        fit = max((_fit(call, arguments) for call in calls), default=0)
+        return not (unit in naming and definition.search(text)), -fit, unit not in naming, len(text)
+
+    return sorted((unit for unit in code.device_units if naming & code.read_by(unit)), key=rank)
+
+
+def _values(arguments: str, constants: dict[str, str]) -> list[str]:
+    words = (re.sub(r"\(\w+\)|(?<=\d)[ul]+$", "", word).strip() for word in arguments.split(","))
+    return [constants.get(word, word) for word in words if word]
+
+
+def _fit(call: list[str], arguments: list[str]) -> int:
+    """How many arguments the call spells in a row, with one more if they are the last."""
+    starts = [at for at in range(len(arguments)) if call and arguments[at : at + len(call)] == call]
+    return 2 * len(call) + (starts[-1] + len(call) == len(arguments)) if starts else 0
+
+
+_DEVICE_PASS = "__HIP_DEVICE_COMPILE__"
+_LIBRARY = ("-shared", *LINKING, "-Wl,-z,lazy,-Bsymbolic-functions")
+# The counters are mapped from their file, so that they outlive a crash.
+_COVERAGE = (
+    "-fprofile-instr-generate",
+    "-fcoverage-mapping",
+    "-mllvm",
+    "-runtime-counter-relocation",
+    "-mllvm",
+    "-emptyline-comment-coverage=false",
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the arms of one command are built with."""
+
+    llvm: Llvm
+    compiler: UnitCompiler
+    gpu: EmulatedGpu
+    cases: Path
+    prelude: Path
+    defines: tuple[str, ...]
+    jobs: int
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(runtime_digest(), self.headers, decode(self.prelude.read_bytes()))
+
+    @cached_property
+    def headers(self) -> list[str]:
+        """The target's own, which any file may include."""
+        found = {*self.cases.parent.glob("*.h"), *self.prelude.parent.glob("*.h")} - {self.prelude}
+        return [decode(path.read_bytes()) for path in sorted(found)]
+
+
+class EmulatedBuild:
+    """Safe to use from many threads. Units that read one of the `watched` files count which of their lines run."""
+
+    def __init__(self, label: str, code: Code, setup: Setup, watched: Collection[str] = ()) -> None:
+        self.label, self.code, self.setup, self.watched = label, code, setup, set(watched)
+        self._libraries: dict[str, Path] = {}
+        self._symbols: set[str] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def libraries(self) -> dict[str, Path]:
+        """Of the units so far."""
+        with self._lock:
+            return dict(self._libraries)
+
+    @cached_property
+    def files(self) -> set[str]:
+        """All of the checkout's that may be compiled."""
+        code = self.code
+        return code.device_files | code.read_by(*code.host_units, *code.included_in(self._cases_text))
+
+    def is_watched(self, unit: str) -> bool:
+        return bool(self.watched & self.code.read_by(unit))
+
+    def start(self, units: Sequence[str] = ()) -> None:
+        """Makes the program, the dispatcher's unit and these."""
+        first = dict.fromkeys((*units, self.code.dispatching_unit))
+        jobs: list[Callable[[], object]] = [*(partial(self.load, unit) for unit in first), *self._objects()]
+        in_parallel(lambda job: job(), jobs, self.setup.jobs)
+        objects = [str(make()) for make in self._objects()]
+        self.program = self._make("the test program", (*objects, *PROGRAM), {}, ".run")
+
+    def load(self, unit: str) -> None:
+        flags = (*self._device_flags, *_LIBRARY, report_wraps(), *(_COVERAGE if self.is_watched(unit) else ()))
+        # Each has its own copy, since a call into another library is slower.
+        routines = self._of_runtime(RUNTIME / "emulated_hip" / "routines.cpp")
+        library = self._make(
+            unit, (*flags, unit, "-x", "none", str(routines)), self._files_of(unit), ".so", self.setup.digest
+        )
+        listing = process.run([self.setup.llvm.tools["llvm-nm"], "-D", "--defined-only", "-j", library]).require()
+        with self._lock:
+            self._libraries[unit] = library
+            self._symbols.update(listing.stdout.split())
+
+    def provide(self, symbol: str) -> None:
+        name = process.output_of([self.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
+        for unit in likely_providers(self.code, name):
+            if symbol not in self._symbols and unit not in self.libraries:
+                self.load(unit)
+        if symbol not in self._symbols:
+            raise self._failure(f"error: undefined reference to {name}")
+
+    def preprocessed(self, unit: str, for_host: bool = False) -> str:
+        """With its macros defined, but not expanded. `for_host` leaves out those of hipcc's pass for the GPU."""
+        undefined = (f"-U{name}" for name in (_DEVICE_PASS, *self.setup.gpu.macros) if for_host)
+        flags = (*self._device_flags, *undefined, "-E", "-fdirectives-only", unit)
+        return self._make(unit, flags, self._files_of(unit), ".i", self.setup.digest).read_text(errors="replace")
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides how a case comes out, whichever units it calls."""
+        files = {path: self.code.compiled_text(path) for path in self.code.device_files}
+        return digest(self.program.name, files, self._device_flags, self.setup.digest)
+
+    @cached_property
+    def _cases_text(self) -> str:
+        return decode(self.setup.cases.read_bytes())
+
+    @cached_property
+    def _includes(self) -> tuple[str, ...]:
+        own = (RUNTIME, RUNTIME / "emulated_hip", self.setup.cases.parent)
+        return tuple(f"-I{folder}" for folder in (*self.code.units.include_folders, *own))
+
+    @cached_property
+    def _device_flags(self) -> tuple[str, ...]:
+        # Optimized, an MMQ type runs twice as fast and takes five times as long to compile.
+        setup, ours = self.setup, (*COMMON, *CXX, "-O0", *DEVICE, "-DEMULATOR_LINKED", *self._includes)
+        return (
+            *ours,
+            *setup.gpu.flags,
+            f"-D{_DEVICE_PASS}",
+            *self.code.units.flags,
+            *setup.defines,
+            "-include",
+            str(setup.prelude),
+        )
+
+    def _objects(self) -> list[Callable[[], Path]]:
+        """The slowest first."""
+        code, setup = self.code, self.setup
+        host = (*COMMON, "-c", *self._includes, *code.settings.host_flags)
+
+        def cases() -> Path:
+            text = self._cases_text
+            files = {path: code.text(path) for path in code.read_by(*code.included_in(text))}
+            header = (RUNTIME / "emulated_suite" / "suite.h").read_text()
+            return self._make(
+                "the cases", (*host, *CXX, "-O1", str(setup.cases)), files, ".o", text, header, setup.headers
+            )
+
+        def of_upstream(unit: str) -> Path:
+            language = ("-x", "c", "-std=c11", "-O2") if unit.endswith(".c") else (*CXX, "-O1")
+            files = {path: code.text(path) for path in code.read_by(unit)}
+            return self._make(unit, (*host, *language, unit), files, ".o", setup.headers)
+
+        units = sorted(code.host_units, key=lambda unit: -len(code.text(unit)))
+        runtime = sorted(RUNTIME.glob("emulated_*/*.cpp"))
+        return [
+            cases,
+            *(partial(of_upstream, unit) for unit in units),
+            *(partial(self._of_runtime, file) for file in runtime),
+        ]
+
+    def _of_runtime(self, file: Path) -> Path:
+        if file == DEVICE_RUNTIME:
+            return self._compiled(instrumenting.device_runtime(self.setup.gpu.wave_size))
+        return self._compiled(instrumenting.runtime_object(file, *self.setup.gpu.flags))
+
+    def _files_of(self, unit: str) -> dict[str, str]:
+        return {path: self.code.compiled_text(path) for path in self.code.read_by(unit)}
+
+    def _make(self, what: str, flags: Sequence[str], files: dict[str, str], ending: str, *more: object) -> Path:
+        return self._compiled(Unit(what, tuple(flags), files, ending, more))
+
+    def _compiled(self, unit: Unit) -> Path:
+        try:
+            return self.setup.compiler.compile(unit)
+        except DoesNotCompile as error:
+            raise fault_of(error.finished) or self._failure(str(error)) from error
+
+    def _failure(self, output: str) -> Exception:
+        log = cache.LOGS.use() / f"build-{digest(output)}.log"
+        write_atomically(log, encode(output))
+        error = first_error(output).removeprefix("./")
+        return gap_in(error) or BuildFailed(self.label, error, log)

@@ -1,0 +1,112 @@
+"""Hold each case against the baseline's, so that an old fault neither fails a patch nor hides a new one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from patchforge.emulator.changes import Difference
+from patchforge.emulator.code import Code
+from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, Place
+from patchforge.emulator.runner import ORDERS, CaseRun, Listed, Mode
+from patchforge.results.model import Case, Outcome
+from patchforge.results.payloads import Fault
+
+Attempts = Mapping[Mode, Mapping[str, CaseRun]]
+# A helper's line stands for many accesses, so its caller's counts too.
+_COMPARED_PLACES = 2
+_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
+_Seen = list[tuple[str, FaultReport]]
+
+
+@dataclass
+class CaseComparison:
+    """The patched arm's cases, and its faults with the name of the case of each."""
+
+    cases: list[Case] = field(default_factory=list)
+    new_failures: list[str] = field(default_factory=list)
+    lockstep_failures: list[str] = field(default_factory=list)
+    new: _Seen = field(default_factory=list)
+    upstream: _Seen = field(default_factory=list)
+    lockstep: _Seen = field(default_factory=list)
+
+
+def attempts_of(attempts: Attempts, case: Listed) -> list[CaseRun]:
+    """In each thread order, unless it never came so far."""
+    support = attempts["support"].get(case.key)
+    if support and support.outcome != "passed":
+        return [support]
+    ran = [attempts[order][case.key] for order in ORDERS if case.key in attempts[order]]
+    return ran if len(ran) == len(ORDERS) or any(item.outcome == "failed" for item in ran) else []
+
+
+def case_of(case: Listed, attempts: Sequence[CaseRun], arm: str, new: Sequence[FaultReport] = ()) -> Case:
+    failed = [item for item in attempts if item.outcome == "failed"]
+    outcome: Outcome = "failed" if failed or new else attempts[0].outcome
+    # An old race is not the cause, since the case failed with its waves in step too.
+    causes = new or [it for item in failed for it in item.faults if it.kind not in (*LOCKSTEP_KINDS, "race")]
+    details = [
+        *(f"{it.kind} at {it.places[0]}" if it.places else it.kind for it in causes[:1]),
+        *(item.detail for item in failed[:1]),
+    ]
+    details += ["in one thread order only"] * (0 < len(failed) < len(attempts))
+    return Case(case.name, outcome, "; ".join(filter(None, details)), arm)
+
+
+def compare(
+    cases: Sequence[Listed], before: Attempts, after: Attempts, difference: Difference, arm: str
+) -> CaseComparison:
+    found = CaseComparison()
+    anywhere = {it for order in ORDERS for attempt in before[order].values() for it in attempt.faults}
+    for case in cases:
+        old, now = attempts_of(before, case), attempts_of(after, case)
+        if not now:
+            continue
+        # A case that the baseline could not run is held against all that it did.
+        has_run = any(item.outcome != "unsupported" for item in old)
+        known = {it for item in old for it in item.faults} if has_run else anywhere
+        faults, new = dict.fromkeys(it for item in now for it in item.faults), []
+        for sighting in faults:
+            is_old = any(_is_same(sighting, other, difference) for other in known)
+            if sighting.kind in LOCKSTEP_KINDS:
+                found.lockstep += [(case.name, sighting)] * (not is_old and sighting.kind == "lockstep")
+            else:
+                (found.upstream if is_old else found.new).append((case.name, sighting))
+                new += [sighting] * (not is_old)
+        found.cases.append(case_of(case, now, arm, new))
+        had_failed = [item.outcome == "failed" for item in old] + [False] * len(ORDERS)
+        is_worse = any(item.outcome == "failed" and not failed for item, failed in zip(now, had_failed, strict=False))
+        if new or is_worse:
+            found.new_failures.append(case.name)
+            if any(it.kind in LOCKSTEP_KINDS for it in faults) and all(it.kind == "hang" for it in new):
+                found.lockstep_failures.append(case.name)
+    return found
+
+
+def faults_of(seen: _Seen, code: Code) -> tuple[Fault, ...]:
+    """One for each kind and place, the most frequent first."""
+    groups: dict[object, _Seen] = defaultdict(list)
+    for name, sighting in seen:
+        groups[sighting.kind, frozenset((*sighting.places[:1], sighting.other))].append((name, sighting))
+    faults = []
+    for group in groups.values():
+        name, first = group[0]
+        line = "".join(code.text(file).split("\n")[line - 1].strip() for file, line in first.places[:1])
+        places, count = [*map(str, first.places)] or [""], len({name for name, _ in group})
+        faults.append(
+            Fault(first.kind, first.detail, places[0], line, tuple(places[1:]), str(first.other or ""), count, name)
+        )
+    return tuple(sorted(faults, key=lambda fault: (-fault.cases, fault.place)))
+
+
+def _is_same(new: FaultReport, old: FaultReport, difference: Difference) -> bool:
+    def corresponds(now: Place, then: Place) -> bool:
+        return now.file == then.file and then.line in difference.lines_before(now)
+
+    # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
+    is_rewritten = any(map(difference.is_changed, new.places[:1]))
+    details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
+    if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
+        return False
+    pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
+    return all(corresponds(*pair) for pair in [*pairs, *([(new.other, old.other)] if new.other and old.other else [])])

@@ -1,0 +1,235 @@
+"""Run cases of one arm's test program, many to a process, and go on past any that crashes."""
+
+import random
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from patchforge.devices.machine_faults import fault_of
+from patchforge.emulator.build import EmulatedBuild, Gap
+from patchforge.emulator.faults import MARK, FaultReport, PrintedFault, Symbolizer
+from patchforge.results.model import Outcome
+from patchforge.support import process
+from patchforge.support.errors import Failed
+from patchforge.support.files import digest, write_atomically
+from patchforge.support.process import Finished, in_parallel
+from patchforge.support.progress import Ticker
+
+Mode = Literal["support", "forward", "reversed"]
+ORDERS: tuple[Mode, ...] = ("forward", "reversed")
+
+_UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
+_BATCH_CASES = 400
+_BATCH_SIZE = 3e7
+# About ten seconds of a core. The largest cases take minutes.
+_HUGE_SIZE = 2e7
+
+
+class TimedOut(Exception):
+    """The arm's time is up."""
+
+
+class Listed(msgspec.Struct, frozen=True, tag="case"):
+    """A case that the test program has."""
+
+    operation: str
+    parameters: str
+    steps: tuple[str, ...]
+    size: float
+    number: int = 0
+    # How many earlier cases have the same name.
+    repeat: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation}({self.parameters})"
+
+    @property
+    def is_huge(self) -> bool:
+        return self.size > _HUGE_SIZE
+
+    @property
+    def key(self) -> str:
+        """The same in every arm."""
+        return f"{self.name}{self.repeat or ''}"
+
+
+class CaseRun(msgspec.Struct, frozen=True):
+    """One case in one thread order."""
+
+    outcome: Outcome
+    detail: str = ""
+    faults: tuple[FaultReport, ...] = ()
+
+
+class _Start(msgspec.Struct, tag="start"):
+    number: int
+
+
+class _Again(msgspec.Struct, tag="again"):
+    """What the case printed so far is not about the output that counts."""
+
+
+class _End(msgspec.Struct, tag="end"):
+    outcome: Outcome
+
+
+_Event = Listed | _Start | _Again | PrintedFault | _End
+_DECODER = msgspec.json.Decoder(_Event)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Cases to run in one way. Their coverage goes into `profiles`."""
+
+    cases: Sequence[Listed]
+    mode: Mode
+    profiles: Path
+
+
+@dataclass
+class Runner:
+    """`attempts` holds all that is known so far, by mode and by a case's key."""
+
+    build: EmulatedBuild
+    environment: Mapping[str, str]
+    log: Path
+    seconds_left: float
+    symbolizer: Symbolizer
+    attempts: dict[Mode, dict[str, CaseRun]] = field(
+        default_factory=lambda: {mode: {} for mode in ("support", *ORDERS)}
+    )
+
+    def listed(self) -> list[Listed]:
+        kept = self.build.program.with_suffix(".cases")
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(kept.read_bytes(), type=list[Listed])
+        finished = self._start(["list"], {}, None, log=None)
+        if not finished.ok:
+            raise fault_of(finished) or Failed(
+                f"the {self.build.label} arm's test program {finished.ending} while listing its cases:\n"
+                f"{finished.tail(4)}"
+            )
+        cases, seen = list[Listed](), dict[str, int]()
+        for event in _events(finished.stdout):
+            if isinstance(event, Listed):
+                seen[event.name] = seen.get(event.name, -1) + 1
+                cases.append(msgspec.structs.replace(event, number=len(cases), repeat=seen[event.name]))
+        write_atomically(kept, msgspec.json.encode(cases))
+        return cases
+
+    def recall(self) -> None:
+        """Takes in what earlier commands found with the same code."""
+        with suppress(OSError, msgspec.DecodeError):
+            self.attempts = msgspec.json.decode(self._memory.read_bytes(), type=dict[Mode, dict[str, CaseRun]])
+
+    def remember(self) -> None:
+        write_atomically(self._memory, msgspec.json.encode(self.attempts))
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Raises TimedOut, with what has ended in `attempts`."""
+        batches = [batch for job in jobs for batch in self._batches(job)]
+        # Neighbours need the same units, and would all wait for one compiler.
+        random.Random(0).shuffle(batches)
+        # A case starts again for each unit that it lacks, so the others should have called for those.
+        batches.sort(key=lambda batch: any(case.is_huge for case in batch.cases))
+        deadline, ticker = time.monotonic() + self.seconds_left, Ticker()
+        total, ended = sum(len(batch.cases) for batch in batches), list[int]()
+
+        def work(batch: Job) -> None:
+            self._run_batch(batch, deadline)
+            ended.append(len(batch.cases))
+            if batch.mode != "support":
+                ticker.show(f"{self.build.label}: {sum(ended)} of {total} runs")
+
+        try:
+            in_parallel(work, batches, self.build.setup.jobs)
+        finally:
+            self.seconds_left = deadline - time.monotonic()
+            ticker.clear()
+
+    @property
+    def _memory(self) -> Path:
+        return self.build.program.with_name(f"{digest(self.build.digest, self.environment)}.attempts")
+
+    def _batches(self, job: Job) -> Iterator[Job]:
+        cases = [case for case in job.cases if case.key not in self.attempts[job.mode]]
+        batch, size = list[Listed](), 0.0
+        for case in cases:
+            batch.append(case)
+            size += case.size * (job.mode != "support")
+            if len(batch) == _BATCH_CASES or size > _BATCH_SIZE or case is cases[-1]:
+                yield Job(batch, job.mode, job.profiles)
+                batch, size = [], 0.0
+
+    def _run_batch(self, batch: Job, deadline: float) -> None:
+        pending = {case.number: case for case in batch.cases}
+        while pending:
+            libraries = " ".join(f"./{library.name}" for library in self.build.libraries.values())
+            variables = {"LD_PRELOAD": libraries, "LLVM_PROFILE_FILE": f"{batch.profiles}/%p-%m%c.profraw"}
+            finished = self._start([batch.mode, *map(str, pending)], variables, deadline - time.monotonic(), self.log)
+            before, running, findings, said = len(pending), None, list[PrintedFault](), list[str]()
+            for event in _events(finished.stdout):
+                if isinstance(event, _Start):
+                    running, findings, said = pending[event.number], [], []
+                elif isinstance(event, _Again):
+                    said = []
+                elif isinstance(event, PrintedFault):
+                    findings.append(event)
+                elif isinstance(event, str):
+                    said.append(event)
+                elif isinstance(event, _End) and running:
+                    self._record(batch.mode, pending.pop(running.number), event.outcome, said, findings)
+                    running = None
+            if finished.timed_out:
+                raise TimedOut
+            if undefined := _UNDEFINED.search(finished.stderr):
+                self.build.provide(undefined[1])
+            elif running and not (finished.status < 0 and fault_of(finished)):
+                last_words = finished.stderr.strip().splitlines()[-1:] if "Aborted" in finished.stdout[-4000:] else []
+                self._record(
+                    batch.mode,
+                    pending.pop(running.number),
+                    "failed",
+                    [*said, *last_words] or [f"it {finished.ending}" * (not findings)],
+                    findings,
+                )
+            elif not finished.ok or len(pending) == before:
+                raise fault_of(finished) or Failed(
+                    f"the {self.build.label} arm's test program {finished.ending} outside any case:\n"
+                    f"{finished.tail(4)}\nThe whole log is {self.log}"
+                )
+
+    def _record(
+        self, mode: Mode, case: Listed, outcome: Outcome, said: list[str], findings: list[PrintedFault]
+    ) -> None:
+        faults = tuple(dict.fromkeys(map(self.symbolizer.located, findings)))
+        if gap := next((item for item in faults if item.kind == "gap"), None):
+            raise Gap(gap.detail, f"in {case.name}" + "".join(f", at {place}." for place in gap.places[:1]))
+        # A case that fails may be run twice, and say the same again.
+        detail = " ".join(" ".join(dict.fromkeys(said)).split())[:300] if outcome == "failed" else ""
+        self.attempts[mode][case.key] = CaseRun(outcome, detail, faults)
+
+    def _start(
+        self, arguments: list[str], variables: Mapping[str, str], timeout: float | None, log: Path | None
+    ) -> Finished:
+        # The user's own would undo what the program sets up, or load every function at once.
+        cleared = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS", "LD_BIND_NOW", "LD_PRELOAD"), "")
+        program = self.build.program
+        environment = {**self.environment, **cleared, **variables}
+        return process.run([program, *arguments], cwd=program.parent, env=environment, timeout=timeout, log=log)
+
+
+def _events(output: str) -> Iterator[_Event | str]:
+    """What the upstream itself printed comes as text."""
+    for line in output.split("\n"):
+        if line.startswith(MARK) and line.endswith("}"):
+            yield _DECODER.decode(line.removeprefix(MARK))
+        elif line.strip():
+            yield line

@@ -1,0 +1,1 @@
+"""Arms, and their tests, benchmarks, profiles and bisections."""

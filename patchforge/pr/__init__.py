@@ -1,0 +1,1 @@
+"""The folder for a pull request, from stored results."""
