@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from patchforge.build.harnesses import amd_assembler
 from patchforge.support.files import locked
-from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, edit, pf
+from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, edit, pf, why_it_cannot_run
 from tests.standins import write_mlx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -19,14 +20,39 @@ FIRST_RELEASE = "1df8d68"
 CACHE = Path(os.environ.get("PATCHFORGE_TEST_CACHE", Path.home() / ".cache/patchforge-tests"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="Run the slow tests too, as CI does.")
+    parser.addoption("--exhaustive", action="store_true", help="Run the tests that CI has no time for.")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """A test that needs a snapshot is slow, also when a parameter names the fixture for `getfixturevalue`."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         named = [value for value in parameters if isinstance(value, str) and "request" in item.fixturenames]
         if any(_needs_a_snapshot(item, name) for name in (*item.fixturenames, *named)):
             item.add_marker(pytest.mark.slow)
+    everything, exhaustive = config.getoption("all"), config.getoption("exhaustive")
+
+    def is_wanted(item):
+        if item.get_closest_marker("exhaustive"):
+            return exhaustive
+        return everything or not (exhaustive or _is_slow(item))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    # The longest test goes first, so that no worker is left alone with it at the end.
+    items[:] = sorted(filter(is_wanted, items), key=lambda item: "emulator/test_llama_cpp" not in item.nodeid)
+
+
+def _is_slow(item):
+    return bool(item.get_closest_marker("slow")) and not item.get_closest_marker("quick")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        if reason := why_it_cannot_run(*mark.args):
+            pytest.skip(reason)
 
 
 def _needs_a_snapshot(item, fixture):
@@ -38,7 +64,7 @@ def _needs_a_snapshot(item, fixture):
 @pytest.fixture(autouse=True)
 def offline_unless_slow(request, monkeypatch):
     """pip, git and patchforge's own downloads all fail in a quick test."""
-    if not request.node.get_closest_marker("slow"):
+    if not _is_slow(request.node):
         monkeypatch.setenv("PIP_INDEX_URL", "file:///only-a-slow-test-may-download")
         monkeypatch.setenv("PIP_NO_INDEX", "1")
         monkeypatch.setenv("PIP_FIND_LINKS", "file:///only-a-slow-test-may-download")
@@ -67,10 +93,28 @@ def isolated(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def shared_units(request, isolated, tmp_path_factory, worker_id):
+    """One cache of compiled units for all tests and workers, since the runtime takes longer than any small kernel."""
+    if not request.node.get_closest_marker("own_cache"):
+        base = tmp_path_factory.getbasetemp()
+        (shared := (base if worker_id == "master" else base.parent) / "units").mkdir(exist_ok=True)
+        (isolated / "home/cache").mkdir(parents=True)
+        for name in ("units", "units.lock"):
+            (isolated / "home/cache" / name).symlink_to(shared.with_name(name))
+
+
+@pytest.fixture
+def assembler():
+    if isinstance(found := amd_assembler.__wrapped__("gfx1151"), str):
+        pytest.skip(found)
+    return found
+
+
 @pytest.fixture
 def snapshot(request):
     """A real llama.cpp checkout, shared between tests, which must not change it."""
-    if not request.node.get_closest_marker("slow"):
+    if not _is_slow(request.node):
         pytest.fail("only a slow test may use a snapshot, which is a download. Add `@pytest.mark.slow`.")
 
     def get(version):

@@ -1,5 +1,7 @@
+import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,8 +19,23 @@ MMQ_CUH, MMQ_CU = "ggml/src/ggml-cuda/mmq.cuh", "ggml/src/ggml-cuda/mmq.cu"
 MMQ_FILES = (MMQ_CUH, MMQ_CU, "ggml/src/ggml-cuda/common.cuh")
 PATCHFORGE = [sys.executable, "-m", "patchforge"]
 
-needs_hipcc = pytest.mark.skipif(not tool_named("hipcc").path, reason="needs hipcc")
+needs_hipcc = pytest.mark.needs("hipcc")
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public sample files are not here")
+
+
+@functools.cache
+def why_it_cannot_run(name):
+    """A tool may be there and still not work, as rustup's `cargo` with no toolchain."""
+    if not (path := tool_named(name).path):
+        return f"needs {name}"
+    finished = subprocess.run([path, "--version"], capture_output=True, text=True, errors="replace")
+    return f"{name} cannot run: {finished.stderr.strip()[:200]}" if finished.returncode else None
+
+
+def manual(page, start="", end=None):
+    """The shell blocks of a page, between two of its phrases."""
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(r"(?s)```sh\n(.*?)```", text[text.index(start) : end and text.index(end)])
 
 
 def exhaustive(*values):

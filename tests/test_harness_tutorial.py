@@ -1,4 +1,4 @@
-"""docs/harness.md, run as written."""
+"""The harness of docs/testing.md, run as written."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from patchforge.build.harnesses import amd_assembler
 from tests.conftest import CACHE
-from tests.helpers import ROOT, edit, pf_json
+from tests.helpers import edit, manual, pf_json
 
 NAME = "clamp-stride"
 
@@ -17,7 +17,7 @@ def run_the_page():
     """What each block printed."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     printed = []
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/harness.md").read_text(), re.DOTALL):
+    for block in manual("testing.md", "## Write a harness"):
         finished = subprocess.run(["bash", "-e"], input=block, text=True, capture_output=True, env=environment)
         assert finished.returncode == 0, block + finished.stdout + finished.stderr
         printed.append(finished.stdout)
@@ -31,7 +31,6 @@ def check(code):
 
 def test_the_tutorial_proves_its_patch_and_fails_a_broken_one(snapshot, isolated):
     snapshot("0.3.34")  # Its download serves the page's `checkout`.
-    (isolated / "home/cache").mkdir(parents=True)
     (isolated / "home/cache/downloads").symlink_to(CACHE / "cache/downloads")
 
     *_, cases, mutation, assembly, _, witness = run_the_page()

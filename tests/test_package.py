@@ -16,7 +16,7 @@ def test_local_fixes_is_current():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_json_and_a_place_in_the_manual(command):
     assert "--json" in pf(command, "--help").stdout
-    assert f"`{command}" in (ROOT / "docs/commands.md").read_text()
+    assert f"`{command}" in (ROOT / "docs/reference.md").read_text()
 
 
 @pytest.mark.parametrize(("arguments", "unwanted"), [(["--help"], {"jinja2", "msgspec"}), (["list"], set())])

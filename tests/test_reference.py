@@ -1,4 +1,4 @@
-"""docs/reference.md has every key of the schemas, and docs/patch-format.md has examples that load."""
+"""docs/reference.md has every key of the schemas, and docs/patches.md has examples that load."""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +14,8 @@ from patchforge.workspace.targets import Target
 from tests.helpers import ROOT
 
 _, *PARTS = re.split(r"(?m)^#+ (.*)\n", (ROOT / "docs/reference.md").read_text())
-SECTIONS = {
-    heading.lower(): text for heading, text in zip(PARTS[::2], PARTS[1::2], strict=True) if "\n| key | type |" in text
-}
-EXAMPLES = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs/patch-format.md").read_text())
+SECTIONS = {heading.lower(): text for heading, text in zip(PARTS[::2], PARTS[1::2], strict=True) if "\n- `" in text}
+EXAMPLES = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs/patches.md").read_text())
 
 
 def tables_in(node) -> Iterator[schema.StructType]:
@@ -48,8 +46,7 @@ def test_a_section_has_its_tables_keys_and_says_which_are_required(heading):
     table, text = TABLES[heading], SECTIONS[heading]
     if issubclass(table.cls, Place) and table.cls is not Place:
         text += SECTIONS["place"]
-    rows = re.findall(r"(?m)^\| `(\w+)` \| [^|]+ \| ([^|]+) \| [^|]+ \|$", text)
-    documented = sorted((key, default == "required") for key, default in rows)
+    documented = sorted((key, bool(mark)) for key, mark in re.findall(r"(?m)^- `(\w+)`( \(required)?", text))
     assert documented == sorted((field.encode_name, field.required) for field in table.fields)
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, git, pf
+from tests.helpers import git, manual, pf
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_walkthrough_runs_as_written(llama, isolated):
     """The stages that build llama.cpp are tested elsewhere, so only their command lines are parsed here."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
+    blocks = manual("start.md")
     script = re.sub(r"(?m)^patchforge checkout .*", f"git clone -q {llama} llama.cpp", "\n".join(blocks))
     script = re.sub(r"(?m)^(patchforge (?:test|bench) )", r">/dev/null \1--help ", script)
     (isolated / "patchforge.toml").unlink()
@@ -32,7 +32,7 @@ def test_the_walkthrough_runs_as_written(llama, isolated):
 
 def test_the_walkthrough_runs_every_stage_on_a_small_upstream(toy, isolated):
     """The download and the hand edit are the toy's. Like a GPU edit on a CPU, this one reaches no binary."""
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL))
+    script = "\n".join(manual("start.md"))
     script = re.sub(r"(?m)^patchforge checkout .*\n.*\n.*", f"git clone -q {toy} llama.cpp", script)
     edits = iter(["1i #include <stddef.h>", "s/stddef/limits/", "s/int speed(void)/int speed()/"])
     script = re.sub(r"(?m)^sed -i 's/.*", lambda _: f"sed -i '{next(edits)}' llama.cpp/kernel.c", script)

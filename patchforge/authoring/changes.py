@@ -2,39 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
+from patchforge.authoring.changeset import Changeset, Description, require_text
 from patchforge.authoring.mails import prose_of
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode
 from patchforge.workspace.git import SUBMODULE_MODE, Git, Revision
-from patchforge.workspace.trees import FileChange, FileChanges, Mode, file_changes
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a commit or a mail says about a change. Whatever it does not say is empty."""
-
-    summary: str = ""
-    message: str = ""  # The text below the summary.
-    author: str = ""  # Name <address>
-    date: str = ""  # ISO 8601, with the author's offset.
-
-
-@dataclass(frozen=True)
-class Changeset:
-    files: FileChanges
-    description: Description = Description()
-
-
-def require_text(files: FileChanges) -> None:
-    for path, change in files.items():
-        if Mode.LINK in (change.mode_before, change.mode_after):
-            raise BadInput(f"{path} is a link, which a patch cannot hold. Leave it out of the edit.")
-        if "\0" in (change.before or "") + (change.after or ""):
-            raise BadInput(f"{path} is binary, which a patch cannot hold. Move it away, or have git ignore it.")
-
+from patchforge.workspace.trees import FileChange, Mode, file_changes
 
 MAX_COMMITS = 1000
 

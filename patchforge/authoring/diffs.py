@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from patchforge.authoring.changes import require_text
+from patchforge.authoring.changeset import require_text
 from patchforge.authoring.scratch import Scratch
 from patchforge.formats.text import Unreadable
 from patchforge.support.errors import BadInput

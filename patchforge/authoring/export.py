@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from patchforge.authoring.changes import Changeset, Description
+from patchforge.authoring.changeset import Changeset, Description
 from patchforge.authoring.folders import carried, is_shipped
 from patchforge.patching.catalog import Patch, Values, check_settings
 from patchforge.patching.plan import Plan

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from patchforge.authoring.belonging import Wishes, belonging, require_no_git_operation
-from patchforge.authoring.changes import changed_paths, in_style_of, require_text, snapshot
+from patchforge.authoring.changes import changed_paths, in_style_of, snapshot
+from patchforge.authoring.changeset import require_text
 from patchforge.authoring.derive import as_rendered, derive
 from patchforge.patching.catalog import Patch
 from patchforge.patching.conflicts import conflicts

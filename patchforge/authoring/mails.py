@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from patchforge.authoring.changes import Description
+from patchforge.authoring.changeset import Description
 from patchforge.authoring.scratch import Scratch
 from patchforge.formats.text import Unreadable
 from patchforge.support.decoding import decoded, unicode_text

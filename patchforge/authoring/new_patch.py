@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.belonging import Wishes, notices_of
-from patchforge.authoring.changes import Changeset, Description, read_commits
+from patchforge.authoring.changes import read_commits
+from patchforge.authoring.changeset import Changeset, Description
 from patchforge.authoring.derive import derive
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.isolating import WorkTree

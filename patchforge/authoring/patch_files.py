@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchforge.authoring.changes import Changeset, Description, require_text
+from patchforge.authoring.changeset import Changeset, Description, require_text
 from patchforge.authoring.diffs import FUZZ, Diff
 from patchforge.authoring.mails import count_mails, read_mails, saved_text
 from patchforge.authoring.scratch import Scratch, scratch_repository

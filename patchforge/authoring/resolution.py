@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from patchforge.authoring.belonging import Wishes, belonging, notices_of, require_no_git_operation
-from patchforge.authoring.changes import in_style_of, require_text, snapshot
+from patchforge.authoring.changes import in_style_of, snapshot
+from patchforge.authoring.changeset import require_text
 from patchforge.authoring.rebase_state import Progress
 from patchforge.patching.conflicts import stray_marker, unresolved
 from patchforge.patching.plan import Plan

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from patchforge.authoring.changes import Description
+from patchforge.authoring.changeset import Description
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode
 from patchforge.workspace.git import Git

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from patchforge.authoring.changes import Changeset, require_text
+from patchforge.authoring.changeset import Changeset, require_text
 from patchforge.authoring.mails import quote_message
 from patchforge.authoring.scratch import commit_command, scratch_repository
 from patchforge.support.errors import BadInput

@@ -11,9 +11,12 @@ from patchforge.measure.preparing import Experiment
 from patchforge.patching import diffs
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
+from patchforge.patching.recognise import Recognised
+from patchforge.patching.render import Renderer
 from patchforge.patching.tracing import is_whole, take_out, trace
 from patchforge.reporting import markdown
 from patchforge.results.model import CHECKOUT, PYTHON, ArmRecipe, Recipe, Run, Step
+from patchforge.support.errors import DoesNotFit
 from patchforge.support.files import decode, digest
 from patchforge.workspace.revisions import committed_tree
 from patchforge.workspace.targets import script_of
@@ -36,20 +39,28 @@ class Groundwork:
 
 def groundwork_of(project: Project, experiment: Experiment) -> Groundwork:
     below = _prerequisites(project, experiment.patches[0], experiment.subject.prerequisites)
-    needed = {name: diffs.unified(past_links(before), past_links(after)) for name, (before, after) in below.items()}
+    needed = {name: diffs.unified(past_links(before), past_links(after)) for name, (before, after, _) in below.items()}
     if (committed := committed_tree(experiment.checkout)) is None:
         return Groundwork(needed, "".join(needed.values()))
     own = file_changes(past_links(experiment.base), past_links(experiment.change.tree))
-    steps = [file_changes(past_links(before), past_links(after)) for before, after in below.values()]
+    steps = [file_changes(past_links(before), past_links(after)) for before, after, _ in below.values()]
     tree = committed
     for changes in reversed((*steps, own)):
         tree = _without(tree, changes)
-    for changes in steps:
-        tree = _without(tree, {path: change.reversed() for path, change in changes.items()})
+    has_all = True
+    for (_, _, held), changes in zip(below.values(), steps, strict=True):
+        undoing = {path: change.reversed() for path, change in changes.items()}
+        try:
+            if is_whole(trace(undoing, tree)):
+                tree = _without(tree, undoing)
+            else:  # Other edits lie among its lines.
+                tree = Renderer(held.form, experiment.checkout.layout).apply(tree, held.form.values(held.values))
+        except DoesNotFit:
+            has_all = False
     base = experiment.base_sources
     texts = {path: decode(base.read(path)) if path in base.files else None for path in experiment.uncommitted_paths()}
     edited = sum(_plain(text) != _plain(tree.read(path)) for path, text in texts.items())
-    return Groundwork(needed, diffs.unified(committed, tree), _fits(own, tree), edited)
+    return Groundwork(needed, diffs.unified(committed, tree), has_all and _fits(own, tree), edited)
 
 
 def as_committed(diff: str, committed: Tree | None) -> str:
@@ -62,7 +73,7 @@ def as_committed(diff: str, committed: Tree | None) -> str:
     return re.sub(r"(?ms)^--- a/([^\t\n]+)\t?\n\+\+\+ .*?(?=^diff --git |\Z)", of_file, diff)
 
 
-def _prerequisites(project: Project, patch: Patch, names: Sequence[str]) -> dict[str, tuple[Tree, Tree]]:
+def _prerequisites(project: Project, patch: Patch, names: Sequence[str]) -> dict[str, tuple[Tree, Tree, Recognised]]:
     found = {}
     with project.planning() as plan:
         plan.add_prerequisites([patch])
@@ -73,8 +84,8 @@ def _prerequisites(project: Project, patch: Patch, names: Sequence[str]) -> dict
         for other in reversed(stack):
             if other.name in involved and plan.presence(other):
                 after = plan.tree
-                plan.take_out(other, force=True)
-                found[other.name] = plan.tree, after
+                held = plan.take_out(other, force=True)
+                found[other.name] = plan.tree, after, held
     return {name: found[name] for name in names}
 
 

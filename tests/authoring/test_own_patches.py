@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchforge.authoring.changes import Changeset
+from patchforge.authoring.changeset import Changeset
 from patchforge.authoring.new_patch import drafted
 from patchforge.patching.catalog import Catalog
 from patchforge.patching.plan import Plan

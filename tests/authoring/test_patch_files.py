@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from patchforge.authoring import patch_files
-from patchforge.authoring.changes import Description
+from patchforge.authoring.changeset import Description
 from patchforge.authoring.patch_files import read_patches
 from patchforge.support.errors import BadInput
 from patchforge.support.files import encode

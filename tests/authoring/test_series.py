@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patchforge.authoring import series
-from patchforge.authoring.changes import Changeset, Description
+from patchforge.authoring.changeset import Changeset, Description
 from patchforge.authoring.patch_files import read_patches
 from patchforge.authoring.series import write_series
 from patchforge.support.errors import BadInput

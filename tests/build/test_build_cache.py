@@ -11,10 +11,10 @@ from patchforge.devices.backends import tool_named
 from patchforge.devices.machine_faults import first_error
 from tests.helpers import edit, needs_hipcc, pf, pf_json, write_script
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.own_cache]
 CLANG = tool_named("clang-hip").path
-needs_clang = pytest.mark.skipif(not CLANG, reason="needs Clang and the HIP headers")
-needs_ccache = pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
+needs_clang = pytest.mark.needs("clang-hip")
+needs_ccache = pytest.mark.needs("ccache")
 OLD, NEW = [100, 120], [200, 240]
 
 
@@ -92,6 +92,7 @@ def test_a_kept_baseline_does_not_outlive_a_header(toy, target, tmp_path, genera
 
 
 @pytest.mark.parametrize("launcher", ["", pytest.param("ccache", marks=needs_ccache)])
+@pytest.mark.quick
 def test_a_new_header_shadows_one_that_was_read(toy, system, launcher):
     scale(toy)
     install_header(system / "late", 1)
@@ -241,7 +242,7 @@ def test_a_build_with_no_records_is_not_kept_for_another_command(toy, target, sy
     assert "does not tell all that it reads" in pf("build", "-C", toy).stderr
 
 
-@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
+@pytest.mark.needs("cargo")
 def test_cargo_with_a_build_script_that_compiles_c(toy, target, system):
     scale(toy)
     (toy / "Cargo.toml").write_text(
@@ -303,6 +304,7 @@ def test_builds_of_the_first_release_are_not_used(toy, released):
     assert [(arm["cached"], arm["compiled"]) for arm in build(toy)] == [(False, 2), (False, 1)]
 
 
+@pytest.mark.quick
 def test_a_damaged_record_builds_again(toy, isolated):
     build(toy)
     for record in (isolated / "home/cache").glob("**/*.json"):
@@ -428,6 +430,7 @@ def test_a_missing_linker_is_not_blamed_on_a_file_that_is_gone(toy, system):
         assert f"patchforge: {expected}" in pf("build", "-C", toy, env=environment, code=2).stderr
 
 
+@pytest.mark.quick
 def test_a_cmake_error_is_shown_with_its_reason():
     said = "CMake Error at a.cmake:1 (message):\n  The root:\n\n   /usr\n\n  lacks a package.\n\nCall Stack:\n  b"
     assert first_error(said).endswith("/usr\n  lacks a package.")

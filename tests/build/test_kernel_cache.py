@@ -18,6 +18,8 @@ from patchforge.support.errors import Failed, MachineFault
 from tests.build.test_build_cache import install, install_compiler, install_header, install_library
 from tests.helpers import needs_hipcc, write_script
 
+pytestmark = pytest.mark.own_cache
+
 PLAIN = "int main() { return FACTOR; }\n"
 WITH_HEADER = f"#include <factor.h>\n{PLAIN}"
 
@@ -124,7 +126,7 @@ def test_rocms_device_code_is_upgraded(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CUDA.compiler.path, reason="needs nvcc")
+@pytest.mark.needs("nvcc")
 def test_nvccs_host_compiler_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     for factor in (1, 2):

@@ -1,5 +1,6 @@
 """A first run on an AMD machine. The driver's listing and ROCm's folders are made up; the tools are real."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from tests.standins import QMM
 
 pytestmark = pytest.mark.slow
 
-needs_clang = pytest.mark.skipif(not tool_named("clang-hip").path, reason="needs Clang and the HIP headers")
+needs_clang = pytest.mark.needs("clang-hip")
 
 
 @pytest.fixture
@@ -227,9 +228,10 @@ def test_mmap_is_turned_off_by_the_flag_that_the_tree_has(toy, pretend_gfx1151, 
 @pytest.mark.parametrize(("perplexity", "passed", "code"), [("13.77", True, 0), ("1565.98", None, 1), ("nan", None, 1)])
 def test_two_arms_that_agree_on_garbage_have_not_passed(toy, isolated, perplexity, passed, code):
     printed = f"Mean PPL(Q) : {perplexity}\\nMean PPL(base) : {perplexity}\\nMean KLD: 0.0\\nSame top p: 100.0"
+    program = ["sh", "-c", f"echo patchforge-witness launches=1 >&2; printf '{printed}'"]
     with (isolated / "patches/targets/toy.toml").open("a") as target:
         target.write(
-            f'[layouts.quality]\nkind = "kl-divergence"\nbaseline = ["true"]\npatched = ["echo", "{printed}"]\n'
+            f'[layouts.quality]\nkind = "kl-divergence"\nbaseline = ["true"]\npatched = {json.dumps(program)}\n'
         )
     _, outputs = pf_json("test", "-C", toy, "-m", "m.gguf", "--text", toy / "main.c", code=code)["results"]
     assert outputs["passed"] is passed

@@ -9,21 +9,10 @@ from tests.helpers import commit_all
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(scope="session")
-def compiled(tmp_path_factory, worker_id):
-    """One cache for all the tests and their workers, since the runtime takes longer to compile than any kernel here."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "emulator-cache"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
 @pytest.fixture
-def with_clang(compiled, isolated):
+def with_clang():
     if isinstance(missing := llvm.find(), str):
         pytest.skip(missing)
-    (isolated / "home/cache").mkdir(parents=True, exist_ok=True)
-    (isolated / "home/cache/units").symlink_to(compiled)
 
 
 @pytest.fixture

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, git, pf_json
+from tests.helpers import git, manual, pf_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("with_clang")]
 
 
 def test_the_walkthrough_reaches_a_verdict_and_a_broken_moe_map_does_not(snapshot, isolated):
     """One test, since two would each compile ggml at the same time."""
-    page = (ROOT / "docs/walkthrough.md").read_text()
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", page[: page.index("To change the patch")])
+    blocks = manual("start.md", end="To change the patch")
     script = re.sub(r"(?m)^patchforge checkout .*", f"git clone -q {snapshot('0.3.34')} llama.cpp", "\n".join(blocks))
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     finished = subprocess.run(

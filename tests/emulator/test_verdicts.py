@@ -10,6 +10,7 @@ from tests.helpers import commit_all, contents, edit, pf, pf_json
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.quick
 def test_a_hand_edit_passes_with_no_operation_named_and_no_witness_written(tiny):
     patched(tiny, "scale.cu", DOUBLING, "y[i] = x[i] + x[i];")
     before = contents(tiny)
@@ -212,6 +213,7 @@ def test_bad_input_names_its_cause(tiny, arguments, cause):
     assert cause in refused(tiny, *arguments)
 
 
+@pytest.mark.quick
 def test_a_missing_clang_names_the_packages(tiny):
     patched(tiny, "scale.cu", DOUBLING, "y[i] = x[i] + x[i];")
     assert "apt install clang-19 llvm-19 libclang-rt-19-dev" in refused(tiny, env={"PATCHFORGE_CLANG": "g++"})

@@ -5,11 +5,10 @@ import shutil
 import pytest
 
 from patchforge.build.harnesses import amd_assembler
-from patchforge.devices.backends import tool_named
 from tests.helpers import ROOT, edit, pf, pf_json
 
 pytestmark = pytest.mark.slow
-needs_clang = pytest.mark.skipif(not tool_named("clang-hip").path, reason="needs Clang and the HIP headers")
+needs_clang = pytest.mark.needs("clang-hip")
 
 
 @pytest.fixture
@@ -56,14 +55,16 @@ def test_a_patch_that_edits_no_kernel_itself_claims_nothing_of_the_others(toy, p
     )
 
 
+@pytest.mark.quick
 def test_a_harness_that_lifts_none_of_the_change_says_so(toy, patch):
     edit(patch / "patch.toml", 'function = "scale"', 'function = "unlifted"')
     edit(
         patch / "patch.toml", 'find = "$[0.5f$]", text = "0.6f"', 'function = "scale", find = "$[2.0f$]", text = "3.0f"'
     )
-    assert check(toy)["execution"] == "not-run"
+    assert check(toy, code=1)["execution"] == "not-run"
 
 
+@pytest.mark.quick
 def test_a_case_that_starts_and_never_ends_has_failed(toy, patch):
     edit(patch / "check.cpp.j2", "    return 0;", '    cases.start("second");\n    return 0;')
     assert [case["outcome"] for case in check(toy, 1)["cases"][:2]] == ["passed", "failed"]

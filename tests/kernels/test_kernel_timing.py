@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from patchforge.build.harnesses import HarnessCompiler
-from patchforge.devices.backends import BACKENDS, tool_named
+from patchforge.devices.backends import BACKENDS
 from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark
 from patchforge.measure.arms import ComparisonFlags
@@ -35,7 +35,7 @@ def gpu_on_the_cpu(pretend_gfx1151, isolated):
     ("backend", "architecture"),
     [
         pytest.param("hip", "gfx1030", marks=needs_hipcc),
-        pytest.param("cuda", "sm_90", marks=pytest.mark.skipif(not tool_named("nvcc").path, reason="needs nvcc")),
+        pytest.param("cuda", "sm_90", marks=pytest.mark.needs("nvcc")),
     ],
 )
 def test_the_benchmark_compiles_and_links_for_a_gpu(request, checkout, backend, architecture):

@@ -30,6 +30,7 @@ def open_items(toy, tmp_path, *more):
     return {item["name"]: item["detail"] for item in items if not item["ok"]}
 
 
+@pytest.mark.quick
 def test_each_item_of_the_readiness_list_can_fail(toy, tmp_path, isolated):
     manifest = isolated / "patches/faster/patch.toml"
     assert list(open_items(toy, tmp_path)) == ["test evidence", *OF_BENCHMARKS]
@@ -164,6 +165,7 @@ def test_only_the_same_work_closes_a_failure_and_the_list_gives_its_command(
     assert is_ready(toy, tmp_path) and "the same work on this diff: 1 failed" in (tmp_path / "pr/PR.md").read_text()
 
 
+@pytest.mark.quick
 def test_a_change_to_other_files_does_not_close_a_failure(toy, tmp_path):
     crash_while(toy, tmp_path / "broken", 'strcmp(argv[argc - 1], "MUL") == 0')
     pf("test", "-C", toy, "-o", "MUL", code=1)

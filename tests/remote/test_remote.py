@@ -33,7 +33,6 @@ def remote_toy(toy, cluster, isolated, monkeypatch):
     folder, ssh, config = cluster
     monkeypatch.setenv("PATH", str(ssh), prepend=":")
     monkeypatch.setenv("SLURM_CONF", str(config))
-    (isolated / "home/cache").mkdir(parents=True)
     (isolated / "home/cache/remote").symlink_to(folder / "wheels")
     (folder / "far away/home/results.sqlite").unlink(missing_ok=True)
     with (isolated / "patchforge.toml").open("a") as settings:
@@ -67,7 +66,11 @@ def test_machines_work_side_by_side_and_one_that_is_down_stops_nobody(remote_toy
 
 def test_a_hand_edit_of_a_patch_travels_and_an_unread_file_does_not(remote_toy, cluster):
     pf("apply", "-C", remote_toy)
-    edit(remote_toy / "kernel.c", "#include <stdlib.h>\n", "#include <stdlib.h> // mine\n#define return return 1 +\n")
+    edit(
+        remote_toy / "kernel.c",
+        "<stdlib.h>\n",
+        '<stdlib.h>\nint add(int a, int b) __attribute__((alias("speed")));\n#define add unused\n',
+    )
     (remote_toy / ".env").write_text("TOKEN=private\n")
     (failed,) = pf_json("test", "-C", remote_toy, "--on", "ssh://box", code=1)["machines"]
     assert len(failed["new_failures"]) == 3

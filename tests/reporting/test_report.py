@@ -12,7 +12,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.needs(CHROMIUM or "chromium")
 def test_the_report_in_a_browser(toy, isolated, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     name = "<img src=x onerror=alert(1)>$x$.gguf"
@@ -47,7 +47,7 @@ def test_benchmarks_get_rankings_and_curves(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.needs(CHROMIUM or "chromium")
 def test_the_first_screen_names_the_fastest_build_for_each_model(tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     odd = "<img src=x>$x$"

@@ -7,6 +7,8 @@ import pytest
 from patchforge.support import cache
 from tests.helpers import git, pf, pf_json, start, wait_until
 
+pytestmark = pytest.mark.own_cache
+
 
 def entries():
     return {part["name"]: part["entries"] for part in pf_json("cache")["parts"]}

@@ -108,7 +108,7 @@ def test_a_patch_keeps_its_targets_paths_when_it_changes_in_the_other(ggml, oute
     made_patch(outer, "mine", "ggml/src/ggml.c")
     pf("apply", "mine", "-C", ggml)
     edit(ggml / "include/ggml.h", "int value", "int")
-    pf("refresh", "mine", "-C", ggml)
+    pf("refresh", "mine", "-C", ggml, "--add", "include/ggml.h")
     pf("apply", "mine", "-C", outer)
     assert git(outer, "diff", "--name-only").split() == ["ggml/include/ggml.h", "ggml/src/ggml.c"]
 
@@ -161,7 +161,8 @@ def test_each_arm_runs_with_its_own_library_and_nothing_runs_a_model(ggml):
     assert {(case["arm"], case["outcome"]) for case in cases} == {("baseline", "passed"), ("patched", "failed")}
     assert "`bench -o OP`" in pf("bench", "wrong", "-C", ggml, code=2).stderr
     made_patch(ggml, "right", "src/ggml.c", "= 2", "= 1 + 1")
-    assert [result["kind"] for result in pf_json("run", "right", "-C", ggml)["results"]] == ["check", "test"]
+    stages = pf_json("run", "right", "-C", ggml, code=1)["results"]  # It compiles to the same code.
+    assert [(it["kind"], it["conclusion"]) for it in stages] == [("check", "undecided"), ("test", "undecided")]
 
 
 @pytest.mark.slow

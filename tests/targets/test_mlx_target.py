@@ -36,16 +36,16 @@ def test_the_fork_is_tested_traced_and_timed_with_real_mlx_lm(fork, tmp_path):
     shutil.copy(HERE / "CMakeLists.txt", fork)
     model, text = tiny_model(tmp_path / "model"), tmp_path / "text.txt"
     text.write_text("twenty characters...")
-    tests, outputs = pf_json("test", "-C", fork, "--backend", "cpu", "-m", model, "--text", text)["results"]
+    tests, outputs = pf_json("test", "-C", fork, "--backend", "cpu", "-m", model, "--text", text, code=1)["results"]
     assert (tests["suites"]["patched"]["passed"], tests["executed"]) == (3, False)
     assert (outputs["figures"]["positions"], outputs["figures"]["mismatches"]) == (20, 0)
 
-    bench = pf_json("bench", "-C", fork, "--backend", "cpu", "-m", model, "--", "-p", "8", "-g", "4", "-n", "2")
+    bench = pf_json("bench", "-C", fork, "--backend", "cpu", "-m", model, "--", "-p", "8", "-g", "4", "-n", "2", code=1)
     assert [(item["test"], item["verdict"]) for item in bench["comparisons"]] == [("pp8", None), ("tg4", None)]
     assert all(len(sample["raw"]) == 2 for sample in bench["samples"])
 
 
-@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
+@pytest.mark.needs("cargo")
 @pytest.mark.parametrize("layout", [{}, {"RUSTC_BOOTSTRAP": "1", "CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT": "true"}])
 def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monkeypatch, layout):
     for name, value in {
@@ -60,14 +60,14 @@ def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monke
     )
     shutil.copy(HERE / "mlxcel_core.rs", mlxcel / "core.rs")
     shutil.copy(HERE / "bench_decode.rs", mlxcel / "bench.rs")
-    tests = pf_json("test", "-C", mlxcel)
+    tests = pf_json("test", "-C", mlxcel, code=1)
     assert (tests["backend"], tests["machine"]["architecture"], tests["suites"]["patched"]["passed"]) == (
         "hip",
         "gfx1151",
         1,
     )
     assert tests["executed"] is False
-    bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path)
+    bench = pf_json("bench", "-C", mlxcel, "-m", tmp_path, code=1)
     assert [(item["test"], item["patched"]["median"]) for item in bench["comparisons"]] == [
         ("pp512", 512),
         ("tg128", 63.62),

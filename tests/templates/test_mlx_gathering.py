@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from patchforge.formats.suites import read_unittest
-from tests.helpers import cloned, commit_all, contents, edit, pf, pf_json, state, status
+from patchforge.patching.catalog import load_patch
+from tests.helpers import ROOT, cloned, commit_all, contents, edit, pf, pf_json, state, status
 from tests.standins import QMM, write_mlx
 from tests.templates.test_mlx_patches import TUNED, needs_mlx
 
@@ -62,7 +63,10 @@ def test_an_edit_below_other_patches_is_named_by_its_line_in_the_file(fork):
 )
 def test_a_profile_counts_the_kernels_whose_work_the_patch_takes_over(fork, tmp_path, name, kernel, verdict):
     (tmp_path / "stats.csv").write_text(f'Name,Calls,TotalDurationNs\n"void {kernel}(int)",9,900\nother_kernel,1,100\n')
-    assert pf_json("profile", name, "-C", fork, "--from", tmp_path / "stats.csv")["verdict"] == verdict
+    phase = load_patch(ROOT / "templates" / name).manifest.profile.phase
+    assert (
+        pf_json("profile", name, "-C", fork, "--from", tmp_path / "stats.csv", "--phase", phase)["verdict"] == verdict
+    )
 
 
 def test_mlxcel_has_a_gather_word_path_of_its_own(mlxcel):

@@ -49,7 +49,7 @@ def test_the_fork_gets_the_scale_fix_along_with_the_word_path_and_loses_it_again
     assert scale_sizes(fork, tmp_path) == ["4", "2", "1", "1"]
     assert state(cloned(fork), "mxfp4-scale-type") == "applied"
     assert "requires" in pf("revert", "mxfp4-scale-type", "-C", fork, code=2).stderr
-    pf("revert", WORD_PATH, "-C", fork)
+    pf("revert", WORD_PATH, "--force", "-C", fork)
     assert contents(fork) == before
 
 
@@ -72,7 +72,7 @@ def test_mlxcel_is_followed_across_the_move_of_its_overlay(mlxcel):
     move(OLD_OVERLAY, OVERLAY)
     stretches = pf_json("drift", WORD_PATH, "HEAD", "-C", mlxcel)["stretches"]
     assert [(item["state"], item["commits"]) for item in stretches] == [("applicable", 2), ("applied", 2)]
-    pf("revert", "-C", mlxcel)
+    pf("revert", "--force", "-C", mlxcel)
     assert contents(mlxcel) == before
 
 
@@ -235,7 +235,7 @@ def test_the_rendered_python_test_passes_on_mlx_and_fails_without_the_sign_bit(f
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("rustc"), reason="needs Rust")
+@pytest.mark.needs("rustc")
 def test_the_rendered_rust_test_compiles_passes_and_fails_with_any_kernel_broken(mlxcel, tmp_path):
     pf("apply", "-C", mlxcel)
     test, rustc = mlxcel / "tests/rocm_mxfp4_quant.rs", ["rustc", "--edition=2024", "-O", "--out-dir", tmp_path]

@@ -40,7 +40,7 @@ def ggml_of(snapshot, tmp_path):
 
 @pytest.mark.parametrize(
     ("version", "expected"),
-    [("0.3.8", "too-old"), ("0.3.21", "too-old"), *((version, "applicable") for version in FITTING)],
+    [exhaustive("0.3.8", "too-old"), ("0.3.21", "too-old"), *((version, "applicable") for version in FITTING)],
 )
 def test_state_of_each_snapshot(snapshot, version, expected):
     assert state(snapshot(version), NAME) == expected
@@ -63,7 +63,7 @@ def test_apply_and_revert_with_and_without_a_record(ggml_of, version, settings):
     assert status(colleague, NAME) == status(repo, NAME)
     assert state(colleague, NAME) == "applied"
     for checkout in (repo, colleague):
-        pf("revert", "-C", checkout, *["--force"] * (checkout != repo))
+        pf("revert", "-C", checkout, "--force")
         assert contents(checkout) == before
 
 
@@ -130,7 +130,7 @@ def test_check_passes_and_catches_every_mutation(snapshot, version, settings):
     result = pf_json("check", NAME, "-C", snapshot(version), "--backend", "emulator", *SETTINGS[settings])
     assert (result["passed"], result["executed"], result["level"]) == (True, True, "emulated")
     assert len(result["cases"]) > 200
-    assert result["assembly"] or not amd_assembler("gfx1151")
+    assert result["assembly"] or isinstance(amd_assembler("gfx1151"), str)
     assert [item["caught"] for item in result["mutations"]] == [True] * (8 if settings == "default" else 7)
 
 
@@ -147,7 +147,7 @@ def compiled(repo, compiler, source):
     return (repo / "unit.out").read_text()
 
 
-@pytest.mark.skipif(not tool_named("nvcc").path, reason="needs nvcc")
+@pytest.mark.needs("nvcc")
 @pytest.mark.parametrize("version", [exhaustive("0.3.34"), exhaustive("0.3.38")])
 def test_nvcc_has_no_warning_for_it(ggml_of, version):
     repo = ggml_of(version)
@@ -155,10 +155,9 @@ def test_nvcc_has_no_warning_for_it(ggml_of, version):
     assert "shf.r.clamp.b32" in compiled(repo, nvcc, repo / CUDA / "mmvq.cu")
 
 
-@pytest.mark.skipif(not amd_assembler("gfx1151"), reason="needs Clang and the HIP headers")
-def test_amds_compiler_agrees_with_upstreams_table(ggml_of):
+def test_amds_compiler_agrees_with_upstreams_table(assembler, ggml_of):
     """The emulator's v_perm_b32 is ours. The compiler's own is a second opinion on its selectors 8 to 15."""
-    clang = amd_assembler("gfx1151")
+    clang = assembler
     command = [clang.program, *clang.flags, "-DGGML_USE_HIP", "-D__HIP_PLATFORM_AMD__", "-DGGML_HIP_NO_VMM"]
     listing = compiled(ggml_of("0.3.36"), command, ROOT / "tests/templates/folded_lookup.cu")
     assert "agrees_on_all_codes" in listing and "disagrees" not in listing

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from patchforge.build.harnesses import amd_assembler
 from patchforge.devices.backends import tool_named
 from patchforge.kernels.assembly import read_kernels
 from patchforge.measure.arms import BuildOptions, ComparisonFlags
@@ -20,10 +19,14 @@ STATES = {
     **dict.fromkeys(["0.3.17", "0.3.20", "0.3.21", "0.3.34", "0.3.35", "0.3.36"], "applicable"),
     "0.3.38": "superseded",
 }
+# No other test needs these downloads.
+ONLY_HERE = ("0.3.8", "0.3.9", "0.3.14", "0.3.20")
 TUNED = ["--set", "switch=true", "--set", "architectures=rdna4,RDNA3.5,nvidia", "--set", "tile_width=1.5"]
 
 
-@pytest.mark.parametrize(("version", "expected"), STATES.items())
+@pytest.mark.parametrize(
+    ("version", "expected"), [exhaustive(*it) if it[0] in ONLY_HERE else it for it in STATES.items()]
+)
 def test_state_of_each_snapshot(snapshot, version, expected):
     tree = snapshot(version)
     assert state(tree) == expected
@@ -48,7 +51,7 @@ def test_apply_and_revert_with_and_without_a_record(mmq_repo, version, settings)
     assert status(colleague) == status(repo)
     assert state(colleague) == "applied"
     for checkout in (repo, colleague):
-        pf("revert", "-C", checkout, *["--force"] * (checkout != repo))
+        pf("revert", "-C", checkout, "--force")
         assert contents(checkout) == before
 
 
@@ -118,7 +121,7 @@ UNITS = [MMQ_CU, "ggml/src/ggml-cuda/template-instances/mmq-instance-q8_0.cu"]
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not tool_named("nvcc").path, reason="needs nvcc")
+@pytest.mark.needs("nvcc")
 @pytest.mark.parametrize("version", ["0.3.17", exhaustive("0.3.34"), exhaustive("0.3.36")])
 def test_patched_units_compile_with_nvcc(snapshot, version, tmp_path):
     nvcc = [tool_named("nvcc").path, "-std=c++17", "-arch=sm_90", "-extended-lambda", "-Xptxas=-O0", "-c"]
@@ -128,10 +131,9 @@ def test_patched_units_compile_with_nvcc(snapshot, version, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not amd_assembler("gfx1151"), reason="needs Clang and the HIP headers")
 @pytest.mark.parametrize("version", [exhaustive("0.3.17"), exhaustive("0.3.34"), "0.3.36"])
-def test_patched_units_compile_for_gfx1151(snapshot, version, tmp_path):
-    clang = amd_assembler("gfx1151")
+def test_patched_units_compile_for_gfx1151(assembler, snapshot, version, tmp_path):
+    clang = assembler
     command = [clang.program, *clang.flags, "-DGGML_USE_HIP", "-D__HIP_PLATFORM_AMD__", "-DGGML_HIP_NO_VMM"]
     host, instance = (text.decode() for text in compile_units(snapshot, version, tmp_path, command, UNITS))
     assert read_kernels(host)["mmq_build_moe_block_map"].usage.spills == 0
