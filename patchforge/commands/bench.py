@@ -11,7 +11,14 @@ from msgspec.structs import replace
 
 from patchforge.build.harnesses import HarnessCompiler
 from patchforge.commands.requests import BenchRequest, TuneRequest
-from patchforge.commands.setup import benchmark_workload, built_arms_for, chosen_patches, guard_for, workload_for
+from patchforge.commands.setup import (
+    benchmark_workload,
+    built_arms_for,
+    chosen_patches,
+    guard_for,
+    lack_of_a_gpu,
+    workload_for,
+)
 from patchforge.devices.backends import BACKENDS
 from patchforge.devices.protocol import Backend, Gpu
 from patchforge.kernels.dry_run import dry_run_benchmark, dry_run_search
@@ -136,7 +143,13 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     else:
         toolchain = builder_for(project, request.build).toolchain
         toolchain.require_gpu()
-        workload = _workload(project, request, toolchain.backend, chosen_patches(project, request.choice))
+        patches, is_about_them = (
+            chosen_patches(project, request.choice),
+            not (request.choice.baseline or request.choice.pairing == "a-a"),
+        )
+        if is_about_them and (lack := lack_of_a_gpu(project, request.build, patches)):
+            raise BadInput(lack)
+        workload = _workload(project, request, toolchain.backend, patches)
     has_no_tests = project.checkout.layout.test is None
     built_arms = built_arms_for(project, wanted, request.build, also_plain=has_no_tests and not request.arms)
     gpus = [gpu for arm in built_arms.arms if (gpu := arm.builder.toolchain.gpu)]

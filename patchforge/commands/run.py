@@ -7,7 +7,7 @@ from pathlib import Path
 from patchforge.build.builder import Builder
 from patchforge.build.harnesses import HarnessCompiler
 from patchforge.commands.requests import RunRequest
-from patchforge.commands.setup import built_arms_for, guard_for, workload_for
+from patchforge.commands.setup import built_arms_for, guard_for, lack_of_a_gpu, workload_for
 from patchforge.commands.test import device_tests, emulated_tests, text_file
 from patchforge.devices import llvm
 from patchforge.devices.emulator import emulated_gpu
@@ -118,6 +118,11 @@ def _device_work(
         emulated_gpu(request.build.architecture)
         llvm.require()
         return None
+    lack = lack_of_a_gpu(project, request.build, patches)
+    if lack and not project.checkout.layout.emulation and not _asks_for_a_benchmark(request):
+        if not all(patch.manifest.harness for patch in patches):
+            raise BadInput(lack)
+        return partial(_no_stages, lack)
     builder = builder_for(project, request.build)
     builder.toolchain.require_gpu()
     is_timed = project.checkout.layout.bench or _asks_for_a_benchmark(request)
@@ -152,6 +157,11 @@ def _stages(
         yield from on_a_device()
 
 
+def _no_stages(lack: str) -> Iterator[Result]:
+    say(f"The upstream's tests and benchmark did not run: {lack}")
+    return iter(())
+
+
 def _asks_for_a_benchmark(request: RunRequest) -> bool:
     return bool(request.models or request.arguments or request.rounds or request.text)
 
@@ -184,4 +194,4 @@ def _summary(results: list[Result], troubles: list[Run]) -> str:
         return f"Not every stage passed: {', '.join(f'{run.kind} came out {run.conclusion}' for run in troubles)}."
     unseen = dict.fromkeys(result.run.kind for result in results if result.run.execution is not Execution.SEEN)
     caveat = f", but the patched code was not seen to run in {' or '.join(unseen)}" if unseen else ""
-    return f"Every stage passed{caveat}."
+    return f"Every stage that ran ({listed(result.run.kind for result in results)}) passed{caveat}."

@@ -7,20 +7,24 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from patchforge.commands.requests import BenchRequest, BisectRequest, GuardOptions, TimedRequest
+from patchforge.devices.backends import CPU
 from patchforge.devices.emulator import EMULATOR
 from patchforge.devices.protocol import Backend, Gpu
 from patchforge.emulator.arms import EmulatedArms, emulated, settings_of
 from patchforge.measure.arms import BuildOptions, ComparisonFlags, Design, design_of
 from patchforge.measure.benchmark import Workload
-from patchforge.measure.building import build_arms
+from patchforge.measure.building import backend_for, build_arms
 from patchforge.measure.built_arms import BuiltArms, overlaid
 from patchforge.measure.guard import Guard
 from patchforge.measure.models import reaching_work, resolve_models, write_missing
 from patchforge.measure.preparing import prepare
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
+from patchforge.patching.render import Renderer
 from patchforge.results.statistics import MIN_ROUNDS
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, listed
+
+_GPU_ENDINGS = (".cu", ".cuh", ".hip")
 
 
 @contextmanager
@@ -42,6 +46,28 @@ def guard_for(project: Project, options: GuardOptions, gpu: Gpu | None) -> Guard
 def chosen_patches(project: Project, choice: ComparisonFlags) -> list[Patch]:
     with project.planning() as plan:
         return [plan.catalog.named(name) for name in design_of(plan, choice).patches]
+
+
+def lack_of_a_gpu(project: Project, options: BuildOptions, patches: Sequence[Patch]) -> str | None:
+    """What to do instead, if the CPU was not asked for and its build would hold none of these patches."""
+    layout, is_named = project.checkout.layout, options.backend or project.config.build.backend
+
+    def is_for_a_gpu(patch: Patch) -> bool:
+        backends, paths = patch.manifest.backends, Renderer(patch, layout).paths
+        return CPU.name not in backends if backends else all(path.endswith(_GPU_ENDINGS) for path in paths)
+
+    if is_named or not patches or backend_for(project, options) is not CPU or not all(map(is_for_a_gpu, patches)):
+        return None
+    ways = (
+        *["`patchforge test --backend emulator` runs the upstream's tests on an emulated one"] * bool(layout.emulation),
+        *["`patchforge check` runs the patched kernels on the emulator"] * any(it.manifest.harness for it in patches),
+        "`--on ssh://HOST` uses another machine's GPU",
+        "`patchforge doctor` says why a GPU of this machine is not used",
+    )
+    names = listed(patch.name for patch in patches)
+    return f"there is no usable GPU here, and a build for the CPU would not hold {names}." + "".join(
+        f"\n  {way}." for way in ways
+    )
 
 
 def workload_for(

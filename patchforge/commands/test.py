@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from patchforge.build.builder import Builder, Built
 from patchforge.build.harnesses import HarnessCompiler, require_lifted_kernels
 from patchforge.commands.requests import BuildRequest, CheckRequest, TestRequest
-from patchforge.commands.setup import built_arms_for, emulated_arms
+from patchforge.commands.setup import built_arms_for, chosen_patches, emulated_arms, lack_of_a_gpu
 from patchforge.devices.backends import backend_named
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.testing import Work, run_emulated_tests
@@ -84,6 +84,10 @@ def test(project: Project, request: TestRequest) -> Answer:
         return _emulated_test(project, request)
     if request.sample:
         raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
+    if not request.choice.baseline and (
+        lack := lack_of_a_gpu(project, request.build, chosen_patches(project, request.choice))
+    ):
+        raise BadInput(lack)
     store, builder, checkout = Store().check(), builder_for(project, request.build), project.checkout
     text = text_file(request.text, builder)
     builder.toolchain.require_gpu()

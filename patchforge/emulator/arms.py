@@ -54,8 +54,8 @@ class EmulatedArms:
 def settings_of(checkout: Checkout) -> Emulation:
     if checkout.layout.emulation is None:
         raise BadInput(
-            f"the emulator cannot run the tests of {checkout.target.name} ({checkout.layout.name}), since its target "
-            "has no `emulation`. `patchforge check` runs a patch's lifted kernels on it."
+            f"the emulator cannot run {checkout.target.name}'s own tests, since its target file has no `emulation`. "
+            "`patchforge check` runs a patch's kernels on the emulator, and `--on ssh://HOST` uses another GPU."
         )
     return checkout.layout.emulation
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from patchforge.patching.catalog import Patch, check_settings
-from patchforge.patching.plan import Plan
+from patchforge.patching.plan import ADVICE, Plan
 from patchforge.patching.state import State
 from patchforge.results.model import BASELINE, PATCHED
 from patchforge.support.errors import BadInput, DoesNotFit
@@ -13,6 +13,7 @@ from patchforge.support.errors import BadInput, DoesNotFit
 MeasuringMode = Literal["auto", "both", "patched", "off"]
 Pairing = Literal["on-off", "a-a"]
 
+_NO_PATCH_YET = "Make your edits a patch with `patchforge new`, or give `test` or `bench` --baseline REF."
 _PAIRINGS = {"on-off": "the same build, switched off", "a-a": "the same build (A/A: any change is noise)"}
 
 
@@ -146,7 +147,8 @@ def _chosen(plan: Plan, choice: ComparisonFlags) -> list[Patch]:
         patches = [patch for patch in patches if statuses[patch].state.fits]
     elif (unfit or not patches) and (patches or not (choice.baseline or choice.pairing == "a-a")):
         reasons = "".join(f"{status.name} is {status.state}: {status.reason}\n" for status in unfit)
-        raise DoesNotFit(f"{reasons}There is no patched arm. To compare with another commit, pass --baseline REF.")
+        advice = ADVICE.get(unfit[0].state, "").format(unfit[0].name) if unfit else _NO_PATCH_YET
+        raise DoesNotFit(f"{reasons}There is no patched arm. {advice}".rstrip())
     check_settings({**choice.settings, **choice.baseline_settings}, patches)
     # A patch between two chosen ones cannot be in the baseline, and the upper one needs it.
     chosen = {patch.name for patch in patches}

@@ -370,7 +370,7 @@ class Plan:
             cause = f"{shown.name} is {shown.state}: {shown.reason}"
             raise Refused(
                 cause if shown is status else f"{patch.name} cannot go in, since {cause}",
-                _ADVICE[status.state].format(patch.name),
+                ADVICE[status.state].format(patch.name),
                 status,
             )
         replaced, lifted = self.tree, self.uncover(patch, force=force)
@@ -402,7 +402,7 @@ def _behind(refusal: Refused) -> str:
 
 
 _INSIST = "If upstream has taken them in, `patchforge rebase` settles that. To take them out anyway, add --force."
-_ADVICE = {
+ADVICE = {
     State.SUPERSEDED: "To see what upstream's own change gains, use `patchforge bench --baseline REF`.",
     State.TOO_OLD: "Update the checkout first.",
     State.DRIFTED: "`patchforge rebase {}` refits it to this checkout.",

@@ -81,7 +81,8 @@ def outcome_of(run: Run) -> str:
 
 
 def count_of_cases(result: Result) -> str:
-    return ", ".join(f"{sum(case.outcome == it for case in result.cases)} {it}" for it in ("passed", "failed"))
+    counts = {it: sum(case.outcome == it for case in result.cases) for it in ("passed", "failed", "unsupported")}
+    return ", ".join(f"{count} {it}" for it, count in counts.items() if count or it != "unsupported")
 
 
 def figure(value: float) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from patchforge.build.harnesses import HarnessCompiler
+from patchforge.build.units import UnitCompiler
 from patchforge.devices.emulator import EMULATOR
 
 SOURCE = Path(__file__).with_name("intrinsics.cpp")
@@ -34,7 +35,7 @@ def test_intrinsics_give_known_values_and_refuse_misuse(name: str, wave_size: in
     usual = HarnessCompiler.of(EMULATOR)
     # Trapping needs no sanitizer library, and the headers must give a kernel's UBSan nothing to report.
     flags = (f"-DWARP_SIZE={wave_size}", "-O0", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
-    compiler = replace(usual, program=path, flags=(*usual.flags, *flags))
+    compiler = replace(usual, units=UnitCompiler(path, name), flags=(*usual.flags, *flags))
     program = compiler.compile(SOURCE.read_text(), SOURCE.name)
 
     for ordered in compiler.thread_orders:

@@ -117,7 +117,7 @@ def test_encodings(tmp_path, data):
     [
         (b"", "line 1: the file is empty"),
         (b"\x7fELF\0\1\2\3" * 40, "binary"),
-        (b"name,age\nx,3\n", "no llama-bench result"),
+        (b"name,age\nx,3\n", "not recognised"),
         (TABLE.encode()[:-4], "line 3: the file is cut short"),
         (b"n_prompt;n_gen;avg_ts\n512;0;1,234\n", "line 2: the speed is '1,234'"),
         (b'{"patchforge_results": 1, "results": [{"run": {"kind": "profile", "level": "ran"}}]}', "damaged"),
@@ -217,3 +217,22 @@ def test_perplexity_without_its_summary_says_how_much_it_covers():
     figures = read_divergence(row)
     assert (figures["mean_kl_divergence"], figures["same_top_token_percent"]) == (0.003, 97.5)
     assert figures["over_the_first_chunks"] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("test_add (suite.Ops.test_add) ... ok\n\n------\nRan 1 test in 0.1s\n\nOK\n", "unittest"),
+        ("running 1 test\ntest ops::add ... ok\n\ntest result: ok. 1 passed; 0 failed\n", "cargo-test"),
+    ],
+)
+def test_import_reads_every_format_that_a_target_can_name(tmp_path, text, name):
+    (tmp_path / "log").write_text(text)
+    result = pf_json("import", tmp_path / "log")
+    assert (result["format"], result["passed"], result["ok"]) == (name, 1, True)
+
+
+def test_a_short_text_with_an_error_is_no_crashed_benchmark(tmp_path):
+    (tmp_path / "make.log").write_text("main.c:3: error: expected a semicolon\n")
+    assert "not recognised" in pf("import", "--keep-going", tmp_path / "make.log", code=2).stderr
+    assert pf_json("results")["results"] == []

@@ -90,7 +90,7 @@ def test_the_compare_script_spells_depths_without_spaces():
         (f"{HEADER}| m | CPU | pp1 | 1e300 ± 0 |\n", "line 3: the speed is 1e.300, which no benchmark gives"),
         (report("ops-test.csv").replace('"test"', '"perf"'), "holds no times"),
         (report("ops-test.csv").replace('"test"', '"support"'), "no case in it was checked or timed"),
-        ("INSERT INTO other (a) VALUES ('1');\n", "no llama-bench result"),
+        ("INSERT INTO other (a) VALUES ('1');\n", "not recognised"),
     ],
     ids=["two-columns", "extreme", "perf-csv", "support-csv", "other-sql"],
 )

@@ -59,7 +59,6 @@ def test_a_foreign_file_is_refused(tmp_path):
 
 @pytest.fixture
 def format_1(isolated):
-    (isolated / "home").mkdir()
     with closing(sqlite3.connect(isolated / "home/results.sqlite")) as database:
         database.executescript((STORED / "results-1.sql").read_text())
 

@@ -114,7 +114,7 @@ def test_a_patch_keeps_its_targets_paths_when_it_changes_in_the_other(ggml, oute
 
     before = contents(Path("patches"))
     edit(ggml / "tests/main.c", "n=2", "n=two")
-    assert "does not hold tests/main.c" in pf("refresh", "mine", "-C", ggml, code=3).stderr
+    assert "does not hold tests/main.c" in pf("refresh", "mine", "-C", ggml, "--add", "tests", code=3).stderr
     assert contents(Path("patches")) == before
 
 
@@ -134,7 +134,7 @@ def test_ggml_borrows_llama_cpps_settings_under_its_own_paths():
     [layout] = load_targets()["ggml"].layouts
     assert layout.backends["vulkan"].sources == ("src/ggml-vulkan/*",)
     assert {"*.md", "src/ggml-metal/*"} <= set(layout.unbuilt)
-    assert layout.emulation.include_folders == ("include", "src", "src/ggml-cpu", ".")
+    assert layout.units.include_folders == ("include", "src", "src/ggml-cpu", ".")
     assert layout.operation_bench and not layout.bench
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import pf_json
+from tests.helpers import pf, pf_json
 from tests.standins import HERE
 
 pytestmark = pytest.mark.slow
@@ -72,3 +72,10 @@ def test_mlxcel_is_driven_through_cargo(mlxcel, tmp_path, pretend_gfx1151, monke
         ("pp512", 512),
         ("tg128", 63.62),
     ]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("command", ["test", "bench"])
+def test_with_no_gpu_it_says_what_can_be_done(fork, command):
+    said = pf(command, "-C", fork, code=2).stderr
+    assert "`patchforge check`" in said and "--on ssh://HOST" in said and "--backend emulator" not in said
