@@ -32,7 +32,7 @@ from patchforge.reporting.patches import describe, warn
 from patchforge.results.model import Conclusion, Result, Run
 from patchforge.results.payloads import Execution
 from patchforge.results.store import Store
-from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.support.errors import BadInput, DoesNotFit, listed
 from patchforge.support.progress import say
 from patchforge.workspace import obtain
 
