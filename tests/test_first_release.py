@@ -23,6 +23,8 @@ CHANGED = {"apply", "flags"}
 def assert_holds(new, old, ignored=(), where=""):
     """All that `old` has is in `new`, with the same value."""
     if isinstance(old, dict):
+        if "new_failures" in old:  # The arms' counts have moved, as the changelog says.
+            new = new | new["suites"]
         for key, value in old.items():
             assert key in new, f"{where}.{key} is gone"
             if key not in ignored:

@@ -63,7 +63,7 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path, fork):
         ).stdout
 
     assert str(site).encode() in installed(
-        "-c", "from patchforge.support import paths; print(paths.bundled('templates'))"
+        "-c", "from patchforge.support import files; print(files.bundled('templates'))"
     )
     assert len(json.loads(installed(site / "bin/patchforge", "apply", "-C", fork, "--json"))["files"]) == 2
     assert (site / "patchforge/runtime/patchforge/harness.h").is_file()

@@ -137,6 +137,14 @@ class HarnessCompiler:
         """One for each order in which its programs can run a grid's threads."""
         return (self, self.started_with(REVERSED)) if self.backend.is_emulated else (self,)
 
+    @functools.cached_property
+    def second_opinion(self) -> "HarnessCompiler | None":
+        """GCC's sanitizer sees undefined behaviour that Clang's does not, such as a misaligned load of a whole struct."""
+        if not self.watching or not EMULATOR.compiler.path or "clang" in EMULATOR.compiler.version:
+            return None
+        other = HarnessCompiler.of(EMULATOR).sanitized
+        return None if other.try_out().fault else other
+
     def started_with(self, variables: Mapping[str, str]) -> "HarnessCompiler":
         return replace(self, environment={**self.environment, **variables})
 

@@ -19,6 +19,8 @@ DEVICE = (
     "-fmax-type-align=4",
     *(f"-fsanitize={_CHECKS}", "-fsanitize-recover=all", "-fsanitize-address-use-after-return=never"),
     "-fno-sanitize-address-use-after-scope",
+    # Or a shared scalar, which can never be out of bounds, would not be watched for races.
+    *("-mllvm", "-asan-opt-globals=0"),
 )
 LINKING = ("--rtlib=compiler-rt", "--unwindlib=libgcc")
 PROGRAM = ("-fsanitize=address", "-pie", "-rdynamic", "-pthread", *LINKING, "-ldl")

@@ -48,13 +48,14 @@ def groundwork_of(project: Project, experiment: Experiment) -> Groundwork:
     for changes in reversed((*steps, own)):
         tree = _without(tree, changes)
     has_all = True
-    for (_, _, held), changes in zip(below.values(), steps, strict=True):
-        undoing = {path: change.reversed() for path, change in changes.items()}
+    for (name, (_, _, held)), changes in zip(below.items(), steps, strict=True):
+        before, undoing = tree, {path: change.reversed() for path, change in changes.items()}
         try:
             if is_whole(trace(undoing, tree)):
                 tree = _without(tree, undoing)
             else:  # Other edits lie among its lines.
                 tree = Renderer(held.form, experiment.checkout.layout).apply(tree, held.form.values(held.values))
+            needed[name] = diffs.unified(before, tree)
         except DoesNotFit:
             has_all = False
     base = experiment.base_sources

@@ -61,7 +61,9 @@ def test_a_benchmark_that_reads_out_of_bounds_fails_on_the_emulator(fork):
     result = pf_json("bench", "--kernel", "--backend", "emulator", "-C", fork, code=1)
     (failure,) = (case for case in result["cases"] if case["outcome"] == "failed")
     assert failure["arm"] == "patched"
-    assert re.search("buffer-overflow|insufficient space", failure["detail"])  # Either sanitizer may see it first.
+    assert re.search(
+        "bad read|buffer-overflow|insufficient space", failure["detail"]
+    )  # Any sanitizer may see it first.
 
 
 @pytest.mark.exhaustive

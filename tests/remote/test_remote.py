@@ -68,8 +68,8 @@ def test_a_hand_edit_of_a_patch_travels_and_an_unread_file_does_not(remote_toy, 
     pf("apply", "-C", remote_toy)
     edit(
         remote_toy / "kernel.c",
-        "<stdlib.h>\n",
-        '<stdlib.h>\nint add(int a, int b) __attribute__((alias("speed")));\n#define add unused\n',
+        "<stdio.h>\n",
+        '<stdio.h>\nint add(int a, int b) __attribute__((alias("speed")));\n#define add unused\n',
     )
     (remote_toy / ".env").write_text("TOKEN=private\n")
     (failed,) = pf_json("test", "-C", remote_toy, "--on", "ssh://box", code=1)["machines"]

@@ -201,7 +201,7 @@ def test_check_fails_on_a_read_out_of_bounds_a_survivor_and_a_change_to_other_mo
     broken = pf_json("check", "-C", fork, code=1)
     assert {item["caught"] for item in broken["mutations"]} == {None}
     failures = str([case for case in broken["cases"] if case["outcome"] == "failed"])
-    assert "heap-buffer-overflow" in failures
+    assert "bad read" in failures or "heap-buffer-overflow" in failures  # With Clang, and without.
     assert "outside the patch" in failures or not tool_named("clang-hip").path
 
 
