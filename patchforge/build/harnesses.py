@@ -139,7 +139,7 @@ class HarnessCompiler:
 
     @functools.cached_property
     def second_opinion(self) -> "HarnessCompiler | None":
-        """GCC's sanitizer sees undefined behaviour that Clang's does not, such as a misaligned load of a whole struct."""
+        """GCC's sanitizer sees faults that Clang's does not, such as a misaligned load of a whole struct."""
         if not self.watching or not EMULATOR.compiler.path or "clang" in EMULATOR.compiler.version:
             return None
         other = HarnessCompiler.of(EMULATOR).sanitized

@@ -44,9 +44,12 @@ def groundwork_of(project: Project, experiment: Experiment) -> Groundwork:
         return Groundwork(needed, "".join(needed.values()))
     own = file_changes(past_links(experiment.base), past_links(experiment.change.tree))
     steps = [file_changes(past_links(before), past_links(after)) for before, after, _ in below.values()]
-    tree = committed
-    for changes in reversed((*steps, own)):
-        tree = _without(tree, changes)
+    with project.planning() as plan:
+        there = plan.on(_without(committed, own), plan.history)
+        for patch in map(plan.catalog.named, reversed(below)):
+            if there.presence(patch):
+                there.take_out(patch, force=True)
+    tree = there.tree
     has_all = True
     for (name, (_, _, held)), changes in zip(below.items(), steps, strict=True):
         before, undoing = tree, {path: change.reversed() for path, change in changes.items()}
