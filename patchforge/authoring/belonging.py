@@ -1,5 +1,6 @@
 """Which of the work tree's changed files go into a patch. The others are listed, and stay as they are."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _OPERATIONS = {
     "rebase-apply": "rebase",
 }
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
+_INCLUDE = re.compile(r"#\s*include.*")
 MAX_NEW_FILE_BYTES = 16 << 20
 
 
@@ -121,8 +123,9 @@ def _needed(plan: Plan, loose: list[str], taken: set[str], before: Tree) -> set[
     for removed in (set(lines_of(text)) for text in (*gone.values(), *patched)):
         found |= {path for path in loose if 2 * len(removed.intersection(lines_of(_text(root, path)))) > len(removed)}
     known = {word for old, _ in texts.values() for word in _NAME.findall(old or "")}
-    new_names = {word for text in added.values() for word in _NAME.findall(text)} - known
-    for path in (path for path in sources if built and path in built.files):
+    new_names = {word for text in added.values() for word in _NAME.findall(_INCLUDE.sub("", text))} - known
+    folders = set(map(posixpath.dirname, held))
+    for path in (it for it in sources if built and it in built.files and posixpath.dirname(it) in folders):
         if not taken or not new_names.isdisjoint(_NAME.findall(_text(root, path) or "")):
             found.add(path)
     return found

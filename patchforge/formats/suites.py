@@ -19,13 +19,13 @@ def is_cargo_test(text: str) -> bool:
 
 def read_unittest(text: str) -> SuiteLog:
     """Failures come from the closing list, where a failed subtest is named with its test."""
-    lines = clean_lines(text)
+    lines = [line.rstrip() for line in clean_lines(text)]
     outcomes: dict[str, Outcome] = {}
     name = None
     for line in lines:
         if failure := re.match(r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w+ \([\w.]+\))", line):
             outcomes[failure[1]], name = "failed", None
-        elif started := re.match(r"(\w+ \([\w.]+\))(?: \.\.\. |$)", line):
+        elif started := re.match(r"(\w+ \([\w.]+\))(?: \.\.\.|$)", line):
             name = started[1]
             outcomes[name] = "failed"  # Until it says otherwise, so that a crash is blamed on it.
         if name and (ending := re.search(r"(?:^|\.\.\. )(ok$|expected failure$|skipped )", line)):
@@ -38,7 +38,7 @@ def read_unittest(text: str) -> SuiteLog:
 def read_cargo_test(text: str) -> SuiteLog:
     outcomes: dict[str, Outcome] = {}
     name, verdicts = None, []
-    for line in clean_lines(text):
+    for line in map(str.rstrip, clean_lines(text)):
         if verdict := re.match(r"test result: (\w+)", line):
             verdicts.append(verdict[1])
         elif started := re.match(r"test (\S+)(?: - should panic)? \.\.\. ?", line):

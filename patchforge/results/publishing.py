@@ -19,6 +19,7 @@ _FOLDERS = re.compile(
 )
 # A text that is one path may have spaces in it.
 _LEADING_FOLDERS = re.compile(rf"^{_START}(?:[^\n/\\;:]*[^\s/\\;:][\\/])+(?=[^\s/\\]*$)")
+_QUOTED_FOLDERS = re.compile(rf"(?<=\s['\"]){_START}[^\n'\";]*[\\/](?=[^\s/\\'\"]*['\"])")
 _FOLDERS_OF_A_MODEL = re.compile(r"(?<![^\s=\"'])(?!/path/to/)\.*[\w.-]*(?:/[^\s/\"']+)*/(?=[^\s/]+\.gguf\b)")
 # Code must stay byte for byte.
 _VERBATIM = {"diff"}
@@ -37,6 +38,7 @@ def without_private_parts(result: Result) -> Result:
     def public(text: str) -> str:
         if "/" in text or "\\" in text:
             text = text if text in known else _LEADING_FOLDERS.sub(f"{PLACEHOLDER}/", text)
+            text = _QUOTED_FOLDERS.sub(f"{PLACEHOLDER}/", text)
             text = _FOLDERS.sub(f"{PLACEHOLDER}/", places.sub(lambda found: known[found[0]], text))
             text = _FOLDERS_OF_A_MODEL.sub(f"{PLACEHOLDER}/", text) if ".gguf" in text else text
         return address.sub("HOST", text) if ":" in text else text

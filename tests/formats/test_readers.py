@@ -226,8 +226,9 @@ def test_perplexity_without_its_summary_says_how_much_it_covers():
         ("running 1 test\ntest ops::add ... ok\n\ntest result: ok. 1 passed; 0 failed\n", "cargo-test"),
     ],
 )
-def test_import_reads_every_format_that_a_target_can_name(tmp_path, text, name):
-    (tmp_path / "log").write_text(text)
+@pytest.mark.parametrize("line_end", ["\n", "  \r\n"])
+def test_import_reads_every_format_that_a_target_can_name(tmp_path, text, name, line_end):
+    (tmp_path / "log").write_text(text.replace("\n", line_end))
     result = pf_json("import", tmp_path / "log")
     assert (result["format"], result["passed"], result["ok"]) == (name, 1, True)
 

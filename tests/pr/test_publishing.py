@@ -44,5 +44,7 @@ def test_no_file_that_the_author_wrote_in_is_overwritten(toy, isolated):
 def test_a_models_folder_is_not_exported(folder):
     row = {"model_filename": f"{folder}/m.gguf", "model_type": "demo", "n_prompt": 8, "n_gen": 0, "avg_ts": 1}
     pf("import", written("run.jsonl", json.dumps(row)))
+    crash = written("died.log", f"main: error: failed to load model '{folder}/m.gguf'\n")
+    pf("import", "--keep-going", crash, code=1)
     exported = pf("results", "export").stdout
     assert "m.gguf" in exported and "private" not in exported
