@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from patchforge.build.harnesses import amd_assembler
+from patchforge.devices import llvm
 from patchforge.support.files import locked
 from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, edit, pf, why_it_cannot_run
 from tests.standins import write_mlx
@@ -154,6 +155,12 @@ def mmq_repo(snapshot, tmp_path):
 @pytest.fixture
 def llama(mmq_repo):
     return mmq_repo()
+
+
+@pytest.fixture
+def with_clang():
+    if isinstance(missing := llvm.find(), str):
+        pytest.skip(missing)
 
 
 @pytest.fixture

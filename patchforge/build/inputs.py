@@ -28,6 +28,9 @@ _PACKAGE = "the package "
 _ABSENT = ""
 _ALL_HEADERS = "/**"
 HEADER = re.compile(r"[^.]+|.*\.(h|hh|hpp|hxx|cuh|inc|inl|ipp|tcc|def)")
+_TESTED_HEADER = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^<>"\0\n]+)')
+# Larger files are programs and libraries.
+_LARGEST_SOURCE = 4 << 20
 # A file changed this recently could change again without its times showing it.
 _SETTLED_NS = 50_000_000
 
@@ -49,6 +52,8 @@ class Reads(msgspec.Struct):
     packages: set[str] = set()
     # For a compiler that lists no headers: any header below these may have been read.
     header_trees: set[str] = set()
+    # Names that `__has_include` asks for, in sources that are not among the files.
+    tested_headers: set[str] = set()
 
     def add(self, other: "Reads") -> None:
         for name in self.__struct_fields__:
@@ -166,10 +171,23 @@ def _is_path(name: str) -> bool:
 
 
 def _included_names(reads: Reads) -> set[str]:
-    """Every way in which an #include may have spelled the files."""
+    """Every way in which an #include may have spelled the files, and the headers that those ask for."""
     folders = {f"{form(folder)}/" for folder in reads.include_folders for form in (os.path.normpath, os.path.realpath)}
     files = set(map(os.path.normpath, reads.files))
-    return {file.removeprefix(folder) for folder in folders for file in files if file.startswith(folder)}
+    found = {file.removeprefix(folder) for folder in folders for file in files if file.startswith(folder)}
+    return found.union(reads.tested_headers, *map(_headers_tested_by, files))
+
+
+def headers_tested_in(text: bytes) -> set[str]:
+    """No compiler lists a header that it only looked for."""
+    return set(map(os.fsdecode, _TESTED_HEADER.findall(text)))
+
+
+def _headers_tested_by(file: str) -> set[str]:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(file)).st_mode) and status.st_size < _LARGEST_SOURCE:
+            return headers_tested_in(Path(file).read_bytes())
+    return set()
 
 
 def _places(folders: Iterable[str], names: Iterable[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from patchforge.build.units import UnitCompiler
 from patchforge.devices import host, llvm
 from patchforge.devices.emulator import emulated_gpu
 from patchforge.emulator.build import EmulatedBuild, Setup
-from patchforge.emulator.changes import Change, Difference
+from patchforge.emulator.changes import Change, Difference, changed_files
 from patchforge.emulator.code import Code
 from patchforge.emulator.preprocessing import Preprocessing
 from patchforge.measure.arms import BuildOptions
@@ -64,7 +64,7 @@ def changes_gpu_code(experiment: Experiment) -> bool:
     if experiment.checkout.layout.emulation is None:
         return False
     old, new = (Code(arm.sources, experiment.checkout.layout) for arm in experiment.arms)
-    return bool(new.device_files.intersection(Difference(old, new).files))
+    return bool(new.device_files.intersection(changed_files(old, new)))
 
 
 def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> EmulatedArms:
@@ -81,13 +81,13 @@ def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Emulate
     changes, unwatched = dict[str, list[Change]](), set[str]()
     names = [patch.name for patch in experiment.patches] or [NO_PATCH]
     for name, before, after in zip(names, steps, [*steps[1:], new], strict=True):
-        own, later = Difference(before, after), Difference(after, new)
-        watched = [file for file in own.files if file in after.device_files]
+        own, later = Difference(before.text, after.text), Difference(after.text, new.text)
+        watched = [file for file in changed_files(before, after) if file in after.device_files]
         changes[name] = [later.carried(change) for file in watched for change in own.changes(file)]
-        unwatched |= set(own.files) - set(watched)
+        unwatched |= set(changed_files(before, after)) - set(watched)
     if experiment.patches and experiment.arms[0].arm.ref:
-        whole, known = Difference(old, new), {change.place for found in changes.values() for change in found}
-        others = set(whole.files) & set(Difference(old, steps[0]).files)
+        whole, known = Difference(old.text, new.text), {change.place for found in changes.values() for change in found}
+        others = set(changed_files(old, new)) & set(changed_files(old, steps[0]))
         unwatched |= others - new.device_files
         if rest := [
             it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known

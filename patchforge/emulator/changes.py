@@ -1,15 +1,18 @@
 """Which lines differ between two arms' code, and where each other line went."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from patchforge.cxx.source import Source
 from patchforge.emulator.code import Code
-from patchforge.emulator.faults import Place
+from patchforge.emulator.faults import FaultReport, Place
 from patchforge.patching.diffs import Hunk, hunks
 
 _IDLE = re.compile(r"[\s{}();,\\]*|\s*#\s*(?:include|endif|pragma\s+once)\b.*")
+# A helper's line stands for many accesses, so its caller's counts too.
+_COMPARED_PLACES = 2
+_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,13 @@ class Change:
 class Difference:
     """Comments, blank lines and indentation make no change."""
 
-    def __init__(self, old: Code, new: Code) -> None:
+    def __init__(self, old: Callable[[str], str], new: Callable[[str], str]) -> None:
+        """Each gives the text of a file, by its path."""
         self._old, self._new = old, new
-        before, after = old.sources.files, new.sources.files
-        self.files = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
         self._hunks: dict[str, list[Hunk]] = {}
 
     def changes(self, path: str) -> Iterator[Change]:
-        old, new = _lines(self._old.text(path)), _lines(self._new.text(path))
+        old, new = _lines(self._old(path)), _lines(self._new(path))
         for hunk in self._hunks_of(path):
             removed = [line for line in old[hunk.old_start : hunk.old_end] if not _IDLE.fullmatch(line)]
             added = [at for at in range(hunk.new_start, hunk.new_end) if not _IDLE.fullmatch(new[at])]
@@ -68,11 +70,29 @@ class Difference:
                 shift = hunk.new_end - hunk.old_end
         return replace(change, place=Place(file, line + shift))
 
+    def is_same_fault(self, new: FaultReport, old: FaultReport) -> bool:
+        def corresponds(now: Place, then: Place) -> bool:
+            return now.file == then.file and then.line in self.lines_before(now)
+
+        # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
+        is_rewritten = any(map(self.is_changed, new.places[:1]))
+        details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
+        if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
+            return False
+        pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
+        pairs += [(new.other, old.other)] if new.other and old.other else []
+        return all(corresponds(*pair) for pair in pairs)
+
     def _hunks_of(self, path: str) -> list[Hunk]:
         if path not in self._hunks:
-            old, new = ([line.strip() for line in _lines(code.text(path))] for code in (self._old, self._new))
+            old, new = ([line.strip() for line in _lines(text(path))] for text in (self._old, self._new))
             self._hunks[path] = hunks(old, new) if old != new else []
         return self._hunks[path]
+
+
+def changed_files(old: Code, new: Code) -> list[str]:
+    before, after = old.sources.files, new.sources.files
+    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
 
 
 def _lines(text: str) -> list[str]:

@@ -1,21 +1,17 @@
 """Hold each case against the baseline's, so that an old fault neither fails a patch nor hides a new one."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from patchforge.emulator.changes import Difference
 from patchforge.emulator.code import Code
-from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, Place
+from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport
 from patchforge.emulator.runner import ORDERS, CaseRun, Listed, Mode
 from patchforge.results.model import Case, Outcome
 from patchforge.results.payloads import Fault
 
 Attempts = Mapping[Mode, Mapping[str, CaseRun]]
-# A helper's line stands for many accesses, so its caller's counts too.
-_COMPARED_PLACES = 2
-_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
 _Seen = list[tuple[str, FaultReport]]
 
 
@@ -67,7 +63,7 @@ def compare(
         known = {it for item in old for it in item.faults} if has_run else anywhere
         faults, new = dict.fromkeys(it for item in now for it in item.faults), []
         for sighting in faults:
-            is_old = any(_is_same(sighting, other, difference) for other in known)
+            is_old = any(difference.is_same_fault(sighting, other) for other in known)
             if sighting.kind in LOCKSTEP_KINDS:
                 found.lockstep += [(case.name, sighting)] * (not is_old and sighting.kind == "lockstep")
             else:
@@ -97,16 +93,3 @@ def faults_of(seen: _Seen, code: Code) -> tuple[Fault, ...]:
             Fault(first.kind, first.detail, places[0], line, tuple(places[1:]), str(first.other or ""), count, name)
         )
     return tuple(sorted(faults, key=lambda fault: (-fault.cases, fault.place)))
-
-
-def _is_same(new: FaultReport, old: FaultReport, difference: Difference) -> bool:
-    def corresponds(now: Place, then: Place) -> bool:
-        return now.file == then.file and then.line in difference.lines_before(now)
-
-    # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
-    is_rewritten = any(map(difference.is_changed, new.places[:1]))
-    details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
-    if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
-        return False
-    pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
-    return all(corresponds(*pair) for pair in [*pairs, *([(new.other, old.other)] if new.other and old.other else [])])

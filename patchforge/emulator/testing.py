@@ -253,7 +253,8 @@ class _Testing:
         left_out: int,
     ) -> tuple[Run, list[Case]]:
         arms, old, new, code = self._arms, self._old, self._new, self._arms.patched.code
-        found = compare(after, old.attempts, new.attempts, Difference(arms.reference.code, code), arms.patched.label)
+        difference = Difference(arms.reference.code.text, code.text)
+        found = compare(after, old.attempts, new.attempts, difference, arms.patched.label)
         cases = [
             *found.cases,
             *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),

@@ -18,7 +18,10 @@ _TEST_NAME = re.compile(r"(?:pp|tg)\d+(?:\+tg\d+)?(?: @ d\d+)?")
 # Consoles turn ± into the letters or box parts that their code page has for its bytes, or into question marks.
 _PLUS_MINUS = re.compile(r"[^\W\x00-\x7f]?±|┬▒|\ufffd+|\+/-|(?<= )(?:[^\W\x00-\x7f]|[─-▟?]){1,2}(?= )")
 _SPEED_COLUMN = re.compile(r"t/s(?:_.+)?|.+_t/s")
-_OF_THE_PROGRAM = re.compile(r"ggml[_-]|llama[_-]|^main: |HSA_|ROCm error|CUDA error|radv|vk::", re.MULTILINE)
+_OF_THE_PROGRAM = re.compile(
+    r"^(?:ggml|llama)_\w+: |/ggml[\w-]*\.\w+:\d+: (?!\d|error|warning)|^main: |HSA_|ROCm error|CUDA error|^radv|vk::",
+    re.MULTILINE,
+)
 _OF_ITS_RESULTS = re.compile(r"avg.?ts|t/s|build.?commit", re.IGNORECASE)
 _OF_A_DOCUMENT = re.compile(r"\A\s*#+ \w|^```", re.MULTILINE)
 # What stands before each line in a quotation, a job's log and journalctl.

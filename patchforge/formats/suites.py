@@ -30,21 +30,31 @@ def read_unittest(text: str) -> SuiteLog:
             outcomes[name] = "failed"  # Until it says otherwise, so that a crash is blamed on it.
         if name and (ending := re.search(r"(?:^|\.\.\. )(ok$|expected failure$|skipped )", line)):
             outcomes[name] = "unsupported" if ending[1] == "skipped " else "passed"
-    finished = any(re.match(r"Ran \d+ tests? in", line) for line in lines)
+    # A log may hold several runs, and the last must have ended too.
+    marks = (re.match(r"(Ran \d+ tests? in)|\w+ \([\w.]+\) \.\.\.", line) for line in reversed(lines))
+    finished = next((bool(mark[1]) for mark in marks if mark), False)
     failed = any(line.startswith("FAILED (") for line in lines)
     return SuiteLog(tuple(Case(name, outcome) for name, outcome in outcomes.items()), finished, failed)
 
 
 def read_cargo_test(text: str) -> SuiteLog:
+    """Cargo runs one test program after another, and each has a closing line of its own."""
     outcomes: dict[str, Outcome] = {}
-    name, verdicts = None, []
+    name, verdicts, unfinished = None, [], 0
     for line in map(str.rstrip, clean_lines(text)):
         if verdict := re.match(r"test result: (\w+)", line):
             verdicts.append(verdict[1])
+            unfinished -= 1
+        elif re.match(r"running \d+ tests?$", line):
+            unfinished += 1
+        elif re.match(r"error: (?:\w*test failed|could not compile|\d+ targets? failed)", line):
+            verdicts.append("FAILED")
         elif started := re.match(r"test (\S+)(?: - should panic)? \.\.\. ?", line):
             name, line = started[1], line[started.end() :]
             outcomes[name] = "failed"
         if name and (ending := re.match(r"(ok|FAILED|ignored)(?:$|,)", line)):
             outcomes[name], name = _OUTCOMES[ending[1]], None
     cases = tuple(Case(name, outcome) for name, outcome in outcomes.items())
-    return SuiteLog(cases, bool(verdicts), "FAILED" in verdicts)
+    # Cargo names a program before it starts it, so a log must not end there.
+    is_between = bool(re.search(r"(?m)^ +(?:Running|Doc-tests) .*\s*\Z", "\n".join(clean_lines(text))))
+    return SuiteLog(cases, bool(verdicts) and unfinished <= 0 and not is_between, "FAILED" in verdicts)

@@ -128,17 +128,17 @@ def run_cases(
 ) -> list[Case]:
     """`quick` asks the harness for a subset of its cases, and to stop at the first failure."""
     source = harness.source(harness.spec.check, patched, wave_size=wave, quick=quick, backend=compiler.backend.name)
-    program = compiler.compile(source, f"the check of {harness.patch.name}")
+    program, files = compiler.compile(source, f"the check of {harness.patch.name}"), harness.files(source, patched)
     # Only NVIDIA's lanes may drift apart.
     runner = compiler.started_with(LOCKSTEP) if harness.patch.manifest.backends == (HIP.name,) else compiler
     cases: list[Case] = []
     for order in runner.thread_orders:
         if not failures_among(cases):
-            cases = _cases_of(order.run([program], _TIMEOUT_S), FaultReader(harness, compiler, source))
+            cases = _cases_of(order.run([program], _TIMEOUT_S), FaultReader(compiler, files))
     if not failures_among(cases) and (other := compiler.second_opinion):
         finished = other.run([other.compile(source, f"the check of {harness.patch.name}")], _TIMEOUT_S)
         if "runtime error: " in finished.stderr:
-            return _cases_of(finished, FaultReader(harness, other, source))
+            return _cases_of(finished, FaultReader(other, files))
     return cases
 
 

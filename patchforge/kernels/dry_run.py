@@ -73,10 +73,8 @@ def dry_run_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, 
 
 
 def _shapes(harness: LiftedHarness, compiler: HarnessCompiler, workload: Workload, arms: Sequence[str]) -> list[Case]:
-    program, faults = (
-        compile_benchmark(harness, compiler),
-        FaultReader(harness, compiler, benchmark_source(harness, compiler)),
-    )
+    program = compile_benchmark(harness, compiler)
+    faults = FaultReader(compiler, harness.files(benchmark_source(harness, compiler)))
 
     def run(arm: str) -> list[Case]:
         finished = compiler.run([program, arm, *workload.arguments], workload.timeout)

@@ -1,33 +1,38 @@
 """The faults that the emulator reports in a harness, in words that lead to the checkout's lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
 
-from patchforge.build.harnesses import HarnessCompiler
+from patchforge.build.harnesses import SOURCE_NAME, HarnessCompiler
+from patchforge.emulator.changes import Difference
 from patchforge.emulator.faults import MARK, FaultReport, Place, PrintedFault, Symbolizer
-from patchforge.kernels.harness import LiftedHarness
-from patchforge.results.model import BASELINE, PATCHED
+from patchforge.results.model import BASELINE
 from patchforge.support.process import Finished
 
 _LAST_WORDS = re.compile(r"ERROR: \w+Sanitizer: [\w-]+|runtime error: .*|harness: .*")
+_BASELINE_FOLDER = f"{BASELINE}/"
 
 
 @dataclass(frozen=True)
 class FaultReader:
-    """For the program that `compiler` made from `source`."""
+    """For one program that `compiler` made."""
 
-    harness: LiftedHarness
     compiler: HarnessCompiler
-    source: str
+    files: Callable[[str], str]
 
     def race_in(self, printed: str) -> str:
         """The first that is not upstream's. It is that if the baseline's kernel has it on the same lines."""
         races = [report for report in self._reports(printed) if report.kind == "race"]
-        upstreams = {self._described(report) for report in races if self._is_in_the_baseline(report)}
-        return next((text for text in map(self._described, races) if text not in upstreams), "")
+        upstreams = [_in_the_checkout(report) for report in races if _is_in_the_baseline(report)]
+        difference = Difference(lambda path: self.files(_BASELINE_FOLDER + path), self.files)
+        for report in races:
+            is_known = any(difference.is_same_fault(_in_the_checkout(report), old) for old in upstreams)
+            if not is_known and not _is_in_the_baseline(report):
+                return self._described(report)
+        return ""
 
     def lockstep_in(self, printed: str) -> str:
         return next((self._described(it) for it in self._reports(printed) if it.kind == "lockstep"), "")
@@ -51,12 +56,19 @@ class FaultReader:
         return f"{what}, at {places}" if places else what
 
     def _quoted(self, place: Place) -> str:
-        """Lifting keeps a line's text, but not its number."""
-        return f"`{''.join(self.source.splitlines()[place.line - 1 : place.line]).strip()[:120]}`"
+        line = "".join(self.files(place.file).split("\n")[place.line - 1 : place.line]).strip()[:120]
+        return f"{place} `{line}`" if line else str(place)
 
-    def _is_in_the_baseline(self, report: FaultReport) -> bool:
-        old, new = (self.harness.lifted[arm].text for arm in (BASELINE, PATCHED))
-        if old == new or (start := self.source.find(old)) < 0 or not report.places:
-            return False
-        first = self.source.count("\n", 0, start) + 1
-        return first <= report.places[0].line <= first + old.count("\n")
+
+def _is_in_the_baseline(report: FaultReport) -> bool:
+    return any(place.file.startswith(_BASELINE_FOLDER) for place in report.places)
+
+
+def _in_the_checkout(report: FaultReport) -> FaultReport:
+    """Without the harness's own lines, which differ between the arms."""
+
+    def lifted(*places: Place | None) -> tuple[Place, ...]:
+        kept = (place for place in places if place and place.file != SOURCE_NAME)
+        return tuple(Place(file.removeprefix(_BASELINE_FOLDER), line) for file, line in kept)
+
+    return FaultReport(report.kind, report.detail, lifted(*report.places), next(iter(lifted(report.other)), None))

@@ -1,13 +1,13 @@
 """Render a patch's own C++ harness around the lifted kernels, and read what it prints."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
-from patchforge.build.harnesses import HarnessCompiler
+from patchforge.build.harnesses import SOURCE_NAME, HarnessCompiler
 from patchforge.devices.backends import unused_gpus
 from patchforge.kernels.lift import Lifted, lift, side_by_side
 from patchforge.measure.build_only_edits import mutated, mutations_of
@@ -23,6 +23,8 @@ from patchforge.support.errors import BadInput, Failed
 from patchforge.workspace.trees import Tree
 
 T = TypeVar("T")
+# It ends an arm's text, and gets its number once the whole source is there.
+_BACK_IN_THE_HARNESS = f'#line {{}} "{SOURCE_NAME}"'
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class LiftedHarness:
 
     @property
     def holds_the_change(self) -> bool:
-        return self.lifted[BASELINE].text != self.lifted[PATCHED].text
+        return self.lifted[BASELINE].code != self.lifted[PATCHED].code
 
     def mutations(self, backend: str) -> list[str]:
         form, values = self._form
@@ -61,11 +63,26 @@ class LiftedHarness:
         return mutated(self._patched_tree, dict([self._form]), self.experiment.checkout, name, backend)
 
     def source(self, template: str, patched: Tree | None = None, **more: object) -> str:
-        lifted = dict(self.lifted)
+        lifted = {**self.lifted, BASELINE: self.lifted[BASELINE].below(BASELINE)}
         if patched is not None:
             lifted[PATCHED] = lift(patched, self.experiment.checkout.layout, self.spec.lift, self.patch.manifest.target)
         templates = HarnessTemplates(self.patch, self.experiment.checkout.target)
-        return templates.file(template, {**self.variables, "arms": side_by_side(lifted), **more})
+        arms = {arm: f"{text}{_BACK_IN_THE_HARNESS}\n" for arm, text in side_by_side(lifted).items()}
+        lines = templates.file(template, {**self.variables, "arms": arms, **more}).split("\n")
+        return "\n".join(
+            line.format(at + 1) if line.strip() == _BACK_IN_THE_HARNESS else line for at, line in enumerate(lines, 1)
+        )
+
+    def files(self, source: str, patched: Tree | None = None) -> Callable[[str], str]:
+        """Gives the text of a file by the name that the program made from `source` has for it."""
+
+        def text(name: str) -> str:
+            if name == SOURCE_NAME:
+                return source
+            path = name.removeprefix(f"{BASELINE}/")
+            return (self.experiment.arms[0].tree if path != name else patched or self._patched_tree).read(path) or ""
+
+        return text
 
     def new_run(self, details: Payload, compiler: HarnessCompiler) -> Run:
         """A harness has no witness. All that is known beforehand is whether it has the patched code at all."""

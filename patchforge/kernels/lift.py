@@ -7,7 +7,7 @@ import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 
 from patchforge.cxx.declarations import Declaration
@@ -25,6 +25,7 @@ _QUALIFIER = re.compile(r"(\w+)\s*::")
 _PASTED = re.compile(r"\b(\w+)\s*##\s*(?=(\w+))")
 _AMD_MACRO = re.compile(r"\b__(?:HIP|AMDGCN|AMDGPU|gfx|GFX)\w*")
 _CALLED_NAME = re.compile(r"(\w+)\s*[(<]")
+_LINE_MARK = re.compile(r'(?m)^(#line \d+ ")(.*"\n)')
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Lifted:
     macros: frozenset[str]
     # Where it tests a macro that only AMD's compiler defines.
     amd_conditions: tuple[str, ...] = ()
+
+    @property
+    def code(self) -> str:
+        """Equal for the same definitions, wherever in their files they stand."""
+        return _LINE_MARK.sub("", self.text)
+
+    def below(self, folder: str) -> "Lifted":
+        """Compilers and debuggers then name its files as if they lay in this folder."""
+        return replace(self, text=_LINE_MARK.sub(rf"\g<1>{folder}/\2", self.text))
 
 
 def lift(tree: Tree, layout: Layout, lifts: Sequence[Lift], written_for: str = "") -> Lifted:

@@ -228,10 +228,8 @@ class Benchmarker:
             return finished
         self.built_arms.blame_the_machine(arm, call, finished, log)
         trouble = last_trouble(finished.stderr.splitlines())
-        message = (
-            f"the benchmark of the {arm.label} arm {finished.ending}: {trouble[1] if trouble else finished.tail(4)}\n"
-            f"The whole log is {log}"
-        )
+        said = trouble[1] if trouble else finished.tail(4) or "it printed nothing."
+        message = f"the benchmark of the {arm.label} arm {finished.ending}: {said}\nThe whole log is {log}"
         is_spared = self.built_arms.reference_passes(arm, call, log)
         raise BrokeDown(Breakdown(arm.label, message, is_spared, finished.timed_out))
 

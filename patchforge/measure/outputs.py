@@ -126,7 +126,9 @@ def compare_outputs(built_arms: BuiltArms, store: Store, model: Model, text: Pat
         if (ended := arm.run(call, log)).ok:
             return ended
         built_arms.blame_the_machine(arm, call, ended, log)
-        message = f"the {arm.label} arm {ended.ending}: {ended.tail(3)}\nThe whole log is {log}"
+        message = (
+            f"the {arm.label} arm {ended.ending}: {ended.tail(3) or 'it printed nothing.'}\nThe whole log is {log}"
+        )
         if arm is not reference:
             store.finish(run.noting(message.splitlines()[0]))
         raise Failed(message)

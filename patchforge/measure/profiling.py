@@ -127,7 +127,10 @@ def _matching(name: str, kernels: Sequence[ProfiledKernel]) -> ProfiledKernel | 
 
 def profile_of(patch: Patch) -> Profile:
     if patch.manifest.profile is None:
-        raise BadInput(f"{patch.name} does not say which kernels it changes. Add a [profile] table to its patch.toml.")
+        raise BadInput(
+            f"{patch.name} has no [profile] table, so a trace cannot tell its kernels. `bench` shows what it gains. "
+            "For a patch of your own, add that table to its patch.toml."
+        )
     return patch.manifest.profile
 
 

@@ -1,6 +1,5 @@
 """Rounds under the guard, with the arms in rotating order. Each finished round is stored at once."""
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -64,7 +63,7 @@ def measured(
     indices = _counted(done, rounds) if budget_s is None else _until_settled(store, run, done, rounds, budget_s)
     try:
         for index, title in indices:
-            run, _ = add_round(store, run, rotated(run.arms, index), measures, guard, title)
+            run, _ = add_round(store, run, run.arms, index, measures, guard, title)
     except BrokeDown as error:
         store_breakdown(store, run, error.breakdown)
         raise
@@ -104,29 +103,34 @@ def under(guard: Guard, run: Run) -> Run:
 def alternate(store: Store, run: Run, arms: Sequence[str], measure: Measure, guard: Guard, rounds: int) -> None:
     """Add rounds until the stored run has that many clean ones of these arms."""
     for index, title in _counted(len(clean_rounds(store.get(run.id), arms)), rounds):
-        add_round(store, run, rotated(arms, index), {"": measure}, guard, title)
+        add_round(store, run, arms, index, {"": measure}, guard, title)
 
 
-def rotated(arms: Sequence[str], index: int) -> list[str]:
-    first = index % len(arms)
-    return [*arms[first:], *arms[:first]]
+def _in_turn(run: Run, arms: Sequence[str], index: int, model: str) -> list[str]:
+    """The arms that are still in for this model. They alone take turns, or one would go first too often."""
+    dropouts = run.details.dropouts if isinstance(run.details, Benchmark) else ()
+    left = [arm for arm in arms if not any(it.arm == arm and it.model in (None, model) for it in dropouts)]
+    first = index % max(len(left), 1)
+    return [*left[first:], *left[:first]]
 
 
 def add_round(
-    store: Store, run: Run, order: Sequence[str], measures: Mapping[str, Measure], guard: Guard, title: str
+    store: Store, run: Run, arms: Sequence[str], index: int, measures: Mapping[str, Measure], guard: Guard, title: str
 ) -> tuple[Run, list[Sample]]:
     """Stores each attempt. Returns the run with any arms that have dropped out, and the clean attempt."""
 
     def attempt() -> list[Sample]:
         nonlocal run
         samples = []
-        for (model, measure), arm in itertools.product(measures.items(), order):
-            run, own = _unless_it_drops_out(run, measure, model, arm)
-            readings = sensors(guard.gpu)
-            samples += [replace(sample, arm=arm, sensors=readings) for sample in own]
+        for model, measure in measures.items():
+            for arm in _in_turn(run, arms, index, model):
+                run, own = _unless_it_drops_out(run, measure, model, arm)
+                readings = sensors(guard.gpu)
+                samples += [replace(sample, arm=arm, sensors=readings) for sample in own]
         return samples
 
-    say(f"{title}: {order[0]} first")
+    first = next((arm for model in measures for arm in _in_turn(run, arms, index, model)), None)
+    say(f"{title}: {first} first" if first else f"{title}: no arm is left")
     number = max((sample.round for sample in store.get(run.id).samples), default=0)
     for samples, culprits in guard.attempts(attempt):
         number += 1
@@ -138,8 +142,6 @@ def _unless_it_drops_out(run: Run, measure: Measure, model: str, arm: str) -> tu
     """A declared arm that fails is left out for that model, and the rest go on."""
     if not (isinstance(details := run.details, Benchmark) and details.declared):
         return run, measure(arm)
-    if any(it.arm == arm and it.model in (None, model) for it in details.dropouts):
-        return run, []
     try:
         return run, measure(arm)
     except (Failed, BadInput) as error:

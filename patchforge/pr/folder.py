@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchforge.authoring.branch import make_branch
+from patchforge.devices.backends import visible_gpus
 from patchforge.measure.arms import ComparisonFlags
 from patchforge.measure.preparing import prepare
 from patchforge.patching.project import Project
@@ -70,6 +71,8 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     lines += [
         f"ok    {item.name}" if item.ok else f"OPEN  {item.name}: {item.detail}\n      {item.command}" for item in items
     ]
+    if not ready and not visible_gpus():
+        lines.append("This machine has no GPU. Run `test` and `bench` on one that has, or add `--on HOST`.")
     document = {"ready": ready, "readiness": items, "files": files, "commit": commit}
     return Answer(document, text="\n".join(lines), succeeded=ready)
 

@@ -216,6 +216,8 @@ def _registers(assembly: AssemblyFigures) -> Table:
         f"The kernels as the harness lifts them, compiled for {assembly.architecture} and not run there; "
         f"baseline > patched. {assembly.unchanged} other instances compile to the same instructions as before."
     )
+    if any(getattr(item.patched, "loop_instructions", 0) for item in assembly.kernels):
+        caption += " A loop's figures are for one pass, and a pass may do more work in one arm than in the other."
     if assembly.held_fixed == 0:
         caption += " None had to, so this does not show that other kernels are unchanged."
     return Table(("kernel", *_REGISTER_COLUMNS.values()), rows, caption)

@@ -39,7 +39,7 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
         ("Fails in the baseline too", [it for it in tests.shared_failures if it not in tests.uncommitted_failures]),
     ):
         if tests.emulated and why.keys() & set(names):
-            view.tables.append(listing(label, _alike(names, why), "why", "cases like it"))
+            view.tables.append(listing(label, _alike(names, why), "why", "more like it"))
         elif names:
             view.tables.append(listing(label, [(name,) for name in names]))
     if launches := tests.witness.get("launches"):

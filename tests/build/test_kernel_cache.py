@@ -52,6 +52,16 @@ def test_a_new_header_shadows_one_that_was_read(tmp_path):
         assert factor_of(compiler(f"-I{tmp_path}/early", f"-I{tmp_path}/late").compile(WITH_HEADER, "it")) == factor
 
 
+@pytest.mark.parametrize("asker", ["the source", "a header"])
+def test_a_header_appears_that_was_only_asked_for(tmp_path, asker):
+    asking = "#if __has_include(<optional.h>)\nint main() { return 2; }\n#else\nint main() { return 1; }\n#endif\n"
+    (tmp_path / "asking.h").write_text(asking)
+    source = asking if asker == "the source" else "#include <asking.h>\n"
+    assert factor_of(compiler(f"-I{tmp_path}").compile(source, "it")) == 1
+    (tmp_path / "optional.h").touch()
+    assert factor_of(compiler(f"-I{tmp_path}").compile(source, "it")) == 2
+
+
 @pytest.mark.parametrize("variable", ["CPATH", "CPLUS_INCLUDE_PATH"])
 def test_a_variable_chooses_other_headers(tmp_path, monkeypatch, variable):
     for factor in (1, 2):

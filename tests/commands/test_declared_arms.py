@@ -108,6 +108,13 @@ def test_arms_that_fail_are_shown_and_the_rest_go_on(toy, declare, tmp_path):
     assert pf_json("bench", "--arm", "broken", "-C", toy, code=1)["level"] != "ran"
 
 
+def test_the_arms_that_are_left_take_equal_turns(toy, declare, tmp_path):
+    hooks = (f'[arms.{arm}]\nenvironment = {{ TOY_HOOK = "printf {arm} >> {tmp_path}/order" }}' for arm in "xy")
+    declare("\n".join(('[arms.broken]\nflags = ["-DCMAKE_C_FLAGS=-DBONUS=)"]', *hooks)))
+    progress = pf("bench", "--arm", "broken", "x", "y", "--rounds", "6", "-C", toy, code=1).stderr
+    assert (tmp_path / "order").read_text().endswith("xyyx" * 3) and "broken first" not in progress
+
+
 def test_an_arms_flag_takes_the_place_of_the_shared_one(toy, declare):
     declare('[arms.a]\n[arms.b]\narguments = ["-x", -1, "-p", 64]\n')
     result = pf_json("bench", "--arm", "a", "b", "-C", toy, "--", "-y", "1", "-p", "32")

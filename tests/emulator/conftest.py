@@ -3,16 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.devices import llvm
 from tests.helpers import commit_all
 
 HERE = Path(__file__).parent
-
-
-@pytest.fixture
-def with_clang():
-    if isinstance(missing := llvm.find(), str):
-        pytest.skip(missing)
 
 
 @pytest.fixture

@@ -42,6 +42,6 @@ def test_the_walkthrough_reaches_a_verdict_and_a_broken_moe_map_does_not(snapsho
 def test_a_sample_reaches_the_mxfp4_kernels_and_a_broken_look_up_fails(snapshot):
     command = ("test", "mxfp4-mmvq", "-C", snapshot("0.3.38"), "--backend", "emulator", "--sample", "3")
     result = pf_json(*command)
-    assert (result["execution"], result["suites"]["patched"]["passed"]) == ("seen", 9)
+    assert (result["execution"], result["suites"]["patched"]["passed"]) == ("seen", 11)
     assert all("=mxfp4" in case["name"] for case in result["cases"])
     assert pf_json(*command, "--mutation", "amd-table-entry-wrong", code=1)["new_failures"]

@@ -233,7 +233,34 @@ def test_import_reads_every_format_that_a_target_can_name(tmp_path, text, name, 
     assert (result["format"], result["passed"], result["ok"]) == (name, 1, True)
 
 
-def test_a_short_text_with_an_error_is_no_crashed_benchmark(tmp_path):
-    (tmp_path / "make.log").write_text("main.c:3: error: expected a semicolon\n")
+ONE_PROGRAM = "running 1 test\ntest add ... ok\n\ntest result: ok. 1 passed; 0 failed\n\n"
+ONE_MODULE = "test_add (a.Ops.test_add) ... ok\n\n------\nRan 1 test in 0.1s\n\nOK\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ONE_PROGRAM + "     Running tests/gpu.rs\n",
+        ONE_PROGRAM + "     Running tests/gpu.rs\n\nrunning 3 tests\ntest mul ... ok\n",
+        ONE_PROGRAM + "error: test failed, to rerun pass `--test gpu`\n",
+        ONE_MODULE + "test_mul (b.Ops.test_mul) ... ok\n",
+    ],
+)
+def test_a_suite_that_stops_after_its_first_part_is_no_pass(tmp_path, text):
+    (tmp_path / "log").write_text(text)
+    assert pf_json("import", tmp_path / "log", code=1)["ok"] is False
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "main.c:3: error: expected a semicolon\n",
+        "llama-bench gave an error yesterday\n",
+        "void ggml_add(float * gradv) {\n    GGML_ASSERT(gradv);\n}\n",
+        "/src/ggml-cuda.cu:12:3: error: expected a semicolon\n",
+    ],
+)
+def test_a_text_with_an_error_is_no_crashed_benchmark(tmp_path, text):
+    (tmp_path / "make.log").write_text(text)
     assert "not recognised" in pf("import", "--keep-going", tmp_path / "make.log", code=2).stderr
     assert pf_json("results")["results"] == []

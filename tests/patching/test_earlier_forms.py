@@ -64,14 +64,23 @@ def test_edited_lines_are_kept_unless_forced(released, fork, with_record):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-def test_check_runs_the_form_that_is_there_and_finds_its_misaligned_loads(released, fork):
+def test_check_runs_the_form_that_is_there_and_finds_its_faults(released, fork, with_clang):
     released("apply", "-C", fork, "--set", "kernels=shared")
     result = pf_json("check", "-C", fork)
     assert ("earlier form" in result["notes"][0], len(result["mutations"])) == (True, 4)
 
     released("apply", "-C", fork, "--set", "kernels=shared", *TUNED)
-    failures = [case for case in pf_json("check", "-C", fork, code=1)["cases"] if case["outcome"] == "failed"]
-    assert failures and all("a view of x" in case["name"] and "misaligned" in case["detail"] for case in failures)
+
+    def failures(**options):
+        return [
+            case for case in pf_json("check", "-C", fork, code=1, **options)["cases"] if case["outcome"] == "failed"
+        ]
+
+    found = failures(env={"PATCHFORGE_CLANG": "none"})
+    assert found and all("a view of x" in case["name"] and "misaligned" in case["detail"] for case in found)
+    # A block of six columns leaves half a group's shared sums unwritten, which Clang's emulator starts as NaN.
+    found = failures()
+    assert found and all("6 columns a block" in case["name"] and "nan" in case["detail"] for case in found)
 
 
 def test_an_earlier_form_must_lie_inside_the_patch(fork, tmp_path):

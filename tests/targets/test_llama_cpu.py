@@ -45,8 +45,9 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
     write_model_with_tokenizer(tmp_path / "model.gguf", monkeypatch)
     (tmp_path / "text.txt").write_text("the quick brown fox " * 60)
     quality = ["-m", tmp_path / "model.gguf", "--text", tmp_path / "text.txt"]
-    tests, outputs = pf_json("test", "-C", tree, *QUICK, *quality, "--", "-p", "type_a=q4_0.*m=512")["results"]
-    assert tests["suites"]["patched"]["passed"] > 50 and tests["executed"] is False
+    # The patch is for GPUs, so nothing that runs here can pass.
+    tests, outputs = pf_json("test", "-C", tree, *QUICK, *quality, "--", "-p", "type_a=q4_0.*m=512", code=1)["results"]
+    assert tests["suites"]["patched"]["passed"] > 50 and tests["conclusion"] == "undecided"
     assert [(it["batch"], it["figures"]["mean_kl_divergence"] < 1e-4) for it in outputs["batches"]] == [
         (512, True),
         (4, True),
@@ -56,7 +57,7 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
         pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["suites"]["patched"]["problem"] == "no case ran"
     )
 
-    bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1")
+    bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1", code=1)
     assert [(item["test"], item["verdict"]) for item in bench["comparisons"]] == [
         ("pp32", None),
         ("pp64", None),
@@ -66,7 +67,8 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
 
     for name in ("gpt-oss-20b", "dense-8b-mxfp4"):
         WRITER["write_model"](tmp_path / "small.gguf", small(SHAPES[name]))
-        pf("bench", "-C", tree, *QUICK, "-m", tmp_path / "small.gguf", "--", "-p", "4", "-n", "2", "-t", "1")
+        work = ("-m", tmp_path / "small.gguf", "--", "-p", "4", "-n", "2", "-t", "1")
+        assert len(pf_json("bench", "-C", tree, *QUICK, *work, code=1)["comparisons"]) == 2
 
     pf("pr", "mxfp4-mmvq", "-C", tree, "--out", tmp_path / "pr", code=1)
     text = (tmp_path / "pr/PR.md").read_text()

@@ -74,10 +74,9 @@ class Trials:
 
         def next_round() -> Round:
             index, journal = next(numbers), self.journal
-            order, title = rounds.rotated(labels, index), f"round {index + 1}"
             with _as_untriable():
                 _, samples = rounds.add_round(
-                    journal.store, journal.run, order, benchmarker.measures, self.guard, title
+                    journal.store, journal.run, labels, index, benchmarker.measures, self.guard, f"round {index + 1}"
                 )
             return round_of(samples, commits, self.workload, journal.details.symptom)
 
