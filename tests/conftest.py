@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from patchforge.build.harnesses import amd_assembler
+from patchforge.build.assemblers import amd_assembler
 from patchforge.devices import llvm
 from patchforge.support.files import locked
 from tests.helpers import MMQ_FILES, ROOT, TOY, commit_all, edit, pf, why_it_cannot_run
@@ -103,6 +103,40 @@ def shared_units(request, isolated, tmp_path_factory, worker_id):
         (isolated / "home/cache").mkdir(parents=True)
         for name in ("units", "units.lock"):
             (isolated / "home/cache" / name).symlink_to(shared.with_name(name))
+
+
+@pytest.fixture(scope="session")
+def download_compiler():
+    """Gives the cache's folder of compilers once it holds one, or else why it does not."""
+
+    @functools.cache
+    def download():
+        folder = CACHE / "cache/compilers"
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with locked(CACHE / "compiler.lock", "the compiler"):
+            if any(folder.glob("*/usr")):
+                return folder
+            fetched = pf("cache", "fetch-compiler", env={"PATCHFORGE_HOME": str(CACHE)}, code=(0, 2))
+            return fetched.stderr if fetched.returncode else folder
+
+    return download
+
+
+@pytest.fixture(autouse=True)
+def downloaded_compiler(request, isolated, shared_units, download_compiler):
+    """Slow tests compile for AMD with a current Clang, as a user's ROCm would."""
+    if _is_slow(request.node) and not request.node.get_closest_marker("own_cache"):
+        if isinstance(folder := download_compiler(), Path):
+            for name in ("compilers", "compilers.lock"):
+                (isolated / "home/cache" / name).symlink_to(folder.with_name(name))
+        return folder
+    return "only a slow test may download a compiler"
+
+
+@pytest.fixture
+def current_compiler(downloaded_compiler):
+    if isinstance(amd_assembler.__wrapped__("gfx1151", only_current=True), str):
+        pytest.skip(str(downloaded_compiler))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from patchforge.build.harnesses import amd_assembler
+from patchforge.build.assemblers import amd_assembler
 from tests.conftest import CACHE
 from tests.helpers import edit, manual, pf_json
 

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from patchforge.build import instrumenting
 from patchforge.build.units import RUNTIME, DoesNotCompile, Unit, UnitCompiler, runtime_digest
-from patchforge.devices import llvm, rocm, tools
+from patchforge.devices import llvm
 from patchforge.devices.backends import Toolchain, warn_of_unused_gpus
 from patchforge.devices.emulator import EMULATOR, REVERSED, SANITIZERS
-from patchforge.devices.hip import HIP
 from patchforge.devices.machine_faults import fault_of, first_error
 from patchforge.devices.protocol import Backend, Gpu
 from patchforge.support import cache, process
@@ -162,7 +161,7 @@ class HarnessCompiler:
             raise MachineFault(f"{fault}\nThis is the machine's fault, and no patch's. See `patchforge doctor`.")
 
     def try_out(self, *, start: bool = True, afresh: bool = False) -> CompilerProbe:
-        source, links = (RUNTIME / "probe.cpp").read_text(), "-S" not in self.flags
+        source, links = (RUNTIME / "probe.cpp").read_text(), not {"-S", "-ptx"} & set(self.flags)
         built = self._build(source, afresh=afresh)
         if isinstance(built, Finished):
             if links and isinstance(replace(self, flags=(*self.flags, "-c"))._build(source, afresh=True), Path):
@@ -206,22 +205,3 @@ def require_lifted_kernels(backend: Backend) -> None:
             f"the {backend} backend has no lifted kernels, which are HIP or CUDA code. Name one of those, or the "
             f"emulator, with --backend. `test` and `bench` run shaders with `--backend {backend}`."
         )
-
-
-@functools.cache
-def amd_assembler(architecture: str, *, afresh: bool = False) -> HarnessCompiler | str:
-    """The first Clang that can compile a small program for the architecture, or else why there is none."""
-    root, faults = rocm.headers_root(), []
-    located = (f"--rocm-path={root}",)
-    # Debian's Clang finds its device libraries only when it is not told where ROCm is.
-    ways = [() if root == rocm.SYSTEM else located, (*located, "-nogpulib", "-DPATCHFORGE_NO_DEVICE_LIBRARIES")]
-    for clang in rocm.clangs():
-        for way in ways:
-            flags = ("-x", "hip", f"--offload-arch={architecture}", "--cuda-device-only", *way)
-            compiler = HarnessCompiler(
-                HIP, UnitCompiler(clang, tools.version_of(clang)), (*flags, "-std=c++17", "-O3", "-S", "-w")
-            )
-            if not (fault := compiler.try_out(afresh=afresh).fault):
-                return compiler
-        faults.append(fault)
-    return next(filter(None, faults), "that needs Clang and the HIP headers")

@@ -2,17 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
 from patchforge.cxx.source import BYTE_ORDER_MARK
+from patchforge.support.errors import BadInput
 from patchforge.support.files import decode
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import Units
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)', re.MULTILINE)
 _MAX_LINKS = 8
+_OFF = ("", "0", "OFF", "NO", "FALSE", "N")
+_ON = ("ON", "YES", "TRUE", "Y")
 
 
 class UnitSources:
@@ -67,3 +70,24 @@ class UnitSources:
 
         found = {path for pattern in patterns for path in self.sources.files if matches(path, pattern)}
         return sorted(path for path in found if not any(matches(path, it) for it in self._excluded))
+
+
+def macro_flags(
+    configured_flags: Sequence[str], defines: Sequence[str], codes: Sequence[UnitSources]
+) -> tuple[str, ...]:
+    """No CMake runs, so a definition counts only where the code itself tests a macro of that name."""
+    configured = [flag.removeprefix("-D") for flag in configured_flags if flag.startswith("-D")]
+    macros = {}
+    for define in (*configured, *defines):
+        name, _, value = re.sub(r":\w+=", "=", define, count=1).partition("=")
+        tested = re.compile(rf"^\s*#\s*(?:el)?if.*\b{re.escape(name)}\b", re.MULTILINE)
+        if any(
+            tested.search(code.text(file)) for code in codes for file in code.device_files if name in code.text(file)
+        ):
+            is_off = value.upper() in _OFF and "=" in define
+            macros[name] = (
+                f"-U{name}" if is_off else f"-D{name}" + (f"={value}" if value and value.upper() not in _ON else "")
+            )
+        elif define in defines:
+            raise BadInput(f"no CMake runs here, and the GPU code tests no macro {name}. Leave out -D{define}.")
+    return tuple(macros.values())

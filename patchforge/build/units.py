@@ -111,7 +111,7 @@ class UnitCompiler:
             driver = drivers.traced(self.program, finished.stderr + finished.stdout, self._environment)
             driver.reads.files |= drivers.dependencies(drivers.text_of(depfile)) | drivers.logged_headers(log)
             driver.reads.tested_headers |= inputs.headers_tested_in(encode("\n".join(unit.files.values())))
-            is_complete = driver.is_understood and (depfile.exists() or driver.links_only)
+            is_complete = driver.is_understood and (depfile.exists() or driver.logs_headers or driver.links_only)
             if not is_complete:
                 warn_once(f"{self.program} does not tell what it reads, so each command compiles its kernels again")
             self._remember(Inputs.of(driver.reads, self._environment, self._own, complete=is_complete), started)

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 from patchforge.cli import options
 from patchforge.cli.output import answer
 from patchforge.commands.cache import prune
-from patchforge.commands.doctor import diagnose
+from patchforge.commands.doctor import diagnose, fetch_compiler
 from patchforge.devices.protocol import Gpu
 from patchforge.patching.project import Project
 from patchforge.reporting.phrases import Table
@@ -75,6 +75,14 @@ def cache_command(project: Project) -> None:
 
 def _bound_of(part: cache.Part) -> str:
     return f"{part.max_bytes // cache.GIB} GiB" if part.max_bytes else f"{part.max_entries} entries"
+
+
+@cache_command.command("fetch-compiler")
+@options.with_project
+def fetch_compiler_command(project: Project) -> None:
+    """Download a current Clang with ROCm's headers, for `asm` and `check`. It needs Debian, and no root."""
+    fetched = fetch_compiler()
+    answer({"compiler": fetched.version, "path": fetched.clang}, f"{fetched.version} is in {fetched.root.parent}")
 
 
 @cache_command.command("prune")

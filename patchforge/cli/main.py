@@ -26,6 +26,7 @@ COMMANDS = {
     "apply": "Render patches and write them into a checkout.",
     "revert": "Take patches out of a checkout again.",
     "check": "Run the checkout's own kernels against a reference, with mutations.",
+    "asm": "Show what a change does to each kernel's machine code.",
     "build": "Build the baseline and the patched sources.",
     "test": "Run the upstream's own tests on both arms.",
     "bench": "Benchmark two arms, or rank many, in alternated rounds.",
@@ -48,7 +49,7 @@ COMMANDS = {
 _MODULES = {
     "patches": ("list", "checkout", "status", "apply", "revert"),
     "authoring": ("new", "refresh", "rebase", "drift", "export"),
-    "measuring": ("run", "check", "build", "test", "bench", "bisect", "tune", "profile", "logits", "guard"),
+    "measuring": ("run", "check", "asm", "build", "test", "bench", "bisect", "tune", "profile", "logits", "guard"),
     "results": ("import", "results", "report", "pr"),
     "machine": ("doctor", "cache"),
 }

@@ -9,10 +9,12 @@ import click
 from patchforge.cli import measuring_options, options
 from patchforge.cli.output import answer, wants_json
 from patchforge.cli.serving import on_option, present, print_results, serve
+from patchforge.commands.asm import asm
 from patchforge.commands.bench import bench, tune
 from patchforge.commands.bisect import MOST_ROUNDS, bisect
 from patchforge.commands.profile import profile
 from patchforge.commands.requests import (
+    AsmRequest,
     BenchRequest,
     BisectRequest,
     BuildRequest,
@@ -85,6 +87,26 @@ def check_command(
     return serve(
         project, check, CheckRequest(choice=ComparisonFlags(names, settings), build=BuildOptions(backend)), addresses
     )
+
+
+@click.command("asm")
+@click.option(
+    "--arch",
+    "architectures",
+    multiple=True,
+    metavar="ARCH",
+    help="Such as sm_90, or all. Repeatable.  [default: gfx1151]",
+)
+@click.option("--file", "files", multiple=True, metavar="PATTERN", help="Compile only these files. Repeatable.")
+@click.option("--show", metavar="KERNEL", help="Print a diff of this kernel's listings. A part of its name will do.")
+@measuring_options.asm_options
+@options.with_project
+def asm_command(project: Project, **given: Any) -> int:
+    """Compile the GPU files that read the change, before and after it, and compare their kernels. It needs no GPU.
+
+    With no patch named, it takes your uncommitted edits. New spills or scratch exit 1.
+    """
+    return present(asm(project, AsmRequest(**given)))
 
 
 @click.command("build")

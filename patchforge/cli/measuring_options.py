@@ -71,6 +71,8 @@ def gathered(name: str, kind: Any, *decorators: Callable[[Command], Command]) ->
 
 
 _SECONDS = options.Amount(min=0)
+_JOBS = click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]")
+_BASELINE = click.option("--baseline", metavar="REF", help="Compare with this commit, branch or other checkout.")
 
 
 def _build_options(*backends: str) -> Callable[[Command], Command]:
@@ -80,7 +82,7 @@ def _build_options(*backends: str) -> Callable[[Command], Command]:
         click.option("--backend", type=click.Choice(backends), help="[default: the best that `doctor` finds]"),
         click.option("--arch", "architecture", metavar="ARCH", help="Such as gfx1151 or sm_90.  [default: this GPU's]"),
         click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake definition for every arm."),
-        click.option("-j", "--jobs", type=click.IntRange(min=1), help="Parallel compilers.  [default: one a core]"),
+        _JOBS,
     )
 
 
@@ -108,11 +110,20 @@ measuring_option = click.option(
 _CHOICE = (
     options.patch_names,
     options.settings,
-    click.option("--baseline", metavar="REF", help="Compare with this commit, branch or other checkout."),
+    _BASELINE,
     measuring_option,
     click.option("--mutation", metavar="NAME", help="Break the patched arm on purpose, to see a failure."),
 )
 choice_options = gathered("choice", ComparisonFlags, *_CHOICE)
+asm_options = options.stack(
+    gathered("choice", ComparisonFlags, options.patch_names, options.settings, _BASELINE),
+    gathered(
+        "build",
+        BuildOptions,
+        click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="A macro that the GPU code tests."),
+        _JOBS,
+    ),
+)
 bench_choice_options = gathered(
     "choice",
     ComparisonFlags,

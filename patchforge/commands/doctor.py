@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from patchforge.build.harnesses import CompilerProbe, HarnessCompiler, amd_assembler
-from patchforge.devices import llvm, rocm
+from patchforge.build import assemblers
+from patchforge.build.harnesses import CompilerProbe, HarnessCompiler
+from patchforge.devices import amd_compilers, llvm, rocm
 from patchforge.devices.backends import KERNEL_BACKENDS, TOOLS, best_backend, unused_gpus, visible_gpus
 from patchforge.devices.emulator import EMULATOR
 from patchforge.devices.hip import CLANG, HIP
 from patchforge.devices.protocol import Gpu
 from patchforge.devices.vulkan import VULKAN
+from patchforge.support.errors import MachineFault
 from patchforge.support.files import cache_dir, data_dir
 
 _EMULATED = "kernels on the CPU emulator, with sanitizers (needs c++), and upstream's tests (needs clang-emulator)"
+_COMPILED = "gfx1151 assembly, registers and spills (needs clang-hip, or the downloaded compiler)"
 _RAN = "tests and benchmarks on a GPU (needs one, and hipcc, nvcc or glslc), and kernels (hipcc or nvcc)"
 _ROCM_PACKAGES = {
     "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
@@ -80,7 +83,7 @@ def diagnose() -> Diagnosis:
     ]
     tools.append(_emulators_clang())
     backend, installed = best_backend(), rocm.find()
-    trials, assembler = _trials(), amd_assembler(HIP.example_architecture, afresh=True)
+    trials, assembler = _trials(), assemblers.amd_assembler(HIP.example_architecture, afresh=True)
     vulkan, vulkan_advice = _vulkan()
     gpus, vulkan_gpus = visible_gpus(), [gpu for gpu in VULKAN.visible_devices() if not gpu.is_software]
     gpus += [gpu for gpu in vulkan_gpus if gpu.id not in {known.id for known in gpus}]
@@ -91,7 +94,7 @@ def diagnose() -> Diagnosis:
     evidence = [
         Proof("rendered", True, "apply, revert and status"),
         Proof("emulated", runs(EMULATOR.name), _EMULATED),
-        Proof("compiled", not isinstance(assembler, str), "gfx1151 assembly, registers and spills (needs clang-hip)"),
+        Proof("compiled", not isinstance(assembler, str), _COMPILED),
         Proof("ran", runs(backend.name) or (vulkan.compiles and bool(vulkan_gpus)), _RAN),
     ]
     misleading = rocm.misleading_variables() if installed else []
@@ -99,6 +102,8 @@ def diagnose() -> Diagnosis:
     advice += [trial.fault for trial in trials.values() if trial.fault]
     if isinstance(assembler, str) and CLANG.path:
         advice.append(assembler)
+    if not any(compiler.is_current for compiler in amd_compilers.amd_compilers()):
+        advice.append(f"`asm` needs a current compiler for AMD's GPUs. {assemblers.HOW_TO_GET}.")
     findings = None
     if installed:
         packages = {name: installed.has_package(name) for name in _ROCM_PACKAGES}
@@ -106,6 +111,13 @@ def diagnose() -> Diagnosis:
         advice += [] if misleading else _rocm_advice(installed, packages)
     folders = str(data_dir()), str(cache_dir())
     return Diagnosis(backend.name, gpus, tools, evidence, *folders, findings, trials, advice, vulkan)
+
+
+def fetch_compiler() -> amd_compilers.AmdCompiler:
+    fetched = amd_compilers.fetch()
+    if isinstance(fault := assemblers.assembler_of(fetched, HIP.example_architecture, afresh=True), str):
+        raise MachineFault(f"{fault}\nThe downloaded compiler also needs g++ and its headers.")
+    return fetched
 
 
 def _vulkan() -> tuple[VulkanFindings, list[str]]:

@@ -27,6 +27,14 @@ class CheckRequest(Request, frozen=True, kw_only=True):
     pass
 
 
+class AsmRequest(Request, frozen=True, kw_only=True):
+    architectures: tuple[str, ...] = ()
+    # Patterns for the units to compile.
+    files: tuple[str, ...] = ()
+    # The kernel whose listings to compare.
+    show: str | None = None
+
+
 class BuildRequest(Request, frozen=True, kw_only=True):
     pass
 

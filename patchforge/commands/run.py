@@ -6,6 +6,7 @@ from pathlib import Path
 
 from patchforge.build.builder import Builder
 from patchforge.build.harnesses import HarnessCompiler
+from patchforge.commands.asm import asm_stage
 from patchforge.commands.requests import RunRequest
 from patchforge.commands.setup import built_arms_for, guard_for, lack_of_a_gpu, workload_for
 from patchforge.commands.test import device_tests, emulated_tests, text_file
@@ -144,6 +145,7 @@ def _stages(
     with prepare(project, request.choice) as experiment:
         for patch in experiment.patches:
             yield run_check(experiment, patch, compiler, store)
+        yield from asm_stage(project, experiment, backend, store)
         # A build for the CPU would not hold the patch, so it is made only for those who ask.
         is_free = not (backend.needs_gpu or request.build.backend or project.config.build.backend)
         emulates = on_a_device is None or (is_free and changes_gpu_code(experiment))
@@ -192,6 +194,7 @@ def _is_trouble(run: Run) -> bool:
 def _summary(results: list[Result], troubles: list[Run]) -> str:
     if troubles:
         return f"Not every stage passed: {', '.join(f'{run.kind} came out {run.conclusion}' for run in troubles)}."
-    unseen = dict.fromkeys(result.run.kind for result in results if result.run.execution is not Execution.SEEN)
+    runs = (result.run for result in results if result.run.kind != "asm")
+    unseen = dict.fromkeys(run.kind for run in runs if run.execution is not Execution.SEEN)
     caveat = f", but the patched code was not seen to run in {' or '.join(unseen)}" if unseen else ""
     return f"Every stage that ran ({listed(result.run.kind for result in results)}) passed{caveat}."

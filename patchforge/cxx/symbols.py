@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections.abc import Mapping
 from functools import cache
 
 from patchforge.support import process
@@ -66,3 +67,21 @@ def short_name(name: str) -> str:
             text = text[:index]
             break
     return re.sub(r"^(?:\w+::)+", "", text)
+
+
+def enumerators(text: str) -> dict[str, str]:
+    """By how a symbol spells each, such as `(color)2`. After a value that is no plain number, the rest are unknown."""
+    found: dict[str, str] = {}
+    for name, body in re.findall(r"\benum\s+(?:class\s+)?(\w+)\s*(?::[\w: ]+)?\s*\{([^}]*)\}", text):
+        value: int | None = -1
+        for item in filter(None, map(str.strip, re.sub(r"//.*|(?s:/\*.*?\*/)", "", body).split(","))):
+            word, _, given = map(str.strip, item.partition("="))
+            following = None if value is None or given else value + 1
+            value = (int(given) if re.fullmatch(r"0|[1-9]\d*", given) else following) if word.isidentifier() else None
+            if value is not None:
+                found.setdefault(f"({name}){value}", word)
+    return found
+
+
+def with_enumerators(name: str, known: Mapping[str, str]) -> str:
+    return re.sub(r"\((?:\w+::)*(\w+)\)(\d+)", lambda it: known.get(f"({it[1]}){it[2]}", it[0]), name)

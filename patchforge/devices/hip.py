@@ -63,8 +63,8 @@ class Hip(Backend):
         return _listed_devices()
 
     def visible_devices(self) -> list[Gpu]:
-        # HIP chooses among those that ROCr leaves, and takes an empty variable for an unset one.
-        for_hip = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
+        # HIP chooses among those that ROCr leaves. An empty variable names no device, and so hides them all.
+        for_hip = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
         return selected(selected(self.devices(), os.environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
 
     def unlisted_devices(self) -> list[str]:

@@ -1,10 +1,10 @@
 """The two arms of an experiment, set up for the emulator."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from patchforge.build.unit_sources import macro_flags
 from patchforge.build.units import UnitCompiler
 from patchforge.devices import host, llvm
 from patchforge.devices.emulator import emulated_gpu
@@ -20,8 +20,6 @@ from patchforge.workspace.targets import Emulation, script_of
 
 # The changes that no patch makes, in a comparison with another commit.
 NO_PATCH = ""
-_OFF = ("", "0", "OFF", "NO", "FALSE", "N")
-_ON = ("ON", "YES", "TRUE", "Y")
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Emulate
             it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known
         ]:
             changes[NO_PATCH] = rest
-    defines, clang = _macros(options, configured_flags, (old, new)), llvm.require()
+    defines, clang = macro_flags(configured_flags, options.defines, (old, new)), llvm.require()
     compiler = UnitCompiler(clang.clang, clang.version, own_folders=(cases.parent, prelude.parent))
     setup = Setup(clang, compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
     files = {change.place.file for found in changes.values() for change in found}
@@ -105,22 +103,3 @@ def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Emulate
         changes,
         sorted(unwatched),
     )
-
-
-def _macros(options: BuildOptions, configured_flags: Sequence[str], codes: Sequence[Code]) -> tuple[str, ...]:
-    """No CMake runs, so a definition counts only where the code itself tests a macro of that name."""
-    configured = [flag.removeprefix("-D") for flag in configured_flags if flag.startswith("-D")]
-    macros = {}
-    for define in (*configured, *options.defines):
-        name, _, value = re.sub(r":\w+=", "=", define, count=1).partition("=")
-        tested = re.compile(rf"^\s*#\s*(?:el)?if.*\b{re.escape(name)}\b", re.MULTILINE)
-        if any(
-            tested.search(code.text(file)) for code in codes for file in code.device_files if name in code.text(file)
-        ):
-            is_off = value.upper() in _OFF and "=" in define
-            macros[name] = (
-                f"-U{name}" if is_off else f"-D{name}" + (f"={value}" if value and value.upper() not in _ON else "")
-            )
-        elif define in options.defines:
-            raise BadInput(f"the emulator runs no CMake, and the GPU code tests no macro {name}. Leave out -D{define}.")
-    return tuple(macros.values())

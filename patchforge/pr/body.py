@@ -10,7 +10,15 @@ from patchforge.pr.evidence import Evidence
 from patchforge.pr.readiness import Item
 from patchforge.pr.reproduction import Reproduction
 from patchforge.reporting import markdown
-from patchforge.reporting.phrases import Table, by_device, change_of, comparison_table, count_of_cases, outcome_of
+from patchforge.reporting.phrases import (
+    Table,
+    by_device,
+    change_of,
+    comparison_table,
+    count_of_cases,
+    device_of,
+    outcome_of,
+)
 from patchforge.reporting.phrases import evidence as level_of
 from patchforge.reporting.views import view_of
 from patchforge.results.conclusions import conclusion_of
@@ -67,6 +75,8 @@ def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> st
     ]
     for profile in evidence.of("profile"):
         parts += ["### Profile", _conditions(profile.run), *_tables(profile)]
+    for compiled in (result for result in evidence.concluded if result.run.kind == "asm"):
+        parts += [f"### {device_of(compiled.run)}", _conditions(compiled.run), *_tables(compiled)]
     ran = (result for result in evidence.concluded if _is_worth_showing(result.run))
     for device, results in by_device(ran).items():
         run = results[-1].run
@@ -86,7 +96,9 @@ def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> st
 
 
 def _is_worth_showing(run: Run) -> bool:
-    return run.conclusion.is_trouble if run.kind == "build" else run.kind != "profile" and run.level != "rendered"
+    if run.kind == "build":
+        return run.conclusion.is_trouble
+    return run.kind not in ("profile", "asm") and run.level != "rendered"
 
 
 def _earlier_trouble(result: Result, evidence: Evidence) -> list[str]:

@@ -85,7 +85,7 @@ def _work_of(run: Run) -> tuple[object, ...]:
     work: tuple[object, ...] = (run.kind, place_of(run), baseline, run.subject.measuring)
     if run.kind in ("check", "kernel-bench"):
         return (*work, run.repeat[run.repeat.index("--") :] if "--" in run.repeat else ())
-    if run.level == "emulated":
+    if run.level == "emulated" or run.kind == "asm":
         return (*work, run.repeat, frozenset(run.environment.items()))
     what = run.details.text if isinstance(run.details, Outputs) else frozenset(run.commands)
     return (*work, run.flags, frozenset(run.environment.items()), frozenset(run.models), what)

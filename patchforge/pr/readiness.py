@@ -192,7 +192,8 @@ class Readiness:
         evidence, harness = self.evidence, self.patch.manifest.harness
         kernels, has_whole_kernels = evidence.of("kernel-bench"), bool(harness and not harness.omits)
         earlier = [result for result in evidence.left_behind if result.run.has_plain_baseline]
-        found = [result for result in (*evidence.of("build"), *kernels, *earlier) if _is_the_patchs_failure(result)]
+        compiled = (*evidence.of("build"), *evidence.of("asm"))
+        found = [result for result in (*compiled, *kernels, *earlier) if _is_the_patchs_failure(result)]
         timed = [result for result in (*kernels, *earlier) if result.run.kind == "bench" or has_whole_kernels]
         found += [item for item in timed if self._is_as_shipped(item.run) and _conclusion(item) is Conclusion.SLOWER]
         if found:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from patchforge.reporting.declared_arms import add_arms
+from patchforge.reporting.machine_code import add_machine_code
 from patchforge.reporting.outputs import add_outputs
 from patchforge.reporting.phrases import (
     Table,
@@ -25,6 +26,7 @@ from patchforge.results.payloads import (
     Compilation,
     Imported,
     KernelBenchmark,
+    MachineCode,
     Outputs,
     Shares,
     Tests,
@@ -78,6 +80,8 @@ def add_details(result: Result, view: View) -> None:
         case Check() as check:
             _cases(result, view)
             _check(check, view)
+        case MachineCode() as code:
+            add_machine_code(code, view)
         case Tuning() as tuning:
             _tune(result, tuning, view)
         case Shares() as shares:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run
-from patchforge.results.payloads import Benchmark, Execution
+from patchforge.results.payloads import Benchmark, Execution, MachineCode
 from patchforge.results.statistics import MIN_ROUNDS, Comparison, Spread
 
 _LISTED_ROWS = 20
@@ -48,13 +48,16 @@ def listing(header: str, rows: Sequence[Sequence[str]], *more_headers: str) -> T
 
 def evidence(run: Run) -> str:
     where = {"ran": f"ran on {device_of(run)}", "emulated": "emulated on the CPU", "imported": "imported"}
-    # A trace is of the workload, and says itself which kernels ran.
-    return where.get(run.level, run.level) + ("" if run.kind in ("profile", "import") else _EXECUTIONS[run.execution])
+    # A trace is of the workload, and says itself which kernels ran. Nothing runs in `asm`.
+    claims_no_run = run.kind in ("profile", "import", "asm")
+    return where.get(run.level, run.level) + ("" if claims_no_run else _EXECUTIONS[run.execution])
 
 
 def device_of(run: Run) -> str:
     if run.level == "emulated":
         return "CPU emulator"
+    if isinstance(run.details, MachineCode):
+        return f"Machine code for {', '.join(it.architecture for it in run.details.architectures)}"
     machine = run.machine
     return (machine.device or "an unnamed device") + (f" ({machine.architecture})" if machine.architecture else "")
 

@@ -18,6 +18,7 @@ from patchforge.results.payloads import (
     Execution,
     Imported,
     KernelBenchmark,
+    MachineCode,
     Outputs,
     Shares,
     Tests,
@@ -95,6 +96,8 @@ def _by_kind(result: Result) -> Conclusion:
     match run.details:
         case Check(mutations=mutations) if run.level != "rendered":
             return _passed_if(cases_pass and all(fate.caught for fate in mutations))
+        case MachineCode() as code:
+            return _of_machine_code(code)
         case Tests(uncommitted_failures=failures) if failures:
             return Conclusion.FAILED
         case Tests(emulated=Emulated() as emulated) as tests:
@@ -127,6 +130,15 @@ def _by_kind(result: Result) -> Conclusion:
         case Imported(problem=problem) if not result.samples:
             return _passed_if(cases_pass and not problem)
     return Conclusion.DONE
+
+
+def _of_machine_code(code: MachineCode) -> Conclusion:
+    if code.errors or any(kernel.is_worse for kernel in code.kernels):
+        return Conclusion.FAILED
+    if any(compiled.uncompared for compiled in code.architectures):
+        return Conclusion.UNDECIDED
+    is_whole = not code.left_out and any(compiled.files for compiled in code.architectures)
+    return Conclusion.PASSED if is_whole else Conclusion.DONE
 
 
 def _of_emulated_tests(result: Result, tests: Tests, emulated: Emulated) -> Conclusion:

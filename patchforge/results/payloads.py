@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
-Kind = Literal["check", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import", "build", "bisect"]
+Kind = Literal[
+    "check", "asm", "test", "bench", "kernel-bench", "tune", "profile", "quality", "import", "build", "bisect"
+]
 
 
 class Execution(StrEnum):
@@ -69,6 +71,64 @@ class Check(Payload, frozen=True):
     patch: str = ""
     mutations: tuple[MutationFate, ...] = ()
     assembly: AssemblyFigures | None = None
+
+
+class KernelFigures(msgspec.Struct, frozen=True):
+    """One compiled kernel. None stands for what its compiler does not tell."""
+
+    vgprs: int | None
+    sgprs: int | None
+    spills: int
+    # Bytes for each lane, and the static bytes for each block.
+    scratch: int
+    lds: int
+    # Waves on one SIMD.
+    occupancy: int | None
+    instructions: int
+    code_bytes: int | None
+    # Of the innermost loop that does the most arithmetic.
+    loop_instructions: int | None = None
+    loop_loads: int | None = None
+
+
+class KernelChange(msgspec.Struct, frozen=True):
+    """A kernel that `asm` found changed. None stands for an arm that lacks it."""
+
+    name: str
+    architecture: str
+    file: str
+    baseline: KernelFigures | None
+    patched: KernelFigures | None
+    # In the baseline, if it had other template arguments there.
+    former_name: str | None = None
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether it has new spills or scratch."""
+        spills, scratch = (self.baseline.spills, self.baseline.scratch) if self.baseline else (0, 0)
+        return self.patched is not None and (self.patched.spills > spills or self.patched.scratch > scratch)
+
+
+class Compiled(msgspec.Struct, frozen=True):
+    """What `asm` did for one architecture."""
+
+    architecture: str
+    compiler: str
+    files: int
+    unchanged: int
+    # Files that do not compile in the baseline.
+    uncompared: tuple[str, ...] = ()
+
+
+class MachineCode(Payload, frozen=True):
+    kind = "asm"
+    # The worst first.
+    kernels: tuple[KernelChange, ...] = ()
+    architectures: tuple[Compiled, ...] = ()
+    # Of a file that compiles only without the change.
+    errors: tuple[str, ...] = ()
+    # Files that read the change, and were not asked for.
+    left_out: int = 0
 
 
 class Suite(msgspec.Struct, frozen=True):

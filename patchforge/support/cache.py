@@ -103,7 +103,8 @@ class Part:
 PARTS = (
     WORK := Part("work", "A build folder for each toolchain and set of flags", max_entries=8),
     BUILDS := Part("builds", "The binaries of arms", max_entries=24),
-    UNITS := Part("units", "Harnesses, and files compiled for the emulator", max_bytes=6 * GIB),
+    UNITS := Part("units", "Harnesses, and files compiled for the emulator or for `asm`", max_bytes=6 * GIB),
+    COMPILERS := Part("compilers", "The downloaded Clang for AMD's GPUs", max_entries=1),
     MODELS := Part("models", "Synthetic models", max_bytes=32 * GIB),
     SNAPSHOTS := Part("snapshots", "The checkouts that `run` works on", max_entries=4),
     DOWNLOADS := Part("downloads", "Source packages", max_bytes=GIB),

@@ -111,7 +111,13 @@ class Units(Table, frozen=True):
 
     sources: tuple[str, ...]
     include_folders: tuple[str, ...] = ()
+    # For HIP, on the emulator too.
     flags: tuple[str, ...] = ()
+    # The rest is for `asm`: what else each backend's own build passes, and the GPUs of `--arch all`.
+    assembly_flags: dict[str, tuple[str, ...]] = {}
+    architectures: tuple[str, ...] = ()
+    # For a header that a machine may lack, a file in the target's folder.
+    stand_ins: dict[str, str] = {}
 
 
 class Substitution(Table, frozen=True):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from patchforge.build.harnesses import amd_assembler
+from patchforge.build.assemblers import amd_assembler
 from tests.helpers import ROOT, edit, pf, pf_json
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from patchforge.build.harnesses import amd_assembler
+from patchforge.build.assemblers import amd_assembler
 from patchforge.devices.backends import tool_named
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, git, pf, pf_json, state, status
 

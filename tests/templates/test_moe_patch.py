@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from patchforge.devices.backends import tool_named
-from patchforge.kernels.assembly import read_kernels
+from patchforge.kernels.listings import AmdListing
 from patchforge.measure.arms import BuildOptions, ComparisonFlags
 from patchforge.measure.preparing import prepare
 from patchforge.patching.project import Project
@@ -136,5 +136,5 @@ def test_patched_units_compile_for_gfx1151(assembler, snapshot, version, tmp_pat
     clang = assembler
     command = [clang.program, *clang.flags, "-DGGML_USE_HIP", "-D__HIP_PLATFORM_AMD__", "-DGGML_HIP_NO_VMM"]
     host, instance = (text.decode() for text in compile_units(snapshot, version, tmp_path, command, UNITS))
-    assert read_kernels(host)["mmq_build_moe_block_map"].usage.spills == 0
+    assert [it.spills for it in AmdListing(host).figures(["mmq_build_moe_block_map"]).values()] == [0]
     assert "v_wmma_i32" in instance

@@ -1,0 +1,1 @@
+// With ggml/src, this marks a llama.cpp.
