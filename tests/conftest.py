@@ -134,15 +134,9 @@ def downloaded_compiler(request, isolated, shared_units, download_compiler):
 
 
 @pytest.fixture
-def current_compiler(downloaded_compiler):
-    if isinstance(amd_assembler.__wrapped__("gfx1151", only_current=True), str):
-        pytest.skip(str(downloaded_compiler))
-
-
-@pytest.fixture
-def assembler():
-    if isinstance(found := amd_assembler.__wrapped__("gfx1151"), str):
-        pytest.skip(found)
+def assembler(downloaded_compiler):
+    if isinstance(found := amd_assembler.__wrapped__("gfx1151", only_current=True), str):
+        pytest.skip(f"{found}: {downloaded_compiler}")
     return found
 
 

@@ -11,7 +11,7 @@ from patchforge.devices.amd_compilers import FETCH_COMMAND, amd_compilers
 from tests.helpers import commit_all, edit, git, pf, pf_json
 from tests.templates.test_mmvq_patch import CUDA
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("current_compiler")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("assembler")]
 SMALL = Path(__file__).parent / "asm"
 ON_EACH = pytest.mark.parametrize("gpu", ["gfx1151", pytest.param("sm_90", marks=pytest.mark.needs("nvcc"))])
 # An array that is too large for registers.
