@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from patchforge.cxx.source import BYTE_ORDER_MARK
+from patchforge.cxx.source import BYTE_ORDER_MARK, Source
 from patchforge.support.errors import BadInput
 from patchforge.support.files import decode
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import Units
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)', re.MULTILINE)
+# A macro may hold the name of a file to include.
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*(?:include|define[ \t]+\w+)[ \t]*(["<])([^">\n]+)', re.MULTILINE)
 _MAX_LINKS = 8
 _OFF = ("", "0", "OFF", "NO", "FALSE", "N")
 _ON = ("ON", "YES", "TRUE", "Y")
@@ -84,10 +85,17 @@ def macro_flags(
         if any(
             tested.search(code.text(file)) for code in codes for file in code.device_files if name in code.text(file)
         ):
-            is_off = value.upper() in _OFF and "=" in define
+            is_off = value.upper() in _OFF and "=" in define and not (value == "0" and _has_a_value(name, codes))
             macros[name] = (
                 f"-U{name}" if is_off else f"-D{name}" + (f"={value}" if value and value.upper() not in _ON else "")
             )
         elif define in defines:
             raise BadInput(f"no CMake runs here, and the GPU code tests no macro {name}. Leave out -D{define}.")
     return tuple(macros.values())
+
+
+def _has_a_value(macro: str, codes: Sequence[UnitSources]) -> bool:
+    """Whether the code does more with it than to ask if it is defined."""
+    texts = {code.text(file) for code in codes for file in code.device_files if macro in code.text(file)}
+    uses = (re.sub(r"(?:\bifn?def|\bdefined)[\s(]+\w+", "", Source(text).code) for text in texts)
+    return any(re.search(rf"\b{re.escape(macro)}\b", text) for text in uses)

@@ -19,6 +19,7 @@ from patchforge.measure.preparing import Experiment, prepare
 from patchforge.patching.project import Project
 from patchforge.reporting.answers import Answer
 from patchforge.reporting.exports import document
+from patchforge.reporting.views import view_of
 from patchforge.results.model import Result
 from patchforge.results.payloads import KernelChange, MachineCode
 from patchforge.results.store import Store
@@ -39,7 +40,10 @@ def asm(project: Project, request: AsmRequest) -> Answer:
         return Answer.of([result])
     change = _chosen_kernel(result, request.show)
     diff = comparison.diff(change)
-    text = f"{change.name} on {change.architecture}\n{diff or 'Only its registers, its data or what it calls differ.'}"
+    same = (
+        "Its instructions are the same. It differs in its registers, its limits, or a table or function that it uses."
+    )
+    text = f"{view_of(result).title}\n{change.name} on {change.architecture}\n{diff or same}"
     return Answer({**document(result), "diff": diff}, text=text, succeeded=not result.run.conclusion.is_trouble)
 
 
@@ -80,7 +84,10 @@ def _compared(project: Project, experiment: Experiment, request: AsmRequest, sto
         *(f"--file={it}" for it in request.files),
         *build.spelled,
     )
-    return comparison, store.finish(comparison.run(experiment, options))
+    run = comparison.run(experiment, options).noting(f"Compiled with {' '.join(macros)}." if macros else None)
+    if not experiment.subject.baseline and (others := _other_edits(experiment)):
+        run = run.noting(f"Both arms differ from your last commit in {listed(others, 3)}. That is not compared.")
+    return comparison, store.finish(run)
 
 
 def _matches(path: str, pattern: str) -> bool:
@@ -102,15 +109,26 @@ def _architectures(project: Project, named: tuple[str, ...]) -> tuple[str, ...]:
 
 @contextmanager
 def _prepared(project: Project, choice: ComparisonFlags) -> Iterator[Experiment]:
-    """With nothing named, uncommitted edits to GPU code are the change, together with the applied patches."""
+    """With nothing named, the change is all that is uncommitted, or else the applied patches."""
     if not (choice.names or choice.baseline or choice.settings) and head_commit(project.checkout):
         with prepare(project, dataclasses.replace(choice, baseline="HEAD")) as experiment:
-            units = ChangedUnits.of(experiment)
-            if units.files & {*experiment.uncommitted_paths()} & (units.old.device_files | units.new.device_files):
-                yield experiment
+            if not experiment.patches and not ChangedUnits.of(experiment).files:
+                raise BadInput(
+                    "you have no uncommitted edit and no applied patch. Name a patch, or give --baseline REF."
+                )
+            if not experiment.patches or ChangedUnits.of(experiment).files & set(_other_edits(experiment)):
+                # What comes of it cannot be put down to a patch.
+                subject = replace(experiment.subject, patches=(), diff="", diff_hash="", prerequisites=())
+                yield dataclasses.replace(experiment, subject=subject)
                 return
     with prepare(project, choice) as experiment:
         yield experiment
+
+
+def _other_edits(experiment: Experiment) -> list[str]:
+    """The GPU files in which the checkout without its patches differs from the last commit."""
+    units = ChangedUnits.of(experiment)
+    return sorted({*experiment.uncommitted_paths()} & (units.old.device_files | units.new.device_files))
 
 
 def _chosen_kernel(result: Result, wanted: str) -> KernelChange:

@@ -20,6 +20,7 @@ from patchforge.support.files import digest
 _ARITHMETIC = re.compile(r"\bv_(?:dual_|pk_)?(?:fma|dot|wmma|mfma)")
 _LOAD = re.compile(r"(?:global|flat|buffer|scratch)_load")
 _BLOCK = re.compile(r"^(?:\.L(BB\d+_\d+)|; %bb\.\d+):", re.MULTILINE)
+_UNNAMED = re.compile(r"[.$]|__(?:const|unnamed|FUNCTION|PRETTY_FUNCTION|func_)")
 _PTXAS = Tool("ptxas", CUDA.compiler.how_to_get, lambda: first_of(["ptxas"], CUDA.program_folders()))
 _NVIDIA_INSTRUCTION_BYTES = 16
 
@@ -59,10 +60,13 @@ class Listing(ABC):
             self._digests[symbol] = ""  # For a function that calls itself.
             code = self._code(symbol)
             if named := [re.escape(name) for name in self._helpers if name in code]:
-                # Strings are numbered through the file, so a helper counts by its content and not by its name.
-                code = re.sub(rf"(?<![\w.$])(?:{'|'.join(named)})(?![\w$]|\.\d)", lambda it: self._digest(it[0]), code)
+                code = re.sub(rf"(?<![\w.$])(?:{'|'.join(named)})(?![\w$]|\.\d)", self._reference, code)
             self._digests[symbol] = digest(code)
         return self._digests[symbol]
+
+    def _reference(self, helper: re.Match[str]) -> str:
+        """Strings and initialisers are numbered through the file, so they count by their content alone."""
+        return ("" if _UNNAMED.match(helper[0]) else helper[0]) + self._digest(helper[0])
 
 
 class AmdListing(Listing):
@@ -81,6 +85,9 @@ class AmdListing(Listing):
 
     def figures(self, kernels: Collection[str]) -> dict[str, KernelFigures]:
         return {kernel: self._figures(kernel) for kernel in kernels}
+
+    def identity(self, kernel: str) -> str:
+        return digest(super().identity(kernel), self._described[self.symbols[kernel]].get("max_flat_workgroup_size"))
 
     def hottest_loop(self, kernel: str) -> list[str]:
         """The innermost loop with the most arithmetic. LLVM's comments name each block's loop."""
@@ -178,7 +185,8 @@ class NvidiaListing(Listing):
 
 def _from_ptxas(report: str, code_bytes: int) -> KernelFigures:
     def told(pattern: str) -> int:
-        return int(found[1]) if (found := re.search(pattern, report)) else 0
+        """Functions that were not inlined have lines of their own."""
+        return sum(map(int, re.findall(pattern, report)))
 
     return KernelFigures(
         vgprs=told(r"Used (\d+) registers"),

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from patchforge.build.assemblers import assembler_for, backend_of
 from patchforge.build.harnesses import HarnessCompiler
 from patchforge.build.unit_sources import UnitSources
@@ -17,6 +19,7 @@ from patchforge.cxx.symbols import enumerators, split_name, with_enumerators
 from patchforge.devices.hip import HIP
 from patchforge.devices.machine_faults import fault_of, first_error
 from patchforge.kernels.listings import AmdListing, Listing, NvidiaListing
+from patchforge.kernels.renames import former_names
 from patchforge.measure.preparing import Experiment
 from patchforge.results.model import Run
 from patchforge.results.payloads import Compiled, KernelChange, MachineCode
@@ -149,7 +152,8 @@ class Comparison:
             if uncompared:
                 first = next(iter(uncompared.values()))
                 problem = f"The baseline's {listed(uncompared, 3)} does not compile for {name}:\n{first}"
-                if not whole and not errors and len(self._assemblers) == 1:
+                fails_in_both = all(isinstance(self._outputs[name, path][1], str) for path in uncompared)
+                if fails_in_both and not whole and not errors and len(self._assemblers) == 1:
                     raise BadInput(f"{problem}\nInstall what it lacks, or choose an architecture that it supports.")
                 notes.append(problem)
             compiled.append(Compiled(name, assembler.compiler.version, len(whole), unchanged, tuple(uncompared)))
@@ -158,13 +162,14 @@ class Comparison:
             notes.append(f"No GPU unit reads {listed(unread, 4)}, so what changed there is not compared.")
         left_out = len(self._units.paths) - len(self._paths)
         details = MachineCode(
-            tuple(sorted(changes, key=_harm, reverse=True)), tuple(compiled), tuple(errors[:1]), left_out
+            tuple(sorted(_with_moves(changes), key=_harm, reverse=True)), tuple(compiled), tuple(errors[:1]), left_out
         )
+        gpus = ", ".join(it.architecture for it in compiled)
         return Run(
             details=details,
             level="compiled",
             subject=experiment.subject,
-            machine=this_machine(None),
+            machine=replace(this_machine(None), device=f"{gpus}, compiled only", architecture=""),
             flags=tuple(dict.fromkeys(flag for assembler in self._assemblers for flag in assembler.flags)),
             compiler="; ".join(dict.fromkeys(it.compiler for it in compiled)),
             repeat=("asm", *options),
@@ -249,26 +254,29 @@ class Comparison:
 
 
 def _paired(old: Listing, new: Listing) -> list[tuple[str, str]]:
-    """Each kernel's name before and after, or "". A patch may add a template parameter, which renames them all."""
-    gone = [name for name in old.symbols if name not in new.symbols]
+    """Each kernel's name before and after, or "". In doubt it is held against the one that spills least."""
+    added, gone = ([it for it in one.symbols if it not in other.symbols] for one, other in ((new, old), (old, new)))
+    candidates = former_names(added, gone)
+    figures = old.figures({name for names in candidates.values() if len(names) > 1 for name in names})
     # Instances that only report an error are all alike, and one more of them brings no new scratch.
     twins = {(split_name(name)[0], old.identity(name)): name for name in old.symbols}
 
     def former(name: str) -> str:
-        nearest = max(gone, key=partial(_likeness, name), default="")
-        return nearest if _likeness(name, nearest) else twins.get((split_name(name)[0], new.identity(name)), "")
+        if len(names := sorted(candidates.get(name, ()))) > 1:
+            return min(names, key=lambda it: (figures[it].scratch, figures[it].spills))
+        return names[0] if names else twins.get((split_name(name)[0], new.identity(name)), "")
 
     pairs = [(name if name in old.symbols else former(name), name) for name in new.symbols]
     kept = {was for was, _ in pairs}
     return [*pairs, *((name, "") for name in gone if name not in kept)]
 
 
-def _likeness(name: str, other: str) -> int:
-    """2 if one's template arguments start with the other's, 1 if they hold them in their order, and else 0."""
-    (function, arguments), (other_function, others) = split_name(name), split_name(other)
-    fewer, more = sorted((arguments, others), key=len)
-    rest = iter(more)
-    return (function == other_function) * (all(it in rest for it in fewer) + (more[: len(fewer)] == fewer))
+def _with_moves(changes: Sequence[KernelChange]) -> list[KernelChange]:
+    """A kernel that left one file for another is not new."""
+    gone = {(it.architecture, it.name): it.baseline for it in changes if it.patched is None}
+    moved = gone.keys() & {(it.architecture, it.name) for it in changes if it.baseline is None}
+    kept = (it for it in changes if it.patched or (it.architecture, it.name) not in moved)
+    return [it if it.baseline else replace(it, baseline=gone.get((it.architecture, it.name))) for it in kept]
 
 
 def _harm(change: KernelChange) -> tuple[float, ...]:

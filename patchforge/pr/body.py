@@ -76,7 +76,7 @@ def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> st
     for profile in evidence.of("profile"):
         parts += ["### Profile", _conditions(profile.run), *_tables(profile)]
     for compiled in (result for result in evidence.concluded if result.run.kind == "asm"):
-        parts += [f"### {device_of(compiled.run)}", _conditions(compiled.run), *_tables(compiled)]
+        parts += [f"### Machine code for {device_of(compiled.run)}", _conditions(compiled.run), *_tables(compiled)]
     ran = (result for result in evidence.concluded if _is_worth_showing(result.run))
     for device, results in by_device(ran).items():
         run = results[-1].run

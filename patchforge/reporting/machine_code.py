@@ -38,7 +38,7 @@ def add_machine_code(code: MachineCode, view: View) -> None:
     view.notes.extend(code.errors)
     if code.left_out:
         view.notes.append(
-            f"{code.left_out} more files read the change, and were left out. `patchforge asm` compiles all."
+            f"Of the files that read the change, this left out {code.left_out}. `asm` without --file takes all."
         )
     if not (code.errors or code.left_out or any(it.files or it.uncompared for it in code.architectures)):
         view.notes.append("The change is in no GPU unit.")
@@ -61,15 +61,15 @@ def _kernels(architecture: str, changes: list[KernelChange]) -> Table:
         if more := len(instances[_INSTANCES_SHOWN:]):
             rows.append((f"and {more} more of {name}", *[""] * len(_COLUMNS)))
     legend = _AMD_LEGEND if architecture.startswith("gfx") else _NVIDIA_LEGEND
-    caption = f"Compiled for {architecture}, and not run; baseline > patched, the worst first. {legend}"
+    caption = f"Compiled for {architecture}, and not run; baseline -> patched, the worst first. {legend}"
     return without_empty_columns(Table(("kernel", *_COLUMNS.values()), rows, caption))
 
 
 def _label(change: KernelChange) -> str:
     state = " (new)" if change.baseline is None else " (gone)" if change.patched is None else ""
-    return change.name + state + " SPILLS" * change.is_worse
+    return change.name + state + " WORSE" * change.is_worse
 
 
 def _cell(change: KernelChange, key: str) -> str:
     values = (getattr(figures, key) for figures in (change.baseline, change.patched) if figures)
-    return " > ".join(str(value) for value in dict.fromkeys(values) if value is not None)
+    return " -> ".join(str(value) for value in dict.fromkeys(values) if value is not None)

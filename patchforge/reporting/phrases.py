@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from patchforge.results.labels import label_of
 from patchforge.results.model import Result, Run
-from patchforge.results.payloads import Benchmark, Execution, MachineCode
+from patchforge.results.payloads import Benchmark, Execution
 from patchforge.results.statistics import MIN_ROUNDS, Comparison, Spread
 
 _LISTED_ROWS = 20
@@ -56,8 +56,6 @@ def evidence(run: Run) -> str:
 def device_of(run: Run) -> str:
     if run.level == "emulated":
         return "CPU emulator"
-    if isinstance(run.details, MachineCode):
-        return f"Machine code for {', '.join(it.architecture for it in run.details.architectures)}"
     machine = run.machine
     return (machine.device or "an unnamed device") + (f" ({machine.architecture})" if machine.architecture else "")
 
@@ -76,6 +74,8 @@ def patches_of(run: Run) -> str:
 def name_of(run: Run) -> str:
     if isinstance(run.details, Benchmark) and run.details.labels:
         return " against ".join(run.details.labels.values())
+    if run.kind == "asm" and not run.subject.patches:
+        return "the work tree"
     return label_of(run) or patches_of(run)
 
 

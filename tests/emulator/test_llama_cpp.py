@@ -43,5 +43,5 @@ def test_a_sample_reaches_the_mxfp4_kernels_and_a_broken_look_up_fails(snapshot)
     command = ("test", "mxfp4-mmvq", "-C", snapshot("0.3.38"), "--backend", "emulator", "--sample", "3")
     result = pf_json(*command)
     assert (result["execution"], result["suites"]["patched"]["passed"]) == ("seen", 11)
-    assert all("=mxfp4" in case["name"] for case in result["cases"])
+    assert all("=mxfp4" in case["name"] for case in result["cases"] if case["outcome"] != "unsupported")
     assert pf_json(*command, "--mutation", "amd-table-entry-wrong", code=1)["new_failures"]

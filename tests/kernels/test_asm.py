@@ -8,6 +8,7 @@ import pytest
 
 from patchforge.cxx.symbols import enumerators
 from patchforge.devices.amd_compilers import FETCH_COMMAND, amd_compilers
+from patchforge.kernels.renames import former_names
 from tests.helpers import commit_all, edit, git, pf, pf_json
 from tests.templates.test_mmvq_patch import CUDA
 
@@ -73,13 +74,84 @@ def test_new_scratch_fails_and_old_scratch_does_not(repo, gpu):
         0,
         True,
     )
-    assert "SPILLS" in pf("results", "show").stdout
+    assert "WORSE" in pf("results", "show").stdout
 
     git(repo, "commit", "-qam", "Spill")
     edit(repo / CUDA / "sum.cu", "template <type T>", "template <type T, int SCALE = 2>")
     edit(repo / CUDA / "sum.cu", "= sum;", "= SCALE*sum;")
     renamed = {it["former_name"]: it["name"] for it in asm(repo, "--arch", gpu)["kernels"]}
     assert renamed == {f"sum<TYPE_{it}>": f"sum<TYPE_{it}, 2>" for it in ("PLAIN", "CODED")}
+
+
+def append(repo, *lines, file="copy.cu", commit=False):
+    with (repo / CUDA / file).open("a") as stream:
+        stream.write("\n".join(lines) + "\n")
+    if commit:
+        git(repo, "add", "-A")
+        git(repo, "commit", "-qm", "More")
+
+
+def with_scratch(size, head="k(float * x, int n)"):
+    return (
+        f"__global__ void {head} {{ volatile float a[{size}]; for (int i = 0; i < n; ++i) a[i] = x[i]; *x = a[n/2]; }}"
+    )
+
+
+def test_a_parameter_in_front_does_not_hide_new_scratch(repo):
+    kernel = with_scratch("N == 2 ? 2048 : 512")
+    append(repo, f"template <int N> {kernel}", "void f() { k<1><<<1, 1>>>(0, 0); k<2><<<1, 1>>>(0, 0); }", commit=True)
+    for old, new in (("<int N>", "<int M, int N>"), ("k<1>", "k<2, 1>"), ("k<2>", "k<2, 2>"), ("512", "1024")):
+        edit(repo / CUDA / "copy.cu", old, new)
+    assert {it["name"]: it["former_name"] for it in asm(repo, code=1)["kernels"]} == {"k<2, 1>": "k<1>"}
+
+
+def test_overloads_are_told_apart_by_their_parameters():
+    renamed = former_names(["o(int*, int, int)", "o(float*, int, int)"], ["o(float*, int)", "o(int*, int)"])
+    assert renamed == {"o(int*, int, int)": {"o(int*, int)"}, "o(float*, int, int)": {"o(float*, int)"}}
+
+
+def test_a_new_file_is_compiled_and_a_moved_kernel_is_not_new(repo):
+    append(repo, '#include "mmq.cuh"', with_scratch(512), file="new.cu")
+    assert names(asm(repo, code=1)) == ["k"]
+    append(repo, commit=True)
+    git(repo, "mv", f"{CUDA}/new.cu", f"{CUDA}/moved.cu")
+    assert [it["baseline"] == it["patched"] for it in asm(repo)["kernels"]] == [True]
+
+
+@ON_EACH
+@pytest.mark.parametrize(
+    ("old", "new"), [("first[0] = second[0]", "second[0] = first[0]"), ("(256)", "(512)"), ("BY 2", "BY 3")]
+)
+def test_other_variables_bounds_and_headers_are_a_change(repo, gpu, old, new):
+    append(repo, "#define BY 2", file="by.inc")
+    kernel = "__global__ void __launch_bounds__(256) k() { first[0] = second[0]*BY; }"
+    append(
+        repo, '#define BY_FILE "by.inc"', "#include BY_FILE", "__device__ int first[4], second[4];", kernel, commit=True
+    )
+    edit(repo / CUDA / ("by.inc" if "BY" in old else "copy.cu"), old, new)
+    assert names(asm(repo, "--arch", gpu)) == ["k"]
+
+
+@ON_EACH
+def test_the_stack_of_a_function_that_calls_itself_counts(repo, gpu):
+    callee = "__device__ __noinline__ int r(int * x, int n) { return n < 2 ? x[n] : r(x, n - 1)*r(x, n - 2); }"
+    append(repo, callee, "__global__ void k(int * x) { x[0] = r(x, x[1]); }")
+    assert asm(repo, "--arch", gpu, code=1)["kernels"][0]["patched"]["scratch"] > 0
+
+
+def test_a_macro_may_be_zero(repo):
+    append(repo, "#ifndef BIG", "#define BIG 1", "#endif", "#if !BIG", with_scratch(512), "#endif")
+    assert (names(asm(repo)), names(asm(repo, "-D", "BIG=0", code=1))) == ([], ["k"])
+
+
+def test_other_edits_are_not_put_down_to_an_applied_patch(repo, isolated):
+    assert "no uncommitted edit" in asm(repo, code=2)["error"]
+    (patches := isolated / "patches").mkdir()
+    edit(repo / CUDA / "sum.cu", "sum += x[i];", "sum -= x[i];")
+    pf("new", "harmless", "-C", repo, "--patches", patches)
+    append(repo, with_scratch(512))
+    assert asm(repo, "--patches", patches, code=1)["subject"]["patches"] == []
+    assert "copy.cu. That is not compared" in str(asm(repo, "harmless", "--patches", patches)["notes"])
 
 
 def test_it_tells_which_gpus_a_change_touches(repo):
@@ -98,6 +170,8 @@ def test_what_was_not_compared_is_no_pass(repo):
     assert (broken["conclusion"], "absent.h" in broken["errors"][0]) == ("failed", True)
     git(repo, "commit", "-qm", "Break it", f"{CUDA}/copy.cu")
     assert asm(repo, code=1)["conclusion"] == "undecided"
+    edit(repo / CUDA / "copy.cu", "#include <absent.h>", "")
+    assert asm(repo, "--file", "copy.cu", code=1)["conclusion"] == "undecided"
 
     git(repo, "commit", "-qam", "The rest")
     (repo / "include/llama.h").write_text("int more;\n")

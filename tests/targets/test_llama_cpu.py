@@ -53,9 +53,8 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
         (4, True),
         (1, True),
     ]
-    assert (
-        pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)["suites"]["patched"]["problem"] == "no case ran"
-    )
+    nothing = pf_json("test", "-C", tree, *QUICK, "-o", "NO_SUCH_OP", code=1)
+    assert "no test case matches" in nothing["suites"]["patched"]["problem"]
 
     bench = pf_json("bench", "-C", tree, *QUICK, "--", "-p", "32,64", "-n", "8", "-t", "1", code=1)
     assert [(item["test"], item["verdict"]) for item in bench["comparisons"]] == [

@@ -1,0 +1,1 @@
+file(GLOB units "ggml/src/ggml-cuda/*.cu")
