@@ -189,8 +189,8 @@ def tune(project: Project, request: TuneRequest) -> Answer:
     patch = project.catalog.named(choice.names[0], project.checkout.target.name)
     if not any(parameter.tune for parameter in patch.manifest.parameters.values()):
         raise BadInput(f"{patch.name} has no parameter with `tune = true`, so there is nothing to search.")
-    if patch.manifest.harness is None:
-        raise BadInput(f"`tune` checks each variant with a harness, and {patch.name} has none. Add one to the patch.")
+    if patch.manifest.harness is None and patch.manifest.tune_with == "kernel":
+        raise BadInput(f'{patch.name} has no harness to time. Add one, or set tune_with = "bench" in its manifest.')
     compiler = HarnessCompiler.for_timing(backend := backend_for(project, request.build))
     with project.planning() as plan:
         measuring = design_of(plan, choice).arms[-1].measuring

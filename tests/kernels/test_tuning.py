@@ -140,3 +140,8 @@ def test_a_variant_that_leaves_out_a_test_is_dropped(toy, pretend_gfx1151, isola
     edit(toy / "main.c", "        return 0;", f"{row}\n        return 0;")
     result = pf_json("tune", "faster", "-C", toy, "--backend", "hip")
     assert (result["best"]["speed"], [case["name"] for case in result["cases"]]) == (120, ["speed=150"])
+
+
+def test_a_patch_with_nothing_to_time_is_told_both_ways_out(toy, pretend_gfx1151, isolated):
+    edit(isolated / "patches/faster/patch.toml", 'tune_with = "bench"', "")
+    assert 'Add one, or set tune_with = "bench"' in pf("tune", "faster", "-C", toy, "--backend", "hip", code=2).stderr
