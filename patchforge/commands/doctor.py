@@ -17,10 +17,11 @@ _EMULATED = "kernels on the CPU emulator, with sanitizers (needs c++), and upstr
 _COMPILED = "gfx1151 assembly, registers and spills (needs clang-hip, or the downloaded compiler)"
 _RAN = "tests and benchmarks on a GPU (needs one, and hipcc, nvcc or glslc), and kernels (hipcc or nvcc)"
 _ROCM_PACKAGES = {
-    "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: hip-dev",
-    "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: hipblas-dev",
-    "rocblas": "Debian: librocblas-dev; Fedora: rocblas-devel; AMD's packages: rocblas-dev",
+    "hip": "Debian: libamdhip64-dev; Fedora: rocm-hip-devel; AMD's packages: amdrocm-runtime-dev",
+    "hipblas": "Debian: libhipblas-dev; Fedora: hipblas-devel; AMD's packages: amdrocm-blas-dev",
+    "rocblas": "Debian: librocblas-dev; Fedora: rocblas-devel; AMD's packages: amdrocm-blas-dev",
 }
+_FOR_MLX = ("hiprand", "hipblaslt", "rocprim", "rocthrust", "hipfft")
 
 
 @dataclass(frozen=True)
@@ -160,10 +161,15 @@ def _trials() -> dict[str, CompilerProbe]:
 def _rocm_advice(installed: rocm.Rocm, packages: dict[str, bool]) -> list[str]:
     advice = [
         f"{name} is not in {installed.root}, and the upstreams' builds need it. "
-        f"Install it ({_ROCM_PACKAGES[name]}; wheels: rocm[libraries,devel])."
+        f"Install it ({_ROCM_PACKAGES[name]}; wheels: {rocm.WHEELS})."
         for name, found in packages.items()
         if not found
     ]
+    if lacking := [name for name in _FOR_MLX if not installed.has_package(name)] * all(packages.values()):
+        advice.append(
+            f"Only for MLX: {installed.root} lacks {', '.join(lacking)}. Its build also needs OpenBLAS, and LAPACK "
+            "with lapacke.h. hipfft is for mlxcel alone."
+        )
     if installed.is_too_old:
         advice.append(f"{installed.version} is too old for current upstreams: {rocm.HOW_TO_GET}.")
     return advice

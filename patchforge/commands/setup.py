@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from patchforge.commands.requests import BenchRequest, BisectRequest, GuardOptions, TimedRequest
+from patchforge.cxx.source import GPU_ENDINGS
 from patchforge.devices.backends import CPU
 from patchforge.devices.emulator import EMULATOR
 from patchforge.devices.protocol import Backend, Gpu
@@ -21,10 +22,9 @@ from patchforge.measure.preparing import prepare
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
 from patchforge.patching.render import Renderer
+from patchforge.probes.building import with_probes
 from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.support.errors import BadInput, listed
-
-_GPU_ENDINGS = (".cu", ".cuh", ".hip")
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def lack_of_a_gpu(project: Project, options: BuildOptions, patches: Sequence[Pat
 
     def is_for_a_gpu(patch: Patch) -> bool:
         backends, paths = patch.manifest.backends, Renderer(patch, layout).paths
-        return CPU.name not in backends if backends else all(path.endswith(_GPU_ENDINGS) for path in paths)
+        return CPU.name not in backends if backends else all(path.endswith(GPU_ENDINGS) for path in paths)
 
     if is_named or not patches or backend_for(project, options) is not CPU or not all(map(is_for_a_gpu, patches)):
         return None
@@ -118,6 +118,8 @@ def built_arms_for(
     extra_targets: Sequence[str] = (),
     *,
     also_plain: bool = True,
+    probed: bool = True,
 ) -> BuiltArms:
     with prepare(project, wanted, options) as experiment:
-        return build_arms(project, experiment, extra_targets=extra_targets, also_plain=also_plain)
+        built_arms = build_arms(project, experiment, extra_targets=extra_targets, also_plain=also_plain)
+        return with_probes(built_arms) if probed else built_arms

@@ -47,7 +47,7 @@ _TOLD = ("arm", "binaries", "cached", "seconds", "compiled", "compiler")
 def build(project: Project, request: BuildRequest) -> Answer:
     if backend_for(project, request.build).is_emulated:
         return _emulated_build(project, request)
-    built_arms = built_arms_for(project, request.choice, request.build)
+    built_arms = built_arms_for(project, request.choice, request.build, probed=False)
     backend, measuring = built_arms.toolchain.backend, built_arms.experiment.subject.measuring
     notes = [*([f"Measuring mode: {measuring}."] if measuring else []), *built_arms.experiment.notes]
     if all(map(built_arms.mirrors_the_reference, built_arms.candidates)):

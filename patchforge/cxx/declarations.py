@@ -9,7 +9,7 @@ from patchforge.cxx.source import Source, Span
 _SCOPE = re.compile(r'(inline\s+)?namespace\b([\w:\s]*)\{|extern\s*"[^"]*"\s*\{')
 _NOT_SPACE = re.compile(r"\S")
 _STOP = re.compile(r"[;{(\[]")
-_GOES_ON = re.compile(r"\s*(?:[;,)]|\w+\s*;)")
+_GOES_ON = re.compile(r"\s*(?:[;,){]|\w+\s*;)")
 _DECORATION = re.compile(r"\b(?:__launch_bounds__|__attribute__|__align__|alignas|decltype|static_assert)\s*\(")
 _TYPE = re.compile(r"\b(?:struct|class|union|enum(?:\s+class)?)\s+(\w+)[^()=]*$")
 _LAST_NAME = re.compile(r"(\w+)\s*;\s*$")

@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 CXX_ENDINGS = (".c", ".cc", ".cpp", ".cu", ".cuh", ".cxx", ".h", ".hip", ".hpp", ".inl", ".metal", ".mm")
+GPU_ENDINGS = (".cu", ".cuh", ".hip")
 # GLSL has the comments, brackets and preprocessor of C++.
 SHADER_ENDINGS = (".comp", ".glsl")
 CODE_ENDINGS = (*CXX_ENDINGS, *SHADER_ENDINGS)

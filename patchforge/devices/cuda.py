@@ -62,12 +62,12 @@ class Cuda(Backend):
             # One pass, with the clocks and caches left as they are.
             measure = ("--metrics=gpu__time_duration.sum", "--clock-control=none", "--cache-control=none")
             report = ("--csv", "--print-units=base", "--print-kernel-base=demangled", f"--log-file={folder}/trace.csv")
-            return Recording((_NSIGHT_COMPUTE.path, *measure, *report), folder / "trace.csv")
+            return Recording((_NSIGHT_COMPUTE.path, *measure, *report), ("trace.csv",))
         nsys, output = _NSIGHT_SYSTEMS.require(), f"--output={folder}/trace"
         summary = ("--report=cuda_gpu_kern_sum", "--format=csv", "--force-export=true")
         return Recording(
             (nsys, "profile", "--trace=cuda", "--cuda-graph-trace=node", "--force-overwrite=true", output),
-            folder / "trace_cuda_gpu_kern_sum.csv",
+            ("trace_cuda_gpu_kern_sum.csv",),
             (nsys, "stats", *summary, output, f"{folder}/trace.nsys-rep"),
         )
 

@@ -30,7 +30,9 @@ _PROFILER = Tool("rocprofv3", "install ROCm's rocprofiler-sdk", lambda: first_of
 
 class Hip(Backend):
     name = "hip"
-    compiler = Tool("hipcc", rocm.HOW_TO_GET, lambda: found.hipcc if (found := rocm.find()) else None, rocm.version_of)
+    compiler = Tool(
+        "hipcc", rocm.HOW_TO_GET, lambda: found.compiler if (found := rocm.find()) else None, rocm.version_of
+    )
     other_tools = (CLANG, _PROFILER)
     needs_gpu = True
     takes_amd_branches = True
@@ -47,7 +49,7 @@ class Hip(Backend):
     def __init__(self, named: rocm.Rocm | None = None) -> None:
         self._named = named
         if named:
-            self.compiler = Tool("hipcc", locate=lambda: named.hipcc, ask_version=lambda _: named.version)
+            self.compiler = Tool("hipcc", locate=lambda: named.compiler, ask_version=lambda _: named.version)
 
     @property
     def _installed(self) -> rocm.Rocm | None:
@@ -115,14 +117,19 @@ class Hip(Backend):
         return rocm.version_now(installed) if used else None
 
     def kernel_flags(self, architecture: str) -> tuple[str, ...]:
-        return ("-x", "hip", f"--offload-arch={architecture}", "-std=c++17", "-O3", "-w")
+        installed = self._installed
+        # hipcc would add these.
+        is_bare = installed and installed.compiler == installed.clang
+        own = (f"--rocm-path={installed.root}", f"-isystem{installed.root}/include") if installed and is_bare else ()
+        return ("-x", "hip", f"--offload-arch={architecture}", "-std=c++17", "-O3", "-w", *own)
 
     def wave_size(self, architecture: str) -> int:
         return 64 if architecture.startswith("gfx9") else 32
 
     def recording(self, folder: Path) -> Recording:
-        flags = ("--kernel-trace", "--output-format", "csv", "-d", str(folder), "-o", "trace", "--")
-        return Recording((_PROFILER.require(), *flags), folder / "trace_kernel_trace.csv")
+        """In its own format: a database from ROCm 7.0, and CSV before. A child process's file may hold its id."""
+        flags = ("--kernel-trace", "-d", str(folder), "-o", "trace", "--")
+        return Recording((_PROFILER.require(), *flags), ("trace*_results.db", "trace*_kernel_trace.csv"))
 
 
 HIP = Hip()

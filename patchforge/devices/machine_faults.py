@@ -33,7 +33,7 @@ _FAULTS = (
     (
         r"no kernel image is available.*|hipErrorNoBinaryForGpu.*|rocBLAS error: Cannot read .*",
         "there is no code for this GPU",
-        "Check HSA_OVERRIDE_GFX_VERSION, and install the runtime's libraries for this architecture.",
+        f"Check HSA_OVERRIDE_GFX_VERSION, and install the libraries for this architecture (wheels: {rocm.WHEELS}).",
     ),
     (r"harness: out of memory|hipErrorOutOfMemory", "the GPU's memory is full", "End what else is using it."),
     (
@@ -54,7 +54,7 @@ _FAULTS = (
     (
         r"'hip/hip_runtime\.h' file not found|cannot find HIP runtime|find (?:library )?-lamdhip64",
         "HIP's headers or library are missing",
-        "Install them (Debian: libamdhip64-dev; Fedora: rocm-hip-devel; wheels: rocm[devel]).",
+        f"Install them (Debian: libamdhip64-dev; Fedora: rocm-hip-devel; wheels: {rocm.WHEELS}).",
     ),
     (
         r'package configuration file provided by\s+"(?:hip|roc|amd_|hsa)[\w-]*"|At least ROCM/HIP V[\d.]+ is required',
@@ -62,9 +62,15 @@ _FAULTS = (
         f"To get it: {rocm.HOW_TO_GET}.",
     ),
     (
-        r"'rocwmma/rocwmma\.hpp' file not found",
-        "rocWMMA's headers are missing",
-        "Install them (AMD's packages: rocwmma-dev), or add the include folder of a clone to CPATH.",
+        r"'rocwmma/rocwmma\.hpp' file not found|(?<=rocwmma/)\S+ fatal error: '[^']*internal/[^']*' file not found"
+        r"|(?<=rocwmma/)\S+ error: .*Unsupported architecture.*",
+        "rocWMMA is missing, incomplete or too old for this GPU",
+        "gfx1151 needs that of ROCm 7.0 or later (AMD's package: amdrocm-core-sdk), or a clone's headers on CPATH.",
+    ),
+    (
+        r"Could NOT find (?:BLAS|LAPACK).*|\b(?:lapacke?|cblas)\.h(?:: No such file|' file not found)",
+        "the build lacks BLAS or LAPACK",
+        "Install them with lapacke.h (Debian: libopenblas-dev liblapacke-dev; Fedora: openblas-devel lapack-devel).",
     ),
     (
         r"""Executable "(?:ld\.)?lld" doesn't exist|invalid linker name in argument '-fuse-ld=lld'""",

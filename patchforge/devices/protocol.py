@@ -37,7 +37,8 @@ class Recording:
 
     # Goes before the program's own command.
     launcher: tuple[str, ...]
-    trace: Path
+    # Patterns for the trace's name in that folder.
+    traces: tuple[str, ...]
     # Turns what was recorded into the trace, where that is a step of its own.
     conversion: tuple[str, ...] = ()
 

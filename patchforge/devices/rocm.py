@@ -14,12 +14,17 @@ from patchforge.support.errors import BadInput
 
 SYSTEM = Path("/usr")
 OLDEST_VERSION = (6, 3)
+# Each GPU's library code is an extra of its own, and PyPI's `rocm` is only a placeholder.
+WHEELS = "rocm[libraries,devel,device-gfx1151] or your GPU's, from AMD's index"
 HOW_TO_GET = (
-    f"install ROCm {'.'.join(map(str, OLDEST_VERSION))} or later, with hipBLAS and rocBLAS. If you have it, set "
-    "ROCM_PATH to its folder, which for wheels is what `rocm-sdk path --root` prints"
+    f"install ROCm {'.'.join(map(str, OLDEST_VERSION))} or later, with hipBLAS and rocBLAS (AMD's package: "
+    "amdrocm-core-sdk). If you have it, set ROCM_PATH to its folder, which for wheels is what "
+    "`rocm-sdk path --root` prints"
 )
 # Without this, hipcc runs nvcc on some machines that have both.
 _PLATFORM = {"HIP_PLATFORM": "amd"}
+_AMDCLANG = "amdclang++"
+_VERSION_HEADER = "include/hip/hip_version.h"
 # The first call into the wheels unpacks gigabytes.
 _QUERY_TIMEOUT_S = 900
 CLANG_VERSIONS = range(24, 16, -1)
@@ -29,7 +34,8 @@ CLANG_VERSIONS = range(24, 16, -1)
 class Rocm:
     """One installation, as its own hipconfig describes it."""
 
-    hipcc: str
+    # hipcc, or where that is missing, amdclang++.
+    compiler: str
     root: Path
     clang: str | None
     # An arm named it, so it comes before whatever the environment leads to.
@@ -37,7 +43,7 @@ class Rocm:
 
     @property
     def version(self) -> str:
-        return version_of(self.hipcc, self.root if self.is_named else None)
+        return version_of(self.compiler, self.root if self.is_named else None)
 
     @property
     def overrides(self) -> dict[str, str]:
@@ -95,29 +101,49 @@ def misleading_variables() -> list[str]:
 
 @cache
 def find() -> Rocm | None:
-    hipcc = shutil.which("hipcc", path=os.pathsep.join(program_folders()))
+    hipcc = next(filter(None, map(_compiler_in, program_folders())), None)
     if hipcc is None:
         return None
+    if own := _root_of_amdclang(hipcc):
+        return Rocm(hipcc, own, hipcc)
     hipconfig = str(Path(hipcc).with_name("hipconfig"))
     root = _ask(hipconfig, "-R", "/.*") or Path(hipcc).parent.parent
     clang = Path(_ask(hipconfig, "-l", "/.*") or Path(root, "llvm/bin"), "clang++")
     return Rocm(hipcc, Path(root), str(clang) if clang.is_file() else None)
 
 
+def _compiler_in(folder: str) -> str | None:
+    amdclang = shutil.which(_AMDCLANG, path=folder)
+    return shutil.which("hipcc", path=folder) or (amdclang if amdclang and _root_of_amdclang(amdclang) else None)
+
+
+def _root_of_amdclang(compiler: str) -> Path | None:
+    """None for hipcc. The program may be a link from another folder, or into the installation's own LLVM."""
+    program = Path(compiler)
+    folders = (program.parent.parent, *program.resolve().parents) if program.name == _AMDCLANG else ()
+    return next((folder for folder in folders if (folder / _VERSION_HEADER).is_file()), None)
+
+
 def at(folder: str) -> Rocm:
     """The installation in that folder. Its hipconfig is not asked for the root, since it would repeat ROCM_PATH."""
     root = Path(os.path.expanduser(folder))
-    hipcc = shutil.which("hipcc", path=str(root / "bin"))
-    if hipcc is None:
-        raise BadInput(f"{root} has no bin/hipcc. Set `rocm` to the folder of an installation, such as /opt/rocm.")
+    if (hipcc := _compiler_in(str(root / "bin"))) is None:
+        raise BadInput(
+            f"{root} has no bin/hipcc or bin/{_AMDCLANG}. Set `rocm` to an installation's folder, such as /opt/rocm."
+        )
+    if _root_of_amdclang(hipcc):
+        return Rocm(hipcc, root, hipcc, is_named=True)
     told = _ask(str(root / "bin/hipconfig"), "-l", "/.*", root)
     folders = (root / "llvm/bin", root / "lib/llvm/bin", *([Path(told)] if told else []))
     clang = next((str(it / "clang++") for it in folders if (it / "clang++").is_file()), None)
     return Rocm(hipcc, root, clang, is_named=True)
 
 
-def version_of(hipcc: str, root: Path | None = None) -> str:
-    return _ask(hipcc, "--version", r".*\d+\.\d+.*", root) or "unknown version"
+def version_of(compiler: str, root: Path | None = None) -> str:
+    if own := _root_of_amdclang(compiler):  # It knows only Clang's version.
+        numbers = re.findall(r"define HIP_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", (own / _VERSION_HEADER).read_text())
+        return f"HIP version: {'.'.join(numbers)}"
+    return _ask(compiler, "--version", r".*\d+\.\d+.*", root) or "unknown version"
 
 
 def version_now(installed: Rocm) -> str:

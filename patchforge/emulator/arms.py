@@ -1,5 +1,6 @@
 """The two arms of an experiment, set up for the emulator."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,10 @@ from patchforge.build.units import UnitCompiler
 from patchforge.devices import host, llvm
 from patchforge.devices.emulator import emulated_gpu
 from patchforge.emulator.build import EmulatedBuild, Setup
-from patchforge.emulator.changes import Change, Difference, changed_files
 from patchforge.emulator.code import Code
 from patchforge.emulator.preprocessing import Preprocessing
 from patchforge.measure.arms import BuildOptions
+from patchforge.measure.changes import Change, Difference, changes_by_step
 from patchforge.measure.preparing import Experiment
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
@@ -62,7 +63,7 @@ def changes_gpu_code(experiment: Experiment) -> bool:
     if experiment.checkout.layout.emulation is None:
         return False
     old, new = (Code(arm.sources, experiment.checkout.layout) for arm in experiment.arms)
-    return bool(new.device_files.intersection(changed_files(old, new)))
+    return bool(new.device_files.intersection(new.sources.differing_from(old.sources)))
 
 
 def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> EmulatedArms:
@@ -75,17 +76,15 @@ def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Emulate
         script_of(target, settings.prelude),
     )
     (first, old), (second, new) = ((arm.label, Code(arm.sources, layout)) for arm in experiment.arms)
-    steps = [Code(sources, layout) for sources in experiment.steps] or [old]
+    steps = [*([Code(sources, layout) for sources in experiment.arms[-1].steps[:-1]] or [old]), new]
     changes, unwatched = dict[str, list[Change]](), set[str]()
     names = [patch.name for patch in experiment.patches] or [NO_PATCH]
-    for name, before, after in zip(names, steps, [*steps[1:], new], strict=True):
-        own, later = Difference(before.text, after.text), Difference(after.text, new.text)
-        watched = [file for file in changed_files(before, after) if file in after.device_files]
-        changes[name] = [later.carried(change) for file in watched for change in own.changes(file)]
-        unwatched |= set(changed_files(before, after)) - set(watched)
+    for name, (before, after), found in zip(names, itertools.pairwise(steps), changes_by_step(steps, new), strict=True):
+        changes[name] = [change for change in found if change.place.file in after.device_files]
+        unwatched |= set(after.sources.differing_from(before.sources)) - after.device_files
     if experiment.patches and experiment.arms[0].arm.ref:
         whole, known = Difference(old.text, new.text), {change.place for found in changes.values() for change in found}
-        others = set(changed_files(old, new)) & set(changed_files(old, steps[0]))
+        others = {*old.sources.differing_from(new.sources)} & {*old.sources.differing_from(steps[0].sources)}
         unwatched |= others - new.device_files
         if rest := [
             it for file in sorted(others & new.device_files) for it in whole.changes(file) if it.place not in known

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from patchforge.emulator.changes import Difference
 from patchforge.emulator.code import Code
-from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport
+from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, is_same_fault
 from patchforge.emulator.runner import ORDERS, CaseRun, Listed, Mode
+from patchforge.measure.changes import Difference
 from patchforge.results.model import Case, Outcome
 from patchforge.results.payloads import Fault
 
@@ -63,7 +63,7 @@ def compare(
         known = {it for item in old for it in item.faults} if has_run else anywhere
         faults, new = dict.fromkeys(it for item in now for it in item.faults), []
         for sighting in faults:
-            is_old = any(difference.is_same_fault(sighting, other) for other in known)
+            is_old = any(is_same_fault(difference, sighting, other) for other in known)
             if sighting.kind in LOCKSTEP_KINDS:
                 found.lockstep += [(case.name, sighting)] * (not is_old and sighting.kind == "lockstep")
             else:

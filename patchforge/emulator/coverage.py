@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
-from patchforge.emulator.changes import Change
 from patchforge.emulator.outline import Entity, Outline, outline_of
+from patchforge.measure.changes import RAN, Change, in_runs
 from patchforge.measure.witness import ExecutionEvidence
 from patchforge.results.payloads import ChangedLines, Execution, LineState
 from patchforge.support import process
 from patchforge.support.errors import listed
 from patchforge.support.process import in_parallel
 from patchforge.workspace.revisions import uncommitted_paths
-
-RAN: tuple[LineState, ...] = ("ran", "used")
 
 
 class _Segment(NamedTuple):
@@ -169,17 +167,6 @@ class Coverage:
         return words
 
 
-def in_runs(states: Sequence[tuple[Change, LineState]]) -> tuple[ChangedLines, ...]:
-    """Neighbouring lines of one state together."""
-    runs: list[ChangedLines] = []
-    for (file, line), state in sorted({change.place: state for change, state in states}.items()):
-        if runs and (runs[-1].file, runs[-1].last + 1, runs[-1].state) == (file, line, state):
-            runs[-1] = ChangedLines(file, runs[-1].first, line, state)
-        else:
-            runs.append(ChangedLines(file, line, line, state))
-    return tuple(runs)
-
-
 @dataclass(frozen=True)
 class Witnessed:
     """What coverage showed."""
@@ -206,7 +193,7 @@ def witnessed(arms: EmulatedArms, folders: Mapping[str, Path], unjudged: Path) -
     reached = in_parallel(is_reached_by, folders, arms.patched.setup.jobs)
     reaching = tuple(name for name, is_reached in zip(folders, reached, strict=True) if is_reached)
     sighting = _doubt(arms, hidden) or _unseen(arms, states, bool(folders)) or ExecutionEvidence(Execution.SEEN)
-    return Witnessed(sighting, in_runs(list(states.items())), reaching, tuple(_notes(arms)))
+    return Witnessed(sighting, in_runs((*it, ()) for it in states.items()), reaching, tuple(_notes(arms)))
 
 
 def _doubt(arms: EmulatedArms, hidden: Sequence[Change]) -> ExecutionEvidence | None:

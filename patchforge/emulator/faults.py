@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from patchforge.devices.llvm import Llvm
+from patchforge.measure.changes import Difference, Place
 from patchforge.support import process
 
 MARK = "patchforge-emulator "
@@ -17,14 +18,9 @@ MARK = "patchforge-emulator "
 Frame = tuple[str, int]
 # These are no faults. They say that a case leans on how a real wave runs.
 LOCKSTEP_KINDS = ("lockstep", "divergence")
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+# A helper's line stands for many accesses, so its caller's counts too.
+_COMPARED_PLACES = 2
+_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
 
 
 class PrintedFault(msgspec.Struct, tag="finding"):
@@ -85,3 +81,17 @@ class Symbolizer:
                 self._known[frame] = [
                     Place(os.path.normpath(item["FileName"]), item["Line"]) for item in answer.get("Symbol", ())
                 ]
+
+
+def is_same_fault(difference: Difference, new: FaultReport, old: FaultReport) -> bool:
+    def corresponds(now: Place, then: Place) -> bool:
+        return now.file == then.file and then.line in difference.lines_before(now)
+
+    # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
+    is_rewritten = any(map(difference.is_changed, new.places[:1]))
+    details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
+    if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
+        return False
+    pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
+    pairs += [(new.other, old.other)] if new.other and old.other else []
+    return all(corresponds(*pair) for pair in pairs)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from patchforge.emulator.build import EmulatedBuild
-from patchforge.emulator.changes import Change
 from patchforge.emulator.outline import outline_of
+from patchforge.measure.changes import Change
 from patchforge.patching.diffs import hunks
 
 _LINE_MARKER = re.compile(r'# (\d+) "(.*)"')

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from patchforge.emulator.changes import Change
 from patchforge.emulator.code import Code
 from patchforge.emulator.outline import Entity, outline_of
 from patchforge.emulator.runner import Listed
+from patchforge.measure.changes import Change
 
 _Item = tuple[str, Entity]
 

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
 from patchforge.emulator.build import EmulatedBuild
-from patchforge.emulator.changes import Change, Difference
 from patchforge.emulator.comparison import attempts_of, case_of, compare, faults_of
 from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
 from patchforge.emulator.reach import reach_of
 from patchforge.emulator.runner import ORDERS, Job, Listed, Runner, TimedOut
 from patchforge.measure.built_arms import log_path
+from patchforge.measure.changes import Change, Difference
 from patchforge.measure.testing import compared, operations_named_by, operations_of
 from patchforge.results.model import Case, Result, Run
 from patchforge.results.payloads import Emulated, Suite, Tests

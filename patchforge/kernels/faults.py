@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from patchforge.build.harnesses import SOURCE_NAME, HarnessCompiler
-from patchforge.emulator.changes import Difference
-from patchforge.emulator.faults import MARK, FaultReport, Place, PrintedFault, Symbolizer
+from patchforge.emulator.faults import MARK, FaultReport, PrintedFault, Symbolizer, is_same_fault
+from patchforge.measure.changes import Difference, Place
 from patchforge.results.model import BASELINE
 from patchforge.support.process import Finished
 
@@ -29,7 +29,7 @@ class FaultReader:
         upstreams = [_in_the_checkout(report) for report in races if _is_in_the_baseline(report)]
         difference = Difference(lambda path: self.files(_BASELINE_FOLDER + path), self.files)
         for report in races:
-            is_known = any(difference.is_same_fault(_in_the_checkout(report), old) for old in upstreams)
+            is_known = any(is_same_fault(difference, _in_the_checkout(report), old) for old in upstreams)
             if not is_known and not _is_in_the_baseline(report):
                 return self._described(report)
         return ""

@@ -31,6 +31,7 @@ from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.targets import Units, script_of
 
 _STAND_INS = "stand-ins"
+_DEFINITIONS = f"{_STAND_INS}/definitions.h"
 _NO_DEVICE_LIBRARIES = "ROCm's device libraries were not found, so their functions stay calls and inflate the figures."
 # A listing, the compiler's first error, or None for a unit that the arm lacks.
 _Output = Path | str | None
@@ -110,6 +111,8 @@ class Assembler:
             return None
         files = {file: arm.text(file) for file in sorted(arm.read_by(path))}
         files |= {f"{_STAND_INS}/{header}": text for header, text in self.stand_ins.items()}
+        if definitions := units_of(self.checkout).definitions:
+            files[_DEFINITIONS] = script_of(self.checkout.target, definitions).read_text()
         try:
             return self._compile(f"{path} for {self.architecture}", path, files)
         except DoesNotCompile as error:
@@ -123,9 +126,9 @@ class Assembler:
 
     def _compile(self, title: str, path: str, files: dict[str, str]) -> Path:
         folders = (f"-I{folder}" for folder in (*units_of(self.checkout).include_folders, _STAND_INS))
-        return self.compiler.units.compile(
-            Unit(title, (*self.compiler.flags, *self.flags, *folders, path), files, ".s")
-        )
+        first = ("-include", _DEFINITIONS) if _DEFINITIONS in files else ()
+        arguments = (*self.compiler.flags, *self.flags, *folders, *first, path)
+        return self.compiler.units.compile(Unit(title, arguments, files, ".s"))
 
 
 class Comparison:

@@ -17,6 +17,7 @@ from patchforge.measure.guard import Guard
 from patchforge.measure.models import Model
 from patchforge.measure.recipes import recipe_of
 from patchforge.measure.rounds import BrokeDown
+from patchforge.measure.sightings import Sightings
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown, Execution
 from patchforge.results.provenance import relevant_environment, this_machine
@@ -26,6 +27,9 @@ from patchforge.support.errors import BadInput, Failed, MachineFault
 from patchforge.support.files import digest
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
+
+_BEST_FIRST = (Execution.SEEN, Execution.UNKNOWN, Execution.NO_PATCH, Execution.NOT_RUN)
+_BETWEEN_NAMES = "\n"
 
 
 @dataclass(frozen=True)
@@ -154,12 +158,26 @@ class Benchmarker:
                 declared[arm.label] = replace(declared[arm.label], executions=executions)
             return replace(run, details=replace(details, declared=declared))
         counts = {name_of(task): self._witness_counts(arm, task) for task in tasks if witness.can_be_seen(arm)}
-        evidence = {
-            name: witness.evidence_of(self.built_arms, arm, counts.get(name, {})) for name in map(name_of, tasks)
-        }
-        best = evidence[max(evidence, key=lambda name: any(counts.get(name, {}).values()))]
-        missed = (f"The patched code did not run for {name}." for name, item in evidence.items() if item != best)
-        details = Benchmark(counts, {name: item.execution for name, item in evidence.items()})
+        seen = {name_of(task): self._sightings(arm, task) for task in tasks}
+        evidence = {name: witness.evidence_of(self.built_arms, arm, counts.get(name, {}), seen[name]) for name in seen}
+        best = min(evidence.values(), key=lambda item: _BEST_FIRST.index(item.execution))
+        missed = (
+            f"The patched code did not run for {name}."
+            for name, item in evidence.items()
+            if item != best and item.execution is not Execution.UNKNOWN
+        )
+        idle = (
+            tuple(test.split(_BETWEEN_NAMES, 1))
+            for name in seen
+            if arm.probes and not any(counts.get(name, {}).values()) and best.execution is Execution.SEEN
+            for test in arm.probes.idle_tests(seen[name])
+        )
+        details = Benchmark(
+            counts,
+            {name: item.execution for name, item in evidence.items()},
+            lines=witness.lines_of(arm, Sightings.joined(seen.values(), lambda it: it.replace(_BETWEEN_NAMES, " "))),
+            idle_tests=tuple((model, test) for model, test in idle),
+        )
         return best.recorded_in(replace(run, details=details), *missed)
 
     def with_devices_told(self, samples: Sequence[Sample], run: Run) -> Run:
@@ -180,7 +198,14 @@ class Benchmarker:
             counts = self._witness_counts(arm, task) if witness.can_be_seen(arm) else {}
         except (Failed, BadInput):  # Its first round will show why.
             return Execution.UNKNOWN
-        return witness.evidence_of(self.built_arms, arm, counts).execution
+        return witness.evidence_of(self.built_arms, arm, counts, self._sightings(arm, task)).execution
+
+    def _sightings(self, arm: BuiltArm, task: Model | None) -> Sightings:
+        def tests_in(text: str) -> list[str]:
+            return [f"{task.name if task else row.model}{_BETWEEN_NAMES}{row.label}" for row in self._read(text).rows]
+
+        call = dataclasses.replace(self._call(task), last_arguments=self.program.probe)
+        return witness.sightings_in(arm, call, log_path(self.run, "probed"), tests_in)
 
     def _witness_counts(self, arm: BuiltArm, task: Model | None) -> dict[str, int]:
         say(f"probing whether the patched code runs for {name_of(task)}")

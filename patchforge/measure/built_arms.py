@@ -17,6 +17,7 @@ from patchforge.devices.machine_faults import fault_of, is_transient
 from patchforge.formats.text import clean_lines
 from patchforge.measure.arms import BuildOptions
 from patchforge.measure.preparing import Experiment, PreparedArm
+from patchforge.measure.sightings import Probes, without_marks
 from patchforge.results.model import Run
 from patchforge.results.payloads import ArmFacts, Dropout, Payload, Tests
 from patchforge.results.provenance import relevant_environment, shareable, this_machine
@@ -50,6 +51,8 @@ class BuiltArm:
     prepared: PreparedArm
     builder: Builder
     built: Built
+    # None where no patch lacks a witness of its own, or none was asked for.
+    probes: Probes | None = None
     _usages: dict[tuple[str, ...], str] = field(default_factory=dict, compare=False)
 
     @property
@@ -81,7 +84,7 @@ class BuiltArm:
             env=self.environment(call) | self._loader_environment(),
             log=log,
             timeout=call.timeout,
-            on_line=lambda line: ticker.show(f"{self.label}: {clean_lines(line)[0].strip()[:100]}"),
+            on_line=lambda line: ticker.show(f"{self.label}: {clean_lines(without_marks(line))[0].strip()[:100]}"),
         )
         ticker.clear()
         return finished

@@ -14,6 +14,7 @@ from patchforge.measure import witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
 from patchforge.measure.models import Model
 from patchforge.measure.recipes import recipe_of
+from patchforge.measure.sightings import Sightings
 from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Agreement, AtBatch, Divergence, Execution, Outputs
 from patchforge.results.store import Store
@@ -137,23 +138,25 @@ def compare_outputs(built_arms: BuiltArms, store: Store, model: Model, text: Pat
         with naming(log_path(run, arm.label)):
             return msgspec.convert(read_divergence(ended.stdout + ended.stderr), Divergence)
 
-    details, printed = Outputs(text=str(text)), ""
+    details, printed, sightings = Outputs(text=str(text)), "", list[Sightings]()
     with tempfile.TemporaryDirectory(dir=cache.SCRATCH.use()) as scratch:  # The base logits take gigabytes.
         calls = dataclasses.replace(calls, folder=Path(scratch))
         for batch in calls.batches:
             say("comparing the arms' outputs" + f" at a batch of {batch}" * bool(batch))
             old, new = finished(reference, calls.recording(batch)), finished(candidate, calls.comparing(batch))
             printed += new.stderr
+            sightings.append(witness.sightings_in(candidate, calls.comparing(batch), log_path(run, "probed")))
             if quality.kind == "logit-trace":
                 traces = _saved(run, reference.label, old), _saved(run, candidate.label, new)
                 details = replace(details, figures=compare_traces(*traces)[0])
                 continue
-            found = AtBatch(batch, divergence(candidate, new), _execution(built_arms, new))
+            found = AtBatch(batch, divergence(candidate, new), _execution(built_arms, new, sightings[-1]))
             batches = (*details.batches, found) if batch else ()
             details = replace(details, figures=details.figures or found.figures, batches=batches)
         for call in calls.across_batches:
             details = replace(details, noise=divergence(reference, finished(reference, call)))
-    return store.finish(witness.evidence_of_each(built_arms, printed).recorded_in(replace(run, details=details)))
+    details = replace(details, lines=witness.lines_of(candidate, seen := Sightings.joined(sightings)))
+    return store.finish(witness.evidence_of_each(built_arms, printed, seen).recorded_in(replace(run, details=details)))
 
 
 def _new_run(built_arms: BuiltArms, calls: _Calls, model: Model, text: Path) -> Run:
@@ -171,8 +174,8 @@ def _new_run(built_arms: BuiltArms, calls: _Calls, model: Model, text: Path) -> 
     )
 
 
-def _execution(built_arms: BuiltArms, finished: Finished) -> Execution:
-    return witness.evidence_of(built_arms, built_arms.candidate, witness.counts_in(finished.stderr)).execution
+def _execution(built_arms: BuiltArms, finished: Finished, seen: Sightings) -> Execution:
+    return witness.evidence_of(built_arms, built_arms.candidate, witness.counts_in(finished.stderr), seen).execution
 
 
 def _saved(run: Run, label: str, finished: Finished) -> Path:

@@ -64,6 +64,8 @@ class PreparedArm:
     uses: tuple[PatchUse, ...]
     # For an independent arm: those that the work tree had, and that stay in it.
     other_patches: tuple[PatchUse, ...] = ()
+    # For an arm that is built: the sources before its first patch, and after each.
+    steps: tuple[Sources, ...] = ()
 
     @property
     def label(self) -> str:
@@ -82,8 +84,6 @@ class Experiment:
     base: Tree
     change: Rendering
     base_sources: Sources
-    # For the emulator: the sources before each patch, with those that come earlier in them.
-    steps: tuple[Sources, ...] = ()
     # Applied patches that edit the chosen ones' lines, and are in neither arm.
     dropped: tuple[str, ...] = ()
     # Independent arms whose patches do not fit.
@@ -225,7 +225,7 @@ class _Preparation:
 
     def experiment(self) -> Experiment:
         checkout, design = self._project.checkout, self._design
-        arms = tuple(map(self._prepared, design.arms))
+        arms = tuple(map(self._with_steps, design.arms))
         reference, diff = arms[0], _diff(self._base, self._change.tree)
         ref = reference.arm.ref and reference.arm.ref + (f" ({reference.commit[:9]})" if reference.commit else "")
         modes = dict.fromkeys(mode for arm in arms for mode in arm.measuring)
@@ -246,11 +246,15 @@ class _Preparation:
             harnesses=digest([harness_digest(patch, checkout.target) for patch in self._patches]),
             stand_in=(checkout.root / STAND_IN_MARKER).exists(),
         )
-        earlier = (design.patches[:count] for count in range(len(design.patches) * self._is_emulated))
-        steps = tuple(self._prepared(Arm("", names, design.settings, measuring=False)).sources for names in earlier)
-        return Experiment(
-            checkout, design, arms, subject, self._base, self._change, self._base_files, steps, self._dropped
-        )
+        return Experiment(checkout, design, arms, subject, self._base, self._change, self._base_files, self._dropped)
+
+    def _with_steps(self, arm: Arm) -> PreparedArm:
+        prepared = self._prepared(arm)
+        if not (self._backend and prepared.patches):
+            return prepared
+        names = tuple(patch.name for patch in prepared.patches)
+        earlier = (Arm("", names[:count], arm.settings, arm.ref, measuring=False) for count in range(len(names) + 1))
+        return dataclasses.replace(prepared, steps=tuple(self._prepared(it).plain_sources for it in earlier))
 
     def _prepared(self, arm: Arm) -> PreparedArm:
         checkout, held = self._project.checkout, [patch for patch in self._patches if patch.name in arm.patches]

@@ -97,16 +97,22 @@ def record(backend: Backend, folder: Path, execute: Callable[[Path, Sequence[str
     folder.mkdir(parents=True, exist_ok=True)
     log, recording = folder / "bench.log", backend.recording(folder)
     log.unlink(missing_ok=True)
-    recording.trace.unlink(missing_ok=True)
+
+    def traces() -> list[Path]:
+        return [file for pattern in recording.traces for file in folder.glob(pattern)]
+
+    for earlier in traces():
+        earlier.unlink()
     finished = execute(log, recording.launcher)
     if finished.ok and recording.conversion:
         finished = process.run(recording.conversion, log=log)
-    if not finished.ok or not recording.trace.exists():
+    if not finished.ok or not traces():
         raise Failed(
             f"{Path(recording.launcher[0]).name} {finished.ending} and left no whole trace: {finished.tail(3)}\n"
             f"Its files are in {folder}"
         )
-    return recording.trace
+    # Of several processes, the one that ran the kernels leaves the most.
+    return max(traces(), key=lambda file: file.stat().st_size)
 
 
 THRESHOLD_PERCENT = 5.0

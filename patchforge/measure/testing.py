@@ -1,12 +1,13 @@
 """The upstream's own tests, on every arm."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from patchforge.build.builder import BuildFailed
 from patchforge.formats.logs import suite_reader
 from patchforge.formats.records import SuiteLog
 from patchforge.formats.text import Unreadable
@@ -14,13 +15,15 @@ from patchforge.measure import witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
 from patchforge.measure.preparing import Experiment
 from patchforge.measure.recipes import recipe_of
+from patchforge.measure.sightings import Sightings
 from patchforge.patching.catalog import Patch
-from patchforge.results.cases import case_changes
+from patchforge.results.cases import case_changes, parse
 from patchforge.results.model import Result, Run
 from patchforge.results.payloads import Suite, Tests
 from patchforge.results.store import Store
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
+from patchforge.workspace.sources import joined
 
 DEFAULT_TIMEOUT_S = 3600.0
 # From here up, a shell reports a program that it could not start, or that a signal ended.
@@ -57,10 +60,46 @@ def run_tests(built_arms: BuiltArms, store: Store, arguments: Sequence[str], onl
             attempts[arm.label] = attempt(built_arms, arm, call, log_path(run, arm.label))
         store.save(run, cases=[replace(case, arm=arm.label) for case in attempts[arm.label].log.cases])
 
-    printed = attempts[built_arms.candidate.label].finished.stderr
+    printed = (tried := attempts[built_arms.candidate.label]).finished.stderr
     tests = compared(store.get(run.id), {label: _suite(attempts[label], attempts[run.reference]) for label in run.arms})
-    details = replace(tests, witness=witness.counts_in(printed), only=only, arguments=tuple(arguments))
-    return witness.evidence_of_each(built_arms, printed).recorded_in(replace(run, details=details))
+    if fixed := _new_cases_that_failed_before(built_arms, call, attempts, log_path(run, "with-new-tests")):
+        tests = replace(tests, fixed=tuple(sorted({*tests.fixed, *fixed})))
+    seen = _sightings(built_arms.candidate, call, tests, tried.finished.status, log_path(run, "probed"))
+    lines = witness.lines_of(built_arms.candidate, seen)
+    details = replace(tests, witness=witness.counts_in(printed), only=only, arguments=tuple(arguments), lines=lines)
+    return witness.evidence_of_each(built_arms, printed, seen).recorded_in(replace(run, details=details))
+
+
+def _new_cases_that_failed_before(
+    built_arms: BuiltArms, call: Call, attempts: Mapping[str, SuiteRun], log: Path
+) -> set[str]:
+    """A fix often brings its own case, so the reference is run once more with the patched arm's tests."""
+    reference, candidate = built_arms.reference, built_arms.candidate
+    settings, old, new = built_arms.experiment.checkout.layout.witness, reference.prepared, candidate.prepared
+    passing = {case.name for case in attempts[candidate.label].log.cases if case.outcome == "passed"}
+    added = passing - {case.name for case in attempts[reference.label].log.cases}
+    changed = [] if old.arm.ref or not (added and candidate.probes) else new.sources.differing_from(old.sources)
+    tests = [path for path in changed if settings and settings.is_a_test(path)]
+    if not tests or tests == changed:
+        return set()
+    label, sources = "baseline with the new tests", joined([old.sources.without(tests), new.sources.within(tests)])
+    try:
+        built = reference.builder.build_all({label: sources}, built_arms.extra_targets)[label]
+    except BuildFailed:  # They need something that the patch adds.
+        return set()
+    say("running the new cases without the rest of the patch")
+    before = attempt(built_arms, dataclasses.replace(reference, built=built), call, log)
+    return added & {case.name for case in before.log.cases if case.outcome == "failed"}
+
+
+def _sightings(arm: BuiltArm, call: Call, tests: Tests, status: int, log: Path) -> Sightings:
+    """By operation. A case that fails in both arms would hide a wrong result, so what it ran does not count."""
+    if tests.suites[arm.label].problem:
+        return Sightings(problem="its tests did not get through")
+    read, hiding = suite_reader(call.program.reader), set(tests.shared_failures)
+    seen = witness.sightings_in(arm, call, log, lambda text: [case.name for case in read(text).cases], status)
+    judged = dataclasses.replace(seen, by_test={case: it for case, it in seen.by_test.items() if case not in hiding})
+    return Sightings.joined([judged], lambda case: parse(case)[0])
 
 
 def compared(result: Result, suites: dict[str, Suite]) -> Tests:
@@ -71,6 +110,7 @@ def compared(result: Result, suites: dict[str, Suite]) -> Tests:
         shared_failures=tuple(sorted({name for item in changes for name in item.shared_failures})),
         newly_unsupported=tuple(sorted({name for item in changes for name in item.newly_unsupported})),
         missing_cases=tuple(sorted({name for item in changes for name in item.missing})),
+        fixed=tuple(sorted({name for item in changes for name in item.fixed})),
     )
 
 

@@ -20,22 +20,29 @@ from patchforge.reporting.phrases import (
     outcome_of,
 )
 from patchforge.reporting.phrases import evidence as level_of
+from patchforge.reporting.suites import lines_table
 from patchforge.reporting.views import view_of
 from patchforge.results.conclusions import conclusion_of
 from patchforge.results.model import Conclusion, Result, Run
+from patchforge.results.payloads import Benchmark, Execution
 from patchforge.results.statistics import comparisons_of
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.trees import Folder
 
 _PROSE = "**TODO (author): say what this changes and why, in your own words.**"
 _DISCLOSURE = "**TODO (author): say whether and how AI was used.**"
+# In the order in which a maintainer wants them.
 _TITLES = {
     "build": "Build",
-    "check": "Lifted kernels and mutations",
+    "bench": "Speed",
     "test": "Tests",
     "quality": "Outputs",
     "kernel-bench": "Kernel times",
+    "check": "Lifted kernels and mutations",
 }
+_FOLDED = ("kernel-bench", "check", "asm", "profile")
+# A longer table of speeds is folded, below one of the changes alone.
+_MOST_SPEEDS = 12
 
 
 def body(checkout: Checkout, patch: Patch, evidence: Evidence, reproduction: Reproduction) -> str:
@@ -68,37 +75,48 @@ def readiness_list(items: Sequence[Item]) -> str:
 
 
 def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> str:
-    subject = evidence.subject
-    parts = [
-        f"Base commit: {subject.commit or 'unknown'}."
-        + "".join(f" Needs {name} first." for name in subject.prerequisites)
-    ]
-    for profile in evidence.of("profile"):
-        parts += ["### Profile", _conditions(profile.run), *_tables(profile)]
-    for compiled in (result for result in evidence.concluded if result.run.kind == "asm"):
-        parts += [f"### Machine code for {device_of(compiled.run)}", _conditions(compiled.run), *_tables(compiled)]
-    ran = (result for result in evidence.concluded if _is_worth_showing(result.run))
+    subject, parts = evidence.subject, []
+    ran = [result for result in evidence.concluded if _is_worth_showing(result.run)]
+    ran.sort(key=lambda it: (it.run.level == "emulated", list(_TITLES).index(it.run.kind)))
     for device, results in by_device(ran).items():
-        run = results[-1].run
-        hardware = ", ".join(filter(None, (run.machine.cpu, run.machine.kernel, run.machine.driver)))
-        parts += [f"### {markdown.escape(device)}", markdown.escape(hardware)]
-        for result in results:
-            omissions = omission_notes(patch) if result.run.kind in ("check", "kernel-bench") else ()
-            title = _TITLES.get(result.run.kind, "Throughput")
-            parts += [
-                f"#### {title}",
-                _conditions(result.run),
-                *_tables(result, (*omissions, *_earlier_trouble(result, evidence))),
-            ]
+        parts.append(f"### {markdown.escape(device)}")
+        parts += (_section(_TITLES[result.run.kind], result, patch, evidence) for result in results)
+        machine, compilers = (
+            results[0].run.machine,
+            (it for result in results for it in result.run.compiler.split("; ")),
+        )
+        parts.append(
+            markdown.escape(
+                "; ".join(filter(None, dict.fromkeys((machine.cpu, machine.kernel, machine.driver, *compilers))))
+            )
+        )
         if built := [result.run for result in results if result.run.commands]:
-            parts += ["#### To reproduce", *reproduction.sections(built)]
-    return "\n\n".join(parts)
+            parts.append(
+                markdown.folded("To reproduce", reproduction.sections(sorted(built, key=lambda run: run.started)))
+            )
+    for result in (result for result in evidence.concluded if result.run.kind == "asm"):
+        parts.append(_section(f"Machine code for {device_of(result.run)}", result, patch, evidence))
+    parts += (_section("Profile", result, patch, evidence) for result in evidence.of("profile"))
+    needs = "".join(f" Needs {name} first." for name in subject.prerequisites)
+    return "\n\n".join(filter(None, (*parts, f"Base commit: {subject.commit or 'unknown'}.{needs}")))
+
+
+def _section(title: str, result: Result, patch: Patch, evidence: Evidence) -> str:
+    """Whatever went wrong, now or earlier, is never folded away."""
+    run, view, earlier = result.run, view_of(result), _earlier_trouble(result, evidence)
+    omissions = omission_notes(patch) if run.kind in ("check", "kernel-bench") else ()
+    counts = [f"Cases: {count_of_cases(result)}."] if result.cases and run.kind != "test" else []
+    notes = dict.fromkeys((*counts, *_conditions(run), *earlier, *omissions, *view.notes))
+    parts = [*_tables(result, view.tables), *map(markdown.escape, notes)]
+    if run.kind in _FOLDED and not (run.conclusion.is_trouble or earlier):
+        return markdown.folded(title, parts)
+    return "\n\n".join((f"#### {markdown.escape(title)}", *parts))
 
 
 def _is_worth_showing(run: Run) -> bool:
     if run.kind == "build":
         return run.conclusion.is_trouble
-    return run.kind not in ("profile", "asm") and run.level != "rendered"
+    return run.kind in _TITLES and run.level != "rendered"
 
 
 def _earlier_trouble(result: Result, evidence: Evidence) -> list[str]:
@@ -107,32 +125,31 @@ def _earlier_trouble(result: Result, evidence: Evidence) -> list[str]:
     return [f"Earlier runs of the same work on this diff: {', '.join(counts)}."] if counts else []
 
 
-def _conditions(run: Run) -> str:
-    subject = run.subject
+def _conditions(run: Run) -> list[str]:
+    """Only what a reader would not take for granted."""
+    subject, is_plain = run.subject, run.level == "ran" and run.execution is Execution.SEEN
     facts = [
         outcome_of(run) if run.conclusion.is_trouble else None,
-        level_of(run),
-        run.compiler and f"built with {run.compiler}",
+        None if is_plain else level_of(run),
+        run.kind in ("asm", "profile") and run.compiler and f"built with {run.compiler}",
         "not guarded against other load" if run.guarded is False else None,
         subject.baseline and f"against {subject.baseline}",
         subject.measuring and f"with edits outside this diff: {subject.measuring}",
     ]
-    return markdown.escape(f"Evidence: {'; '.join(filter(None, facts))}.")
+    said = [fact for fact in facts if fact]
+    return [f"Evidence: {'; '.join(said)}."] if said else []
 
 
-def _tables(result: Result, more_notes: Sequence[str] = ()) -> list[str]:
-    view, items = view_of(result), comparisons_of(result)
-    counts = [f"Cases: {count_of_cases(result)}."] if result.cases and result.run.kind != "test" else []
-    tables = view.tables
-    if result.run.kind == "bench" and items:
-        prefill = [item for item in items if item.test.startswith("pp") and item.verdict]
-        cells = {(item.model, item.test): "{} ({})".format(*change_of(item)) for item in prefill}
-        sizes = list(dict.fromkeys(item.test for item in prefill))
-        rows = [
-            (model, *(cells.get((model, size), "") for size in sizes))
-            for model in dict.fromkeys(item.model for item in prefill)
-        ]
-        tables = [Table(("model", *sizes), rows, "Change in prefill speed, with its 95% interval.")] if rows else []
-        tables.append(comparison_table(items, result.run.margin_percent))
-    notes = dict.fromkeys((*more_notes, *view.notes))
-    return [*counts, *map(markdown.table, tables), *map(markdown.escape, notes)]
+def _tables(result: Result, tables: Sequence[Table]) -> list[str]:
+    if result.run.kind != "bench" or not (items := comparisons_of(result)):
+        return list(map(markdown.table, tables))
+    assert isinstance(result.run.details, Benchmark)
+    speeds = markdown.table(comparison_table(items, result.run.margin_percent))
+    lines = [markdown.table(table) for table in lines_table(result.run.details.lines)]
+    if len(items) <= _MOST_SPEEDS or not result.run.models:
+        return [speeds, *lines]
+    cells = {(it.model, it.test): "{} ({})".format(*change_of(it)) if it.verdict else "not exercised" for it in items}
+    tests, models = (list(dict.fromkeys(names)) for names in ([it.test for it in items], [it.model for it in items]))
+    rows = [(model, *(cells.get((model, test), "") for test in tests)) for model in models]
+    changes = Table(("model", *tests), rows, "Change in speed, with its 95% interval.")
+    return [markdown.table(changes), markdown.folded("The speeds", [speeds]), *lines]

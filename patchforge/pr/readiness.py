@@ -1,12 +1,15 @@
 """What a maintainer would send a pull request back for, each with the command that settles it. Unknown is open."""
 
 import fnmatch
+import itertools
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from patchforge.devices.backends import GPU_BACKENDS
+from patchforge.devices.backends import CPU, GPU_BACKENDS
 from patchforge.devices.protocol import SOFTWARE
+from patchforge.kernels.machine_code import ChangedUnits
 from patchforge.measure.preparing import Experiment
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
@@ -15,12 +18,13 @@ from patchforge.pr.format_rules import findings
 from patchforge.reporting.phrases import change_of, device_of
 from patchforge.results.conclusions import conclusion_of
 from patchforge.results.model import Conclusion, Result, Run
-from patchforge.results.payloads import Execution, Kind, Tests
+from patchforge.results.payloads import Execution, Kind, MachineCode, Tests
 from patchforge.results.provenance import relevant_environment
 from patchforge.results.statistics import MAX_USEFUL_ROUNDS, MIN_ROUNDS, Comparison, comparisons_of
 from patchforge.support.errors import listed
 
 _LINE_CHECKS = {"ascii": "ASCII only", "whitespace": "no whitespace errors", "format": "the checkout's format rules"}
+_NOT_FOR_A_FIX: tuple[Kind, ...] = ("profile", "quality", "bench")
 _NO_BENCHMARK = "unknown: no benchmark of the patched code as it ships"
 
 
@@ -50,19 +54,43 @@ class Readiness:
         needed: dict[Kind, object] = {
             "profile": manifest.profile and self._command("profile", "--from TRACE", settings=()),
             "check": manifest.harness and self._command("check"),
+            "asm": not manifest.harness and self._changes_kernels and self._command("asm"),
             "test": layout.test and self._command("test"),
             "quality": layout.quality and self._command("test", "--model MODEL --text TEXT"),
             "bench": (layout.bench or layout.operation_bench) and self._bench_command("--model MODEL"),
         }
-        items = [self._evidence_item(kind, str(command)) for kind, command in needed.items() if command]
+        wanted = {
+            kind: str(it) for kind, it in needed.items() if it and not (self._is_a_fix and kind in _NOT_FOR_A_FIX)
+        }
         return [
-            *items,
-            self._guarded(),
-            self._no_regression(),
-            *self._other_failures(),
+            *itertools.starmap(self._evidence_item, wanted.items()),
+            *([] if self._is_a_fix else [self._guarded()]),
+            *([self._no_regression()] if self.evidence.of("bench") or not self._is_a_fix else []),
+            *self._other_failures(wanted),
             *self._switch_items(),
             *self._line_items(),
         ]
+
+    @cached_property
+    def _is_a_fix(self) -> bool:
+        """Whether some case fails without the patch, and passes with it."""
+        counted = (result.run.details for result in self.evidence.of("test") if self._counts(result))
+        return any(isinstance(tests, Tests) and tests.fixed for tests in counted)
+
+    @property
+    def _changes_kernels(self) -> bool:
+        units = self.experiment.checkout.layout.units
+        is_for_a_gpu = not {"hip", "cuda"}.isdisjoint(self._backends) and units and units.assembly_flags
+        return bool(is_for_a_gpu and ChangedUnits.of(self.experiment).paths)
+
+    @cached_property
+    def _backends(self) -> list[str]:
+        """Those that it is for: as it says, or else as the files that it changes do."""
+        layout, (old, new) = self.experiment.checkout.layout, self.experiment.arms
+        paths = new.sources.differing_from(old.sources)
+        owners = [name for name, it in layout.backends.items() if any(fnmatch.filter(paths, own) for own in it.sources)]
+        usual = [CPU] if paths and all(map(layout.is_for_the_cpu, paths)) else GPU_BACKENDS
+        return [*(self.patch.manifest.backends or owners)] or [backend.name for backend in usual]
 
     def _command(self, verb: str, *more: str, settings: Sequence[str] | None = None) -> str:
         given = [f"{name}={value}" for name, value in self.settings.items()] if settings is None else settings
@@ -124,11 +152,14 @@ class Readiness:
     def _why_none_counts(self, kind: Kind, results: Sequence[Result]) -> str:
         if all(self._lacks_a_model(result.run) for result in results):
             return "only single operations were timed, and no model"
+        if kind == "asm":
+            return "it compared no file"
         if kind == "check":
             return "no mutation of the patched code was caught, so nothing shows that the code ran"
         if not (shipped := [result.run for result in results if self._is_as_shipped(result.run)]):
             devices = ", ".join(sorted({device_of(result.run) for result in results}))
-            return f"from {devices}, not from the patched code as it ships on {', '.join(self._gate) or 'a GPU'}"
+            kind_of_device = "the CPU" if self._backends == ["cpu"] else "a GPU"
+            return f"from {devices}, not from the patched code as it ships on {', '.join(self._gate) or kind_of_device}"
         if any(run.execution is Execution.UNKNOWN for run in shipped):
             return "the patched code is not known to have run. A [[witness]] in patch.toml would show it"
         return f"the patched code did not run on {device_of(shipped[-1])}. Choose work that reaches it"
@@ -138,6 +169,8 @@ class Readiness:
         run = result.run
         if not _is_good(_conclusion(result)) or self._lacks_a_model(run):
             return False
+        if isinstance(run.details, MachineCode):
+            return any(compiled.files for compiled in run.details.architectures)
         return run.kind == "profile" or (
             run.execution is Execution.SEEN and (run.kind == "check" or self._is_as_shipped(run))
         )
@@ -150,10 +183,9 @@ class Readiness:
         return self.experiment.subject.patches[0].gate
 
     def _is_as_shipped(self, run: Run) -> bool:
-        backends = self.patch.manifest.backends or [backend.name for backend in GPU_BACKENDS]
         is_in_gate = any(fnmatch.fnmatchcase(run.machine.architecture, pattern) for pattern in self._gate or ("*",))
         is_real = not run.subject.measuring and not run.machine.device.endswith(SOFTWARE)
-        return run.backend in backends and is_in_gate and is_real
+        return run.backend in self._backends and is_in_gate and is_real
 
     def _guarded(self) -> Item:
         benchmarks = [result for result in self.evidence.of("bench") if self._counts(result)]
@@ -184,16 +216,17 @@ class Readiness:
             more = f"--resume --rounds={min(max(2 * rounds_of(first), MIN_ROUNDS), MAX_USEFUL_ROUNDS)}"
             command = self._repeating(first, more) or self._bench_command()
             return Item("no regression", False, listed(doubtful), command)
-        is_known = any(map(self._counts, benchmarks))
+        is_known = self._is_a_fix or any(map(self._counts, benchmarks))
         return Item("no regression", is_known, "" if is_known else _NO_BENCHMARK, self._bench_command())
 
-    def _other_failures(self) -> Iterator[Item]:
+    def _other_failures(self, required: Collection[Kind]) -> Iterator[Item]:
         """Only when there is one: of work that nothing requires, or of this diff before the sources changed."""
         evidence, harness = self.evidence, self.patch.manifest.harness
         kernels, has_whole_kernels = evidence.of("kernel-bench"), bool(harness and not harness.omits)
         earlier = [result for result in evidence.left_behind if result.run.has_plain_baseline]
-        compiled = (*evidence.of("build"), *evidence.of("asm"))
-        found = [result for result in (*compiled, *kernels, *earlier) if _is_the_patchs_failure(result)]
+        kinds: tuple[Kind, ...] = ("build", "asm", *_NOT_FOR_A_FIX * self._is_a_fix)
+        optional = [it for kind in kinds if kind not in required for it in evidence.of(kind)]
+        found = [result for result in (*optional, *kernels, *earlier) if _is_the_patchs_failure(result)]
         timed = [result for result in (*kernels, *earlier) if result.run.kind == "bench" or has_whole_kernels]
         found += [item for item in timed if self._is_as_shipped(item.run) and _conclusion(item) is Conclusion.SLOWER]
         if found:

@@ -134,14 +134,14 @@ class Reproduction:
                 why = "its baseline is a folder without a commit" if run.recipe else "they were not recorded with it"
                 yield f"There are no commands for the {run.kind} result of {run.started[:10]}: {why}."
         edits = f" The author's tree also had other edits, which are not attached (files: {self._edited})."
+        rounds = " A table of speeds comes from running the arms' benchmarks in turn, once for each round."
         for recipes in groups.values():
             inputs = dict.fromkeys(name for recipe in recipes for name in recipe.inputs)
             brought = f", and {', '.join(inputs)} too" if inputs else ""
             yield markdown.escape(
-                f"In a fresh clone, with the attached diffs and scripts copied into its root{brought}. "
-                "A table of speeds comes from running the arms' benchmarks in turn, once for each round."
-                + edits
-                * bool(self._edited)
+                f"In a fresh clone, with the attached diffs and scripts copied into its root{brought}."
+                + rounds * any(run.kind == "bench" for run in runs)
+                + edits * bool(self._edited)
             )
             yield markdown.fenced(
                 "\n".join(("(", *self._script(recipes), ")")), "sh"

@@ -15,7 +15,7 @@ from patchforge.reporting.phrases import (
     listing,
     with_spread,
 )
-from patchforge.reporting.suites import add_tests
+from patchforge.reporting.suites import add_tests, lines_table
 from patchforge.results.model import PATCHED, Result
 from patchforge.results.payloads import (
     AssemblyFigures,
@@ -88,6 +88,7 @@ def add_details(result: Result, view: View) -> None:
             _profile(shares, view)
         case Outputs() as outputs:
             add_outputs(outputs, view)
+            view.tables.extend(lines_table(outputs.lines))
         case Compilation(problem=problem):
             view.notes.extend((problem or "").splitlines()[:2])
         case _:
@@ -113,6 +114,7 @@ def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
         rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
         headers = ("model", *(column.replace("_", " ") for column in columns))
         view.tables.append(Table(headers, rows, "Counted by the patch's witness in one untimed pass."))
+    view.tables.extend(lines_table(benchmark.lines))
     if benchmark.sequential:
         view.notes.append("These intervals hold all together, and after every round, since the verdicts ended the run.")
     if result.samples and not result.run.alternated:

@@ -1,7 +1,8 @@
 """Views as GitHub's Markdown. Whatever a name holds, it stays text."""
 
+import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from patchforge.reporting.phrases import Table, View
 
@@ -17,6 +18,10 @@ def escape(text: str) -> str:
 def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def folded(title: str, parts: Iterable[str]) -> str:
+    return "\n\n".join((f"<details>\n<summary>{html.escape(title)}</summary>", *parts, "</details>"))
 
 
 def table(content: Table) -> str:

@@ -4,16 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from patchforge.reporting.phrases import Table, View, listing
+from patchforge.cxx.source import SHADER_ENDINGS
+from patchforge.reporting.phrases import Table, View, listing, without_empty_columns
 from patchforge.results.model import Result
 from patchforge.results.payloads import ChangedLines, Emulated, Fault, LineState, Tests
 from patchforge.support.errors import listed
 
+_LISTED_TESTS = 6
 _STATES: dict[LineState, str] = {
     "ran": "ran",
     "used": "used by code that ran",
     "not-run": "NOT run",
-    "not-compiled": "NOT compiled for this GPU",
+    "not-compiled": "NOT compiled for this device",
     "unknown": "unknown",
 }
 
@@ -30,8 +32,10 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
     view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
     if tests.emulated:
         _add_emulated(tests.emulated, view)
+    view.tables.extend(lines_table(tests.lines))
     why = {case.name: case.detail for case in result.cases if case.arm != result.run.reference and case.detail}
     for label, names in (
+        ("Fails before, and passes with the patch", tests.fixed),
         ("Fails only with the patch", tests.new_failures),
         ("Unsupported only with the patch", tests.newly_unsupported),
         ("Runs only in the baseline", tests.missing_cases),
@@ -57,8 +61,7 @@ def _alike(names: Sequence[str], why: Mapping[str, str]) -> list[tuple[str, str,
 def _add_emulated(emulated: Emulated, view: View) -> None:
     if emulated.reaching:
         view.facts.append(("reached by", listed(emulated.reaching, 12)))
-    if emulated.lines:
-        view.tables.append(_lines(emulated.lines))
+    view.tables.extend(lines_table(emulated.lines))
     for label, faults in (
         ("Fault only with the patch", emulated.new_faults),
         ("Fault in the baseline too", emulated.upstream_faults),
@@ -80,19 +83,21 @@ def _add_emulated(emulated: Emulated, view: View) -> None:
         view.notes.append(f"This is a sample: {emulated.left_out} more cases did not run.")
 
 
-def _lines(lines: Sequence[ChangedLines]) -> Table:
-    groups: dict[tuple[str, LineState], list[ChangedLines]] = defaultdict(list)
-    for item in lines:
-        groups[item.file, item.state].append(item)
+def lines_table(lines: Sequence[ChangedLines] | None) -> list[Table]:
+    """One table, or none."""
+    groups: dict[tuple[str, LineState, tuple[str, ...]], list[ChangedLines]] = defaultdict(list)
+    for item in lines or ():
+        groups[item.file, item.state, item.tests].append(item)
     rows = [
         (
             file,
-            _STATES[state],
+            "in a dispatched shader" if state == "used" and file.endswith(SHADER_ENDINGS) else _STATES[state],
             ", ".join(f"{it.first}-{it.last}" if it.last > it.first else str(it.first) for it in items),
+            listed(tests, _LISTED_TESTS),
         )
-        for (file, state), items in groups.items()
+        for (file, state, tests), items in groups.items()
     ]
-    return Table(("changed file", "coverage", "lines"), rows)
+    return [without_empty_columns(Table(("changed file", "coverage", "lines", "in"), rows))] if rows else []
 
 
 def _place(fault: Fault) -> str:

@@ -75,6 +75,7 @@ class CaseChanges:
     missing: Counter[str]
     # A patch may rename cases, which leaves as many as before.
     has_fewer: bool
+    fixed: Counter[str]
 
 
 def case_changes(result: Result, arm: str) -> CaseChanges:
@@ -87,4 +88,7 @@ def case_changes(result: Result, arm: str) -> CaseChanges:
     lost = ran_before - ran
     unsupported = lost & (named(arm, "unsupported") - named(reference, "unsupported"))
     has_fewer = ran.total() + unsupported.total() < ran_before.total()
-    return CaseChanges(failed - failed_before, failed & failed_before, unsupported, lost - unsupported, has_fewer)
+    fixed = (failed_before - failed) & named(arm, "passed")
+    return CaseChanges(
+        failed - failed_before, failed & failed_before, unsupported, lost - unsupported, has_fewer, fixed
+    )

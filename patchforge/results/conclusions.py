@@ -50,8 +50,9 @@ def conclusion_of(result: Result) -> Conclusion:
 
 
 def _missed_the_change(run: Run) -> bool:
-    """A build claims nothing about running. The emulator sees all that runs, so there `unknown` is a miss too."""
-    is_watched = isinstance(run.details, Tests) and run.details.emulated is not None
+    """A build claims nothing about running. Where the changed lines were watched, `unknown` is a miss too."""
+    is_emulated = isinstance(run.details, Tests) and run.details.emulated is not None
+    is_watched = is_emulated or (isinstance(run.details, Tests | Outputs) and run.details.lines is not None)
     is_missed = run.execution is Execution.NOT_RUN or (is_watched and run.execution is Execution.UNKNOWN)
     return is_missed and not isinstance(run.details, Compilation)
 

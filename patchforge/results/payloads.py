@@ -167,6 +167,8 @@ class ChangedLines(msgspec.Struct, frozen=True):
     first: int
     last: int
     state: LineState
+    # The operations, or the benchmark's tests, in which they ran. Empty where that is not known.
+    tests: tuple[str, ...] = ()
 
 
 class Emulated(msgspec.Struct, frozen=True):
@@ -201,6 +203,10 @@ class Tests(Payload, frozen=True):
     only: str | None = None
     arguments: tuple[str, ...] = ()
     emulated: Emulated | None = None
+    # What the automatic witness saw. None if every patch has a witness of its own.
+    lines: tuple[ChangedLines, ...] | None = None
+    # Cases that fail in the reference, and pass with the patches.
+    fixed: tuple[str, ...] = ()
 
 
 class Breakdown(msgspec.Struct, frozen=True):
@@ -261,6 +267,9 @@ class Benchmark(Payload, frozen=True):
     labels: dict[str, str] = {}
     # How often it has been concluded with more rounds than before. 0 in those whose intervals hold for each test alone.
     looks: int = 0
+    # As for Tests, and each model and test that ran none of them.
+    lines: tuple[ChangedLines, ...] | None = None
+    idle_tests: tuple[tuple[str, str], ...] = ()
 
 
 class KernelBenchmark(Payload, frozen=True):
@@ -359,6 +368,8 @@ class Outputs(Payload, frozen=True):
     batches: tuple[AtBatch, ...] = ()
     # The reference arm at the first of those sizes, against itself at the last.
     noise: Divergence | None = None
+    # As for Tests.
+    lines: tuple[ChangedLines, ...] | None = None
 
 
 class Imported(Payload, frozen=True):

@@ -209,6 +209,8 @@ class Row:
     is_exercised: bool
     # The rounds of imports have no partner in the other arm.
     are_paired: bool
+    # Other tests ran the patched code, and this one did not. A loss may still come from it, as through the cache.
+    is_idle: bool = False
 
     def values_of(self, arm: str) -> list[float]:
         return [values[arm] for values in self.rounds if arm in values]
@@ -232,7 +234,8 @@ class Row:
             are_paired=self.are_paired,
         )
         item = replace(item, model=self.model, test=self.test, arm=arm)
-        return item if self.is_exercised else replace(item, verdict=None, more_rounds=None, regression=False)
+        is_judged = self.is_exercised and (not self.is_idle or item.verdict == "slower")
+        return item if is_judged else replace(item, verdict=None, more_rounds=None, regression=False)
 
 
 def rows_of(result: Result) -> list[Row]:
@@ -251,6 +254,7 @@ def rows_of(result: Result) -> list[Row]:
             confidence,
             details.executions.get(key[0], run.execution) is not Execution.NOT_RUN,
             are_paired=not details.labels,
+            is_idle=key[:2] in details.idle_tests,
         )
         for key, rounds in tests.items()
     ]

@@ -14,6 +14,7 @@ from patchforge.results.payloads import (
     PAYLOADS,
     Agreement,
     AtBatch,
+    ChangedLines,
     Divergence,
     Execution,
     Kind,
@@ -40,6 +41,7 @@ class _BesideTheFigures(msgspec.Struct):
     text: str = ""
     batches: tuple[AtBatch, ...] = ()
     noise: Divergence | None = None
+    lines: tuple[ChangedLines, ...] | None = None
 
 
 class _Whole(msgspec.Struct):
@@ -106,9 +108,13 @@ def _payload(old: _Released) -> Payload:
 def _outputs(details: dict[str, Any]) -> Outputs:
     figures, rest = details.get("figures"), msgspec.convert(details, _BesideTheFigures)
     if isinstance(figures, dict) and "positions" in figures:
-        return Outputs(msgspec.convert(figures, Agreement), rest.text)
+        return Outputs(msgspec.convert(figures, Agreement), rest.text, lines=rest.lines)
     return Outputs(
-        None if figures is None else msgspec.convert(figures, Divergence), rest.text, rest.batches, rest.noise
+        None if figures is None else msgspec.convert(figures, Divergence),
+        rest.text,
+        rest.batches,
+        rest.noise,
+        rest.lines,
     )
 
 

@@ -16,7 +16,9 @@ from patchforge.support.tomlfile import Table
 from patchforge.workspace.sharing import SharedPaths, counterpart, inverted
 
 BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
-Borrowed = Literal["unbuilt", "backends", "build", "units", "test", "emulation", "bench", "operation_bench", "quality"]
+Borrowed = Literal[
+    "unbuilt", "backends", "build", "units", "test", "witness", "emulation", "bench", "operation_bench", "quality"
+]
 # A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
 Shape = dict[str, bool | int | float | str | tuple[str, ...]]
 DEFAULT_ON = "default_on"
@@ -80,6 +82,8 @@ class Program(Table, frozen=True):
     # Arguments that make the benchmark run only its prefill, or only its decode.
     phases: dict[Literal["prefill", "decode", "all"], tuple[str, ...]] = {}
     probe_environment: dict[str, str] = {}
+    # Whether it prints each result through C's stdout, once that test has run and before the next.
+    prints_in_order: bool = False
     # The field of a benchmark's rows that is empty when the program found no GPU and went on without one.
     gpu_field: str | None = None
     # Each lists the names that one tested operation has had. A patch's `operations` may use any of them.
@@ -116,8 +120,30 @@ class Units(Table, frozen=True):
     # The rest is for `asm`: what else each backend's own build passes, and the GPUs of `--arch all`.
     assembly_flags: dict[str, tuple[str, ...]] = {}
     architectures: tuple[str, ...] = ()
+    # A header in the target's folder, for what the build defines where flags will not do.
+    definitions: str = ""
     # For a header that a machine may lack, a file in the target's folder.
     stand_ins: dict[str, str] = {}
+
+
+class Hook(Table, frozen=True):
+    """A statement for the start of a function, in whichever of these files defines it."""
+
+    files: tuple[str, ...]
+    function: str
+    text: str
+
+
+class Witness(Table, frozen=True):
+    """What the automatic witness needs to know of an upstream."""
+
+    reports: tuple[Hook, ...] = ()
+    shaders: tuple[Hook, ...] = ()
+    # Patterns for the sources of its tests.
+    tests: tuple[str, ...] = ()
+
+    def is_a_test(self, path: str) -> bool:
+        return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.tests)
 
 
 class Substitution(Table, frozen=True):
@@ -203,10 +229,13 @@ class Layout(Table, frozen=True):
     borrows: tuple[Borrowed, ...] = ()
     # Patterns for files that no build reads. `bisect` passes over a commit that changes no other.
     unbuilt: tuple[str, ...] = ()
+    # Patterns for the CPU backend's files. A change to no others is shown on the CPU.
+    cpu_sources: tuple[str, ...] = ()
     backends: dict[BackendName, BackendSettings] = {}
     build: BuildRecipe | None = None
     units: Units | None = None
     test: Program | None = None
+    witness: Witness | None = None
     emulation: Emulation | None = None
     bench: Program | None = None
     # Times the operations in `only`, with no model.
@@ -239,6 +268,10 @@ class Layout(Table, frozen=True):
 
     def is_unbuilt(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.unbuilt)
+
+    def is_for_the_cpu(self, path: str) -> bool:
+        is_a_test = self.witness and self.witness.is_a_test(path)
+        return bool(is_a_test) or any(fnmatch.fnmatchcase(path, pattern) for pattern in self.cpu_sources)
 
     @property
     def command_words(self) -> str:
@@ -327,11 +360,15 @@ def _moved(layout: Layout, shared: SharedPaths) -> Layout:
             table, **{key: tuple(counterpart(it, shared) or it for it in getattr(table, key)) for key in keys}
         )
 
-    emulation = layout.emulation
+    emulation, witness = layout.emulation, layout.witness
+    if witness:
+        reports, shaders = (tuple(moved(it, "files") for it in hooks) for hooks in (witness.reports, witness.shaders))
+        witness = replace(witness, reports=reports, shaders=shaders)
     return replace(
         moved(layout, "unbuilt"),
         backends={name: moved(settings, "sources") for name, settings in layout.backends.items()},
         units=layout.units and moved(layout.units, "sources", "include_folders"),
+        witness=witness,
         emulation=emulation and moved(emulation, "host_sources", "device_sources", "excluded", "include_folders"),
     )
 

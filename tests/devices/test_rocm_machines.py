@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from patchforge.devices.backends import tool_named
-from patchforge.devices.machine_faults import first_error
+from patchforge.devices.machine_faults import fault_of, first_error
+from patchforge.support import process
 from patchforge.workspace.targets import load_targets
 from tests.helpers import edit, needs_hipcc, pf, pf_json, write_script
 from tests.standins import QMM
@@ -251,3 +252,37 @@ def test_outputs_are_compared_with_equal_batch_sizes():
 def test_any_clang_takes_the_flag_that_mlx_passes_for_amds(layout):
     command = [tool_named("clang-hip").path, "-parallel-jobs=2", "-fsyntax-only", "-x", "c++", "/dev/null"]
     subprocess.run(command, env=os.environ | layout.backends["hip"].environment, check=True)
+
+
+@needs_clang
+def test_rocm_without_hipcc_is_found_by_amdclang(without_rocm, tmp_path):
+    root = tmp_path / "rocm"
+    write_script(root / "lib/llvm/bin/amdclang++", f'echo "$@" >> {tmp_path}/calls; exit 1')
+    (root / "bin").mkdir()
+    (root / "bin/amdclang++").symlink_to("../lib/llvm/bin/amdclang++")
+    (root / "include/hip").mkdir(parents=True)
+    numbers = {"MAJOR": 10, "MINOR": 2, "PATCH": 7}
+    (root / "include/hip/hip_version.h").write_text(
+        "".join(f"#define HIP_VERSION_{k} {v}\n" for k, v in numbers.items())
+    )
+    found = pf_json("doctor", env={"ROCM_PATH": str(root)})
+    assert (found["rocm"]["root"], found["rocm"]["clang"]) == (str(root), str(root / "bin/amdclang++"))
+    assert "HIP version: 10.2.7" in str(found["tools"]) and "amdrocm-blas-dev" in str(found["advice"])
+    assert f"--rocm-path={root} -isystem{root}/include" in (tmp_path / "calls").read_text()
+
+
+@pytest.mark.parametrize(
+    ("said", "advice"),
+    [
+        ("/usr/include/rocwmma/rocwmma.hpp:29:10: fatal error: 'internal/accessors.hpp' file not found", "ROCm 7.0"),
+        (
+            '/r/rocwmma/internal/config.hpp:88:15: error: static assertion failed: "Unsupported architecture"',
+            "ROCm 7.0",
+        ),
+        ("Could NOT find BLAS (missing: BLAS_LIBRARIES)", "libopenblas-dev"),
+        ("mlx/backend/cpu/lapack.h:15:10: fatal error: lapack.h: No such file or directory", "liblapacke-dev"),
+        ("rocBLAS error: Cannot read /venv/lib/rocblas/library/TensileLibrary.dat", "device-gfx1151"),
+    ],
+)
+def test_a_missing_part_of_mlx_s_needs_is_the_machine_s_fault(said, advice):
+    assert advice in str(fault_of(process.run(["sh", "-c", 'echo "$0" >&2; exit 1', said])))

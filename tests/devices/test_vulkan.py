@@ -188,6 +188,17 @@ def test_a_changed_shader_is_built_and_run(shaders):
 
 
 @pytest.mark.slow
+def test_it_says_which_changed_lines_were_in_a_dispatched_shader(shaders):
+    edit(shaders / SHADERS / "scale.comp", "local_size_x = 1", "local_size_x = 1, local_size_y = 1")
+    edit(shaders / SHADERS / "factor.glsl", "0.5", "0.25")
+    patch = made_patch(shaders, "both", "factor.glsl", "2.0", "2.0 + gl_LocalInvocationID.x")
+    result = pf_json("test", patch, "-C", shaders, *VULKAN)
+    states = [(Path(it["file"]).name, it["first"], it["state"]) for it in result["lines"]]
+    assert states == [("factor.glsl", 2, "used"), ("factor.glsl", 6, "not-run"), ("scale.comp", 6, "used")]
+    assert "in a dispatched shader" in pf("results", "show").stdout
+
+
+@pytest.mark.slow
 def test_another_glslc_builds_again(shaders, tmp_path):
     patch = made_patch(shaders, "same", "factor.glsl", "2.0", "1.0 + 1.0")
     build = ("build", patch, "-C", shaders, *VULKAN)

@@ -185,7 +185,7 @@ def test_a_patch_with_new_scratch_holds_back_its_pull_request(repo, isolated):
     pf("new", "spill", *where)
     pf("asm", *where, code=1)
     items = {it["name"]: it for it in pf_json("pr", "spill", *where, "--out", "pr", code=1)["readiness"]}
-    assert "patchforge asm spill" in items["no other failure"]["command"]
+    assert "patchforge asm spill" in items["asm evidence"]["command"] and "failed" in items["asm evidence"]["detail"]
     for page in ("PR.md", "report.html"):
         assert "TYPE_PLAIN" in (isolated / "pr" / page).read_text().replace("\\", "")
 

@@ -126,7 +126,8 @@ def test_recording_the_benchmark_builds_it_with_the_settings_and_reads_the_trace
         manifest.write('[profile]\nkernels = [{ name = "add" }]\n')
     (isolated / "recorded.csv").write_text(trace([("add(int)", 0, 1), ("other(int)", 0, 3)]))
     profiler = isolated / "bin/rocprofv3"  # The real one needs an AMD GPU.
-    profiler.write_text(f'#!/bin/sh\ncp {isolated}/recorded.csv "$5/$7_kernel_trace.csv"; shift 8; exec "$@"\n')
+    of_two_processes = f'cp {isolated}/recorded.csv "$3/$5_77_kernel_trace.csv"; echo > "$3/$5_kernel_trace.csv"'
+    profiler.write_text(f'#!/bin/sh\n{of_two_processes}; shift 6; exec "$@"\n')
     profiler.chmod(0o755)
     result = pf_json("profile", "faster", "-C", toy, "--backend", "hip", "--set", "speed=50", "--phase", "decode")
     assert (result["share_percent"], result["subject"]["patches"][0]["settings"]) == (25, ["speed=50"])

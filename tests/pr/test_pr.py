@@ -33,7 +33,7 @@ def test_the_folder_the_branch_and_the_authors_own_words(toy, toy_on_a_gpu, tmp_
     git(toy, "apply", "--reverse", "--check", out / "change.diff")
 
     text = (out / "PR.md").read_text()
-    assert text.index("## Overview") < text.index("| m.gguf | +20.0%") < text.index("## Requirements")
+    assert text.index("## Overview") < text.index("| +20.0% |") < text.index("## Requirements")
     assert "AI usage disclosure: **TODO (author)" in text and text.count("TODO (author)") == 2
     assert "build-patched/toy bench -p 512" in text and "patchforge" not in text
     assert next((out / "plots").iterdir()).read_bytes().startswith(b"\x89PNG")

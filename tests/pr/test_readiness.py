@@ -67,18 +67,11 @@ def test_evidence_from_a_cpu_counts_only_for_a_patch_that_is_meant_for_it(toy, t
     assert is_ready(toy, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "detail"),
-    [
-        ("[[witness]]", '[[witness]]\nwhen = "false"', "not known to have run"),
-        ("launches=1", "launches=0", "did not run"),
-    ],
-)
-def test_code_that_was_not_seen_to_run_is_not_ready(toy, tmp_path, isolated, old, new, detail):
-    edit(isolated / "patches/faster/patch.toml", old, new)
-    pf("run", "-C", toy, code=int(detail == "did not run"))
+def test_code_that_was_not_seen_to_run_is_not_ready(toy, tmp_path, isolated):
+    edit(isolated / "patches/faster/patch.toml", "launches=1", "launches=0")
+    pf("run", "-C", toy, code=1)
     items = open_items(toy, tmp_path)
-    assert list(items) == ["test evidence", *OF_BENCHMARKS] and detail in items["bench evidence"]
+    assert list(items) == ["test evidence", *OF_BENCHMARKS] and "did not run" in items["bench evidence"]
 
 
 def test_a_crash_on_one_workload_stays_open_until_that_workload_passes(toy, tmp_path):

@@ -30,7 +30,8 @@ __device__ __forceinline__ void load_matrix_sync(Fragment & tile, const hip_bflo
 
 #else
 
-#if defined(__HIP__) && __has_include(<rocwmma/rocwmma.hpp>)
+// Before ROCm 7.0, rocWMMA refuses gfx1151. Some packages of it lack the folder `internal`.
+#if defined(__HIP__) && __has_include(<rocwmma/internal/config.hpp>) && HIP_VERSION_MAJOR >= 7
 #define HAS_ROCWMMA 1
 #else
 #define HAS_ROCWMMA 0

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <vulkan/vulkan.h>
 
+#include "ggml/src/ggml-vulkan/ggml-vulkan.cpp"
+
 #define INFO(Type, TYPE, ...) &(Vk##Type##Info){.sType = VK_STRUCTURE_TYPE_##TYPE##_INFO, __VA_ARGS__}
 
 static const uint32_t code[] =
@@ -50,6 +52,8 @@ static const float * doubled(VkPhysicalDevice physical, const float * given, siz
         .stage = *INFO(PipelineShaderStageCreate, PIPELINE_SHADER_STAGE_CREATE, .stage = VK_SHADER_STAGE_COMPUTE_BIT, .module = module, .pName = "main")),
         NULL, &pipeline);
 
+    ggml_vk_create_pipeline_func(&pipeline, sizeof code, code);
+
     VkCommandPool commands;
     VkCommandBuffer work;
     VkQueue queue;
@@ -58,7 +62,7 @@ static const float * doubled(VkPhysicalDevice physical, const float * given, siz
     vkBeginCommandBuffer(work, INFO(CommandBufferBegin, COMMAND_BUFFER_BEGIN));
     vkCmdBindPipeline(work, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     vkCmdBindDescriptorSets(work, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0, NULL);
-    vkCmdDispatch(work, 1, 1, 1);
+    ggml_vk_dispatch_pipeline(&pipeline, work);
     vkEndCommandBuffer(work);
     vkGetDeviceQueue(device, 0, 0, &queue);
     vkQueueSubmit(queue, 1, INFO(Submit, SUBMIT, .commandBufferCount = 1, .pCommandBuffers = &work), VK_NULL_HANDLE);

@@ -1,18 +1,26 @@
 """Which lines differ between two arms' code, and where each other line went."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from patchforge.build.unit_sources import UnitSources
 from patchforge.cxx.source import Source
-from patchforge.emulator.code import Code
-from patchforge.emulator.faults import FaultReport, Place
 from patchforge.patching.diffs import Hunk, hunks
+from patchforge.results.payloads import ChangedLines, LineState
 
 _IDLE = re.compile(r"[\s{}();,\\]*|\s*#\s*(?:include|endif|pragma\s+once)\b.*")
-# A helper's line stands for many accesses, so its caller's counts too.
-_COMPARED_PLACES = 2
-_AMOUNT = re.compile(r"just|\d+(?: bytes)?")
+RAN: tuple[LineState, ...] = ("ran", "used")
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,9 @@ class Difference:
         for hunk in self._hunks_of(path):
             removed = [line for line in old[hunk.old_start : hunk.old_end] if not _IDLE.fullmatch(line)]
             added = [at for at in range(hunk.new_start, hunk.new_end) if not _IDLE.fullmatch(new[at])]
-            if len(removed) == len(added) == 1:
-                yield Change(Place(path, added[0] + 1), columns=_differing(removed[0], new[added[0]]))
+            if added and len(removed) == len(added):
+                for was, at in zip(removed, added, strict=True):
+                    yield Change(Place(path, at + 1), columns=_differing(was, new[at]))
             elif added:
                 yield from (Change(Place(path, at + 1)) for at in added)
             elif removed or re.search(
@@ -70,18 +79,17 @@ class Difference:
                 shift = hunk.new_end - hunk.old_end
         return replace(change, place=Place(file, line + shift))
 
-    def is_same_fault(self, new: FaultReport, old: FaultReport) -> bool:
-        def corresponds(now: Place, then: Place) -> bool:
-            return now.file == then.file and then.line in self.lines_before(now)
+    def hunk_of(self, change: Change) -> Hunk | None:
+        file, line = change.place
+        found = (it for it in self._hunks_of(file) if it.new_start < line <= max(it.new_end, it.new_start + 1))
+        return next(found, None)
 
-        # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
-        is_rewritten = any(map(self.is_changed, new.places[:1]))
-        details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
-        if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
-            return False
-        pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
-        pairs += [(new.other, old.other)] if new.other and old.other else []
-        return all(corresponds(*pair) for pair in pairs)
+    def undone(self, changes: Sequence[Change]) -> str:
+        """The new text of the file that they are in, with the old lines of their hunks."""
+        old, new = (text(changes[0].place.file).split("\n") for text in (self._old, self._new))
+        for hunk in sorted(set(filter(None, map(self.hunk_of, changes))), reverse=True):
+            new[hunk.new_start : hunk.new_end] = old[hunk.old_start : hunk.old_end]
+        return "\n".join(new)
 
     def _hunks_of(self, path: str) -> list[Hunk]:
         if path not in self._hunks:
@@ -90,9 +98,21 @@ class Difference:
         return self._hunks[path]
 
 
-def changed_files(old: Code, new: Code) -> list[str]:
-    before, after = old.sources.files, new.sources.files
-    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+def changes_by_step(steps: Sequence[UnitSources], built: UnitSources) -> Iterator[list[Change]]:
+    """What changed from each step to the next, at its places in the sources that are built."""
+    for before, after in itertools.pairwise(steps):
+        own, later = Difference(before.text, after.text), Difference(after.text, built.text)
+        yield [later.carried(it) for file in after.sources.differing_from(before.sources) for it in own.changes(file)]
+
+
+def in_runs(lines: Iterable[tuple[Change, LineState, tuple[str, ...]]]) -> tuple[ChangedLines, ...]:
+    """Neighbouring lines together, if they have one state and the same tests ran them."""
+    runs: list[ChangedLines] = []
+    for (file, line), seen in sorted({change.place: (state, tests) for change, state, tests in lines}.items()):
+        last = runs[-1] if runs else None
+        is_next = last and (last.file, last.last + 1, last.state, last.tests) == (file, line, *seen)
+        runs.append(ChangedLines(file, runs.pop().first if is_next else line, line, *seen))
+    return tuple(runs)
 
 
 def _lines(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""The automatic witness: an untimed build in which each changed line says when it runs."""

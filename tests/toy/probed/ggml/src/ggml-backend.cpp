@@ -1,0 +1,2 @@
+void ggml_backend_synchronize() {
+}

@@ -1,0 +1,1 @@
+// Only a marker of the layout.
