@@ -31,6 +31,18 @@ class Definition:
     head: str = ""
     is_forward: bool = False
 
+    @property
+    def is_constexpr(self) -> bool:
+        return bool(re.search(r"\bconstexpr\b", self.head))
+
+    @property
+    def is_marked_for_device(self) -> bool:
+        return bool(re.search(r"\b__(?:device|global)__\b", self.head))
+
+    @property
+    def is_for_device(self) -> bool:
+        return self.is_marked_for_device or self.is_constexpr
+
 
 @dataclass(frozen=True)
 class Statement:

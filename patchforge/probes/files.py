@@ -2,13 +2,14 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from patchforge.build.unit_sources import UnitSources
 from patchforge.build.units import RUNTIME
 from patchforge.cxx.source import SHADER_ENDINGS, Source, Span
 from patchforge.cxx.statements import Definition, Statement, definitions, is_parted, lambda_bodies, statements
@@ -162,3 +163,36 @@ class ProbedFile:
             first = self._line_starts[bisect_right(self._line_starts, function.span.start) - 1]
             self.insert(first, TEXTS.shader_constant(number, header_number("FIRST_CONSTANT")))
         return True
+
+
+# A place that names something, in the definition around it.
+Use = tuple[ProbedFile, Definition, int]
+
+
+class ProbedSources:
+    """An arm's files, each read when it is first asked for."""
+
+    def __init__(self, code: UnitSources) -> None:
+        self.code, self.files = code, dict[str, ProbedFile]()
+
+    def file(self, path: str) -> ProbedFile:
+        if path not in self.files:
+            self.files[path] = ProbedFile(path, self.code.text(path))
+        return self.files[path]
+
+    def naming(self, name: str, paths: Iterable[str]) -> list[ProbedFile]:
+        return [self.file(path) for path in sorted(paths) if name in self.code.text(path)]
+
+    def uses_of(
+        self, names: Sequence[str], paths: Collection[str], ends: Callable[[Definition], object]
+    ) -> Iterator[Use]:
+        """In the definitions that `ends` picks, through any chain of others."""
+        pending, seen = list(names), set(names)
+        for name in pending:
+            for file in self.naming(name, paths):
+                for user, offset in file.naming(name):
+                    if ends(user):
+                        yield file, user, offset
+                    else:
+                        pending += [it for it in user.names if it not in seen]
+                        seen.update(user.names)

@@ -2,45 +2,84 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 
-from patchforge.build.unit_sources import UnitSources
+from patchforge.build.builder import Builder
+from patchforge.build.unit_sources import UnitSources, macro_flags
 from patchforge.cxx.statements import Definition
 from patchforge.cxx.symbols import split_name
+from patchforge.devices import host
 from patchforge.kernels.machine_code import Assembler
+from patchforge.probes.files import TEXTS, ProbedFile, ProbedSources
+from patchforge.support.errors import BadInput, MachineFault
 from patchforge.support.process import in_parallel
 
 # A template parameter, whether it is a `type`, a `function` or a `number`, and its argument.
-Argument = tuple[str, str, str]
+_Argument = tuple[str, str, str]
+# A unit, a kernel in it, and the template arguments of one instance.
+Instance = tuple[str, str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class ChangedKernels:
-    """The template arguments of each instance, by the unit and the kernel's name."""
-
-    instances: dict[tuple[str, str], set[tuple[str, ...]]]
-
-    @staticmethod
-    def between(
-        old: UnitSources, new: UnitSources, units: Sequence[str], assembler: Assembler, jobs: int
-    ) -> "ChangedKernels | None":
-        """None if some unit does not compile."""
-        work = [(arm, unit) for unit in units for arm in (old, new)]
-        outputs = in_parallel(lambda job: assembler.output(*job), work, jobs)
-        found = defaultdict(set)
-        for unit, was, now in zip(units, outputs[::2], outputs[1::2], strict=True):
-            if isinstance(was, str) or isinstance(now, str):
-                return None
-            before, after = assembler.listing(was), assembler.listing(now)
-            for name in after.symbols:
-                if name not in before.symbols or before.identity(name) != after.identity(name):
-                    function, arguments = split_name(name)
-                    found[unit, function].add(arguments)
-        return ChangedKernels(dict(found))
+def units_reaching(sources: ProbedSources, path: str, owner: Definition | None) -> list[str]:
+    """Those with a kernel that leads to this definition. What belongs to none may bear on all that read its file."""
+    code, units = sources.code, sources.code.units_reading([path])
+    if owner is None or _is_a_kernel(owner):
+        return units
+    # The chain ends at a kernel, or at a host function, which may hand it to a kernel's template.
+    uses = sources.uses_of(
+        owner.names, code.read_by(*units), lambda it: it.body and (_is_a_kernel(it) or not it.is_for_device)
+    )
+    homes = {file.path for file, _, _ in uses}
+    return [unit for unit in units if not code.read_by(unit).isdisjoint(homes)]
 
 
-def template_parameters(kernel: Definition) -> list[str]:
+def changed_instances(
+    code: UnitSources, undone: Mapping[str, str], units: Sequence[str], builder: Builder
+) -> set[Instance] | None:
+    """Those that differ when some files have these other texts. None if that does not compile."""
+    old = UnitSources(code.sources.with_changes(undone), code.units)
+    try:
+        macros = macro_flags(builder.extra_flags, (), (old, code))
+        assembler = Assembler.of(builder.checkout, builder.toolchain.architecture, macros)
+        work = [(arm, unit) for unit in units for arm in (old, code)]
+        outputs = in_parallel(lambda job: assembler.output(*job), work, builder.jobs or host.cpu_count())
+    except (BadInput, MachineFault):
+        return None
+    found = set()
+    for unit, was, now in zip(units, outputs[::2], outputs[1::2], strict=True):
+        if isinstance(was, str) or isinstance(now, str):
+            return None
+        before, after = assembler.listing(was), assembler.listing(now)
+        changed = (it for it in after.symbols if it not in before.symbols or before.identity(it) != after.identity(it))
+        found |= {(unit, *split_name(name)) for name in changed}
+    return found
+
+
+def probe_instances(sources: ProbedSources, instances: Collection[Instance], number: int) -> bool:
+    """At the start of each kernel. False if some instance could not be told from the others."""
+    wanted, is_whole = defaultdict[tuple[ProbedFile, Definition], dict[tuple[_Argument, ...], None]](dict), True
+    for unit, name, arguments in sorted(instances):
+        fitting = [
+            (file, it)
+            for file in sources.naming(name, sources.code.read_by(unit))
+            for it in file.definitions
+            if _is_a_kernel(it) and it.names[0] == name and len(_template_parameters(it)) == len(arguments)
+        ]
+        instance = _bound(_template_parameters(fitting[0][1]), arguments) if len(fitting) == 1 else None
+        is_whole &= instance is not None
+        if instance is not None:
+            wanted[fitting[0]][tuple(instance)] = None
+    for (file, kernel), found in wanted.items():
+        assert kernel.body
+        file.insert(kernel.body.start + 1, TEXTS.in_instances(number, found))
+    return is_whole
+
+
+def _is_a_kernel(definition: Definition) -> bool:
+    return "__global__" in definition.head
+
+
+def _template_parameters(kernel: Definition) -> list[str]:
     found, depth, start = [], 0, kernel.head.find("<") + 1
     for at in range(start - 1, len(kernel.head)) if re.match(r"\s*template\b", kernel.head) else ():
         depth += (kernel.head[at] in "<(") - (kernel.head[at] in ">)")
@@ -52,7 +91,7 @@ def template_parameters(kernel: Definition) -> list[str]:
     return found
 
 
-def bound(parameters: Sequence[str], arguments: Sequence[str]) -> list[Argument] | None:
+def _bound(parameters: Sequence[str], arguments: Sequence[str]) -> list[_Argument] | None:
     """None where C++ could not be made to compare them."""
     found = []
     for parameter, argument in zip(parameters, arguments, strict=True):

@@ -9,23 +9,19 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from patchforge.build.builder import Builder
-from patchforge.build.unit_sources import UnitSources, macro_flags
+from patchforge.build.unit_sources import UnitSources
 from patchforge.cxx.source import CODE_ENDINGS, GPU_ENDINGS, SHADER_ENDINGS
 from patchforge.cxx.statements import Definition
-from patchforge.devices import host
-from patchforge.kernels.machine_code import Assembler
 from patchforge.measure.changes import Change, Difference, changes_by_step
 from patchforge.measure.preparing import PreparedArm
 from patchforge.measure.sightings import WatchedLine
-from patchforge.probes.files import TEXTS, ProbedFile, header_number
-from patchforge.probes.instances import Argument, ChangedKernels, bound, template_parameters
+from patchforge.probes.files import ProbedFile, ProbedSources, Use, header_number
+from patchforge.probes.instances import changed_instances, probe_instances, units_reaching
 from patchforge.results.payloads import LineState
-from patchforge.support.errors import BadInput, MachineFault
 from patchforge.support.progress import say
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import Hook, Units, Witness
 
-_FOR_DEVICE = re.compile(r"\b__(?:device|global)__\b")
 # Past this many units to compile again, constants are not judged one by one.
 _FEW_UNITS = 12
 _MOST_USES = 400
@@ -37,6 +33,7 @@ class _Line:
 
     patch: str
     change: Change
+    owner: Definition | None = None
     ran: int | None = None
     used: int | None = None
     kernels: int | None = None
@@ -46,7 +43,7 @@ class _Line:
     is_built: bool = True
     # Whether only the kernels' machine code shows where it counts, and for a constant, the GPU code that names it.
     reaches_kernels: bool = False
-    device_uses: list[tuple[ProbedFile, Definition, int]] | None = None
+    device_uses: list[Use] | None = None
 
     @property
     def watched(self) -> WatchedLine:
@@ -65,7 +62,7 @@ class Placing:
         self._backend = builder.toolchain.backend
         self._units, self._settings = self._layout.units or Units(()), self._layout.witness or Witness()
         self._code = UnitSources(arm.sources, self._units)
-        self._files: dict[str, ProbedFile] = {}
+        self._probed = ProbedSources(self._code)
         self._numbers = itertools.count(header_number("WATCHED_SHADERS") + 1)
         steps = [UnitSources(sources, self._units) for sources in arm.steps]
         self._base = steps[0]
@@ -86,10 +83,12 @@ class Placing:
         """None if no line could get a probe."""
         if not any(line.ran or line.used or line.kernels for line in self._lines):
             return None
-        has_shaders = any(file.is_shader and file.text for file in self._files.values())
+        has_shaders = any(file.is_shader and file.text for file in self._probed.files.values())
         self._hook(self._settings.reports)
         self._hook(self._settings.shaders if has_shaders else ())
-        return self._arm.sources.with_changes({path: text for path, it in self._files.items() if (text := it.text)})
+        return self._arm.sources.with_changes(
+            {path: text for path, it in self._probed.files.items() if (text := it.text)}
+        )
 
     def _hook(self, hooks: Sequence[Hook]) -> None:
         """All or none, since half of them would make silence look like an answer."""
@@ -106,12 +105,7 @@ class Placing:
                 file.insert(offset, hook.text)
 
     def _present(self, paths: Sequence[str]) -> list[ProbedFile]:
-        return [self._file(path) for path in paths if path in self._code.sources.files]
-
-    def _file(self, path: str) -> ProbedFile:
-        if path not in self._files:
-            self._files[path] = ProbedFile(path, self._code.text(path))
-        return self._files[path]
+        return [self._probed.file(path) for path in paths if path in self._code.sources.files]
 
     def _watched(self, changes: Sequence[Change]) -> Sequence[Change]:
         """A new test case always runs, which says nothing of the code that it is for."""
@@ -143,7 +137,7 @@ class Placing:
             return replace(line, is_built=False)
         if not path.endswith(CODE_ENDINGS) or path not in self._code.sources.files or not (number := self._number()):
             return line
-        file = self._file(path)
+        file = self._probed.file(path)
         offset = start = file.offset_of(change.place.line, change.columns[0] if change.columns else 1)
         if not change.is_removal and (first := re.compile(r"[^\s}]").search(file.source.code, start)):
             offset = first.start() if "\n" not in file.source.text[start : first.start()] else start
@@ -152,6 +146,7 @@ class Placing:
             owner = None
         if owner and owner.is_forward:
             return None
+        line.owner = owner
         if owner and owner.body:
             self._place_in_function(line, file, owner, directive.start if directive else offset, number)
         elif file.is_shader and (owner is None or owner.names == ("layout",)):
@@ -164,43 +159,39 @@ class Placing:
 
     def _place_in_function(self, line: _Line, file: ProbedFile, owner: Definition, offset: int, number: int) -> None:
         is_directive = not line.change.is_removal and file.directive_at(offset) is not None
-        is_constexpr = bool(re.search(r"\bconstexpr\b", owner.head))
-        in_kernels = self._is_for_device(owner) and self._is_read_by_kernels(file.path)
+        in_kernels = owner.is_for_device and self._is_read_by_kernels(file.path)
         # Whether an #if or a #pragma makes a difference shows only in the machine code.
         if is_directive and in_kernels:
             line.reaches_kernels = line.is_covered = True
             return
         is_gap = line.change.is_removal or is_directive
         place = file.probe_gap if is_gap else file.probe
-        if (self._in_constexpr or not is_constexpr) and place(owner, offset, number):
+        if (self._in_constexpr or not owner.is_constexpr) and place(owner, offset, number):
             line.needs |= self._needs(file, owner)
             line.ran, line.used = (None, number) if file.is_shader else (number, None)
-            line.is_covered = not is_constexpr
-        line.reaches_kernels = in_kernels and (is_constexpr or not line.ran)
+            line.is_covered = not owner.is_constexpr
+        line.reaches_kernels = in_kernels and (owner.is_constexpr or not line.ran)
 
     def _place_at_uses(self, line: _Line, file: ProbedFile, names: Sequence[str], offset: int, number: int) -> None:
         uses = list(itertools.islice(self._uses_of(file, names), _MOST_USES + 1))
         file.mark_as_compiled(offset, number)
         is_new = not any(re.search(rf"\b{re.escape(it)}\b", self._base.text(file.path)) for it in names)
         by_kernels = self._is_read_by_kernels(file.path) and not is_new
-        line.device_uses = [use for use in uses if by_kernels and self._is_for_device(use[1])]
+        line.device_uses = [use for use in uses if by_kernels and use[1].is_for_device]
         line.used, line.reaches_kernels = number, bool(line.device_uses)
         placed = [self._probe_use(line, *use, number) for use in uses if use not in line.device_uses]
         line.is_covered = bool(uses) and len(uses) <= _MOST_USES and all(placed)
 
     def _probe_use(self, line: _Line, file: ProbedFile, function: Definition, offset: int, number: int) -> bool:
         line.needs |= self._needs(file, function)
-        if "constexpr" in function.head and not self._in_constexpr:
+        if function.is_constexpr and not self._in_constexpr:
             return False
-        return file.probe(function, offset, number, if_compiled=True) and "constexpr" not in function.head
+        return file.probe(function, offset, number, if_compiled=True) and not function.is_constexpr
 
     def _needs(self, file: ProbedFile, function: Definition) -> set[int]:
         if file.is_shader:
             return {header_number("WATCHED_SHADERS")}
-        return {header_number("READ_THE_GPU")} if self._has_kernels and _FOR_DEVICE.search(function.head) else set()
-
-    def _is_for_device(self, function: Definition) -> bool:
-        return bool(_FOR_DEVICE.search(function.head)) or "constexpr" in function.head
+        return {header_number("READ_THE_GPU")} if self._has_kernels and function.is_marked_for_device else set()
 
     def _is_read_by_kernels(self, path: str) -> bool:
         return self._has_kernels and path in self._code.device_files
@@ -211,68 +202,41 @@ class Placing:
         code = (path for path, blob in files.items() if path.endswith(CODE_ENDINGS) and not blob.is_link)
         return sorted(path for path in code if self._is_built(path) and not self._settings.is_a_test(path))
 
-    def _uses_of(self, home: ProbedFile, names: Sequence[str]) -> Iterator[tuple[ProbedFile, Definition, int]]:
-        """The places in functions that name a constant, maybe through other constants, macros and types."""
+    def _uses_of(self, home: ProbedFile, names: Sequence[str]) -> Iterator[Use]:
         readers = (path for path in self._built_code if home.path in self._code.read_by(path))
-        pending, seen, paths = list(names), set(names), sorted(self._code.read_by(*readers))
-        for name in pending:
-            for file in (self._file(path) for path in paths if name in self._code.text(path)):
-                for user, offset in file.naming(name):
-                    if user.body:
-                        yield file, user, offset
-                    else:
-                        pending += [it for it in user.names if it not in seen]
-                        seen.update(user.names)
+        return self._probed.uses_of(names, self._code.read_by(*readers), lambda user: user.body)
 
     def _place_in_kernels(self, lines: Sequence[_Line]) -> None:
         """Each hunk is undone, to see which kernels then differ. Where that is too dear, a constant's name counts."""
         difference, hunks = Difference(self._base.text, self._code.text), defaultdict(list)
         for line in lines:
             hunks[line.change.place.file, difference.hunk_of(line.change)].append(line)
-        is_dear = sum(len(self._code.units_reading([path])) for path, _ in hunks) > _FEW_UNITS
-        seen_otherwise = {line.patch for line in self._lines if line.ran and not line.reaches_kernels}
         groups: Sequence[Sequence[_Line]] = list(hunks.values())
-        if is_dear:
+        if is_dear := sum(len(self._units_of(group)) for group in groups) > _FEW_UNITS:
             groups = [list(own) for _, own in itertools.groupby(lines, key=lambda line: line.patch)]
+        seen_otherwise = {line.patch for line in self._lines if line.ran and not line.reaches_kernels}
         for group in groups:
-            is_skipped = is_dear and group[0].patch in seen_otherwise
-            changed = None if is_skipped else self._changed_kernels(difference, [line.change for line in group])
-            if changed is not None and (number := self._number()):
-                self._place_in_instances(group, changed, number)
-                continue
-            for line in group:
-                placed = [self._probe_use(line, *use, line.used or 0) for use in line.device_uses or ()]
-                line.is_covered &= bool(placed) and all(placed)
+            if (is_dear and group[0].patch in seen_otherwise) or not self._place_in_instances(group, difference):
+                for line in group:
+                    placed = [self._probe_use(line, *use, line.used or 0) for use in line.device_uses or ()]
+                    line.is_covered &= bool(placed) and all(placed)
 
-    def _changed_kernels(self, difference: Difference, changes: Sequence[Change]) -> ChangedKernels | None:
-        paths = sorted({change.place.file for change in changes})
+    def _units_of(self, lines: Sequence[_Line]) -> list[str]:
+        homes = {(line.change.place.file, line.owner) for line in lines}
+        return sorted({unit for home in homes for unit in units_reaching(self._probed, *home)})
+
+    def _place_in_instances(self, lines: Sequence[_Line], difference: Difference) -> bool:
+        changes = [line.change for line in lines]
+        paths = {change.place.file for change in changes}
         undone = {path: difference.undone([it for it in changes if it.place.file == path]) for path in paths}
-        old, builder = UnitSources(self._code.sources.with_changes(undone), self._units), self._builder
-        try:
-            macros = macro_flags(builder.extra_flags, (), (old, self._code))
-            assembler = Assembler.of(builder.checkout, builder.toolchain.architecture, macros)
-            say(f"looking for the kernels that {changes[0].place} changes")
-            units = self._code.units_reading(paths)
-            return ChangedKernels.between(old, self._code, units, assembler, builder.jobs or host.cpu_count())
-        except (BadInput, MachineFault):
-            return None
-
-    def _place_in_instances(self, lines: Sequence[_Line], changed: ChangedKernels, number: int) -> None:
-        instances, is_whole = defaultdict[tuple[ProbedFile, Definition], list[list[Argument]]](list), True
-        for (unit, name), found in sorted(changed.instances.items()):
-            files = [self._file(path) for path in sorted(self._code.read_by(unit)) if name in self._code.text(path)]
-            kernels = [(file, it) for file in files for it in file.definitions if it.body and it.names[0] == name]
-            for arguments in sorted(found):
-                fitting = [it for it in kernels if len(template_parameters(it[1])) == len(arguments)]
-                instance = bound(template_parameters(fitting[0][1]), arguments) if len(fitting) == 1 else None
-                is_whole &= instance is not None
-                if instance is not None and instance not in instances[fitting[0]]:
-                    instances[fitting[0]].append(instance)
-        for (file, kernel), wanted in instances.items():
-            assert kernel.body
-            file.insert(kernel.body.start + 1, TEXTS.in_instances(number, wanted))
+        say(f"looking for the kernels that {changes[0].place} changes")
+        found = changed_instances(self._code, undone, self._units_of(lines), self._builder)
+        if found is None or not (number := self._number()):
+            return False
+        is_whole = probe_instances(self._probed, found, number)
         for line in lines:
-            line.kernels = number if instances else None
-            line.needs |= {header_number("READ_THE_GPU")} if instances else set()
+            line.kernels = number if found else None
+            line.needs |= {header_number("READ_THE_GPU")} if found else set()
             # A constexpr function that changes no kernel may yet give the host a constant.
-            line.is_covered = is_whole and (line.is_covered or (bool(instances) and line.device_uses is None))
+            line.is_covered = is_whole and (line.is_covered or (bool(found) and line.device_uses is None))
+        return True
