@@ -63,7 +63,7 @@ def _emulated_build(project: Project, request: BuildRequest) -> Answer:
         for arm in (arms.reference, arms.patched):
             started, before = time.monotonic(), len(compiler.compiled)
             arm.start(arm.code.units_reading(arm.watched))
-            compiled, seconds = len(compiler.compiled) - before, time.monotonic() - started
+            compiled, seconds = len({*compiler.compiled[before:]}), time.monotonic() - started
             built.append(Built(arm.label, compiler.folder, not compiled, seconds, compiled, compiler.version))
     return _answer(EMULATOR.name, built, list(arms.experiment.notes))
 

@@ -1,7 +1,9 @@
 """Respell what no macro can, so that GPU code compiles as host C++. Every line keeps its number."""
 
 import re
-from collections.abc import Callable, Iterator
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from patchforge.cxx.source import Source
 
@@ -15,13 +17,20 @@ _STORAGE = re.compile(r"\b(?:extern|static|__device__|__shared__)\b")
 _NESTED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|<[^<>]*>")
 _DYNAMIC = re.compile(r"(.*?)(\w+)\s*\[\s*\](.*);", re.DOTALL)
 _ASSEMBLY = re.compile(r"\b(?:asm|__asm__|__asm)\b\s*(?:volatile|__volatile__)?\s*\(")
+_HEAD_STOP = re.compile(r"[({;]")
+_EXPLICIT_INSTANCE = re.compile(r"(\bextern\s+)?\btemplate\s+$")
+_LASTING_DIRECTIVE = re.compile(r"\s*#\s*(?:if|el|endif|define|undef)")
+# These only wait, or steer the scheduler.
+_WAITING = re.compile(r"\s*(?:s_(?:waitcnt\w*|nop|delay_alu|clause|setprio|sleep)\b.*)?")
 _OPERAND = re.compile(r'"[^"]*"\s*(?=\()')
 
 _Replacement = tuple[int, int, str]
 
 
-def respelled(text: str) -> str:
+def respelled(text: str, *, for_host: bool = False) -> str:
+    """For the host's side, kernels are only declared."""
     steps: dict[str, Callable[[Source], Iterator[_Replacement]]] = {
+        **({"__global__": _kernels_as_declarations} if for_host else {"__launch_bounds__": _launch_bounds}),
         "<<": _launches,
         "__shared__": _shared_memory,
         "asm": _assembly,
@@ -35,6 +44,56 @@ def respelled(text: str) -> str:
                     done = end
             text = "".join(pieces) + text[done:]
     return text
+
+
+def _kernels_as_declarations(source: Source) -> Iterator[_Replacement]:
+    for found in re.finditer(r"\b__global__\b", source.skeleton):
+        if (stop := _end_of_head(source, found.end())) is None:
+            continue
+        if instance := _EXPLICIT_INSTANCE.search(source.skeleton, max(found.start() - 80, 0), found.start()):
+            yield instance.start(), instance.start(), "" if instance[1] else "extern "
+        yield found.start(), found.end(), " " * len(found[0])
+        if source.skeleton[stop] == "{" and (end := source.after_brackets(stop)):
+            yield stop, end, ";" + _without_statements(source, stop + 1, end)
+
+
+def _end_of_head(source: Source, at: int) -> int | None:
+    """The brace or semicolon that ends the declaration, or None if the macro that it stands in ends before."""
+    limit = next((span.end for span in source.directives if span.start <= at < span.end), len(source.text))
+    while (stop := _HEAD_STOP.search(source.skeleton, at, limit)) and stop[0] == "(":
+        at = source.after_brackets(stop.start()) or limit
+    return stop.start() if stop else None
+
+
+def _without_statements(source: Source, start: int, end: int) -> str:
+    """What may bear on the rest of the file stays."""
+    pieces, done = [], start
+    for span in source.directives:
+        if start <= span.start < end and _LASTING_DIRECTIVE.match(source.skeleton, span.start):
+            pieces += [_line_ends(source.text[done : span.start]), source.text[span.start : span.end]]
+            done = span.end
+    return "".join(pieces) + _line_ends(source.text[done:end])
+
+
+def _launch_bounds(source: Source) -> Iterator[_Replacement]:
+    """The kernel's first statement checks them."""
+    by_body: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for found in re.finditer(r"\b__launch_bounds__\s*\(", source.skeleton):
+        end = source.after_brackets(found.end() - 1)
+        if end and (stop := _end_of_head(source, end)) and source.skeleton[stop] == "{":
+            by_body[stop].append((found.start(), end))
+    for brace, bounds in by_body.items():
+        texts = (" ".join(source.code[start:end].replace("\\\n", " ").split()) for start, end in bounds)
+        checks = [text.replace("__launch_bounds__", "EMULATOR_BOUND") for text in texts]
+        first = source.declaration_start(brace)
+        if any(first < span.start < brace for span in source.directives) and first < bounds[0][0]:
+            counted = f"emulator_counted_{source.line_number(brace)}_{zlib.crc32(source.text[first:brace].encode())}"
+            yield first, first, f"constexpr int {counted} = __COUNTER__ + 1; "
+            for number, (start, _) in enumerate(bounds, 1):
+                yield start, start, f"EMULATOR_COUNT({'__COUNTER__ ' * number}) "
+            taken = (f"if constexpr (emulator_taken == {number}) {it}" for number, it in enumerate(checks, 1))
+            checks = [f"constexpr int emulator_taken = __COUNTER__ - {counted};", *taken]
+        yield brace + 1, brace + 1, " ".join(checks)
 
 
 def _launches(source: Source) -> Iterator[_Replacement]:
@@ -89,25 +148,46 @@ def _shared_memory(source: Source) -> Iterator[_Replacement]:
 
 
 def _assembly(source: Source) -> Iterator[_Replacement]:
-    """One instruction becomes a call with its operands in the instruction's order. None leaves nothing."""
+    """Each instruction becomes a call with its operands in the instruction's order."""
     for found in _ASSEMBLY.finditer(source.skeleton):
         if not (end := source.after_brackets(found.end() - 1)):
             continue
         split = source.skeleton.find(":", found.end(), end)
         split = end - 1 if split < 0 else split
-        instruction = "".join(re.findall(r'"((?:[^"\\]|\\.)*)"', source.code[found.end() : split]))
-        instruction = re.sub(r"\\[nt]", " ", instruction).strip(" ;")
-        starts = [operand.end() for operand in _OPERAND.finditer(source.code, split, end)]
-        operands = [" ".join(source.code[start : source.after_brackets(start)].split()) for start in starts]
-        name, _, rest = instruction.partition(" ")
-        places = re.fullmatch(r"(?:\s*%\d+\s*,?)*", rest) and [int(number) for number in re.findall(r"\d+", rest)]
-        if not instruction or name in ("s_waitcnt", "s_nop"):
-            call = "(void) 0"
-        elif re.fullmatch(r"[sv]_\w+|prmt\.b32", name) and places and max(places) < len(operands):
-            call = f"emulator::instructions::{name.replace('.', '_')}({', '.join(operands[place] for place in places)})"
-        else:
+        text = "".join(re.findall(r'"((?:[^"\\]|\\.)*)"', source.code[found.end() : split])).replace("\\t", " ")
+        if re.fullmatch(r"(?![sv]_)\w+", text):  # A symbol's name, or the host's own instruction.
             continue
-        yield found.start(), end, call + _line_ends(source.text[found.start() : end])
+        # A semicolon starts a comment in AMD's assembly, and ends an instruction in NVIDIA's.
+        lines = (line.partition(";")[0] if re.match(r"\s*(?:[sv]_|;)", line) else line for line in text.split("\\n"))
+        instructions = [it.strip() for line in lines for it in line.split(";") if not _WAITING.fullmatch(it)]
+        constraints = list(_OPERAND.finditer(source.code, split, end))
+        operands = [" ".join(source.code[it.end() : source.after_brackets(it.end())].split()) for it in constraints]
+        # With several instructions, the inputs are read before the first one writes.
+        names = operands if len(instructions) < 2 else [f"operand_{number}" for number in range(len(operands))]
+        calls = [_call_for(instruction, names) for instruction in instructions]
+        if len(calls) > 1 and all(calls):
+            kinds = ("auto &" if re.search("[=+]", it[0]) else "auto" for it in constraints)
+            parameters = ", ".join(f"{kind} {name}" for kind, name in zip(kinds, names, strict=True))
+            calls = [f"[]({parameters}) {{ {'; '.join(calls)}; }}({', '.join(operands)})"]
+        whole = calls[0] if calls and all(calls) else "(void) 0" if not calls else _gap_for(instructions, calls)
+        yield found.start(), end, whole + _line_ends(source.text[found.start() : end])
+
+
+def _call_for(instruction: str, operands: Sequence[str]) -> str:
+    """Empty unless all its operands are the statement's own, or numbers."""
+    name, _, rest = instruction.partition(" ")
+    words = [word.strip() for word in rest.split(",")]
+    known = {f"%{number}": operand for number, operand in enumerate(operands)}
+    known |= {word: f"uint32_t({word})" for word in words if re.fullmatch(r"-?(?:[1-9]\d*|0|0x[\da-fA-F]+)", word)}
+    if not re.fullmatch(r"[sv]_\w+|prmt\.b32", name) or not known.keys() >= set(words):
+        return ""
+    plain = re.sub(r"_e(?:32|64)$", "", name).replace(".", "_")
+    return f"emulator::instructions::{plain}({', '.join(known[word] for word in words)})"
+
+
+def _gap_for(instructions: Sequence[str], calls: Sequence[str]) -> str:
+    unknown = instructions[list(calls).index("")]
+    return f'emulator::lack("the instruction `{unknown}`")'
 
 
 def _line_ends(text: str) -> str:

@@ -129,7 +129,7 @@ class Source:
             opening = _BEFORE_BODY.match(self.skeleton, close) if close else None
             end = self.after_brackets(opening.end() - 1) if opening else None
             if close and opening and end:
-                whole = Span(self._declaration_start(match.start()), end)
+                whole = Span(self.declaration_start(match.start()), end)
                 found.append(Function(whole, Span(match.end() - 1, close), Span(opening.end() - 1, end)))
         return found
 
@@ -137,7 +137,7 @@ class Source:
         definition = re.compile(rf"\s*#\s*define\s+{re.escape(name)}\b")
         return (span for span in self.directives if definition.match(self.skeleton, span.start))
 
-    def _declaration_start(self, inside: int) -> int:
+    def declaration_start(self, inside: int) -> int:
         """Goes back to the previous statement's end, over any preprocessor lines."""
         start = end = inside
         while end > 0:

@@ -10,7 +10,8 @@ from patchforge.build.units import UnitCompiler
 from patchforge.devices import host, llvm
 from patchforge.devices.emulator import emulated_gpu
 from patchforge.emulator.build import EmulatedBuild, Setup
-from patchforge.emulator.code import Code
+from patchforge.emulator.builtins import Builtins
+from patchforge.emulator.code import SIDES, Code, Side
 from patchforge.emulator.preprocessing import Preprocessing
 from patchforge.measure.arms import BuildOptions
 from patchforge.measure.changes import Change, Difference, changes_by_step
@@ -41,8 +42,8 @@ class EmulatedArms:
         return [change for changes in self.changes.values() for change in changes]
 
     @cached_property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.reference, self.patched)
+    def preprocessing(self) -> dict[Side, Preprocessing]:
+        return {side: Preprocessing(self.reference, self.patched, side) for side in SIDES}
 
     @property
     def changed_units(self) -> list[str]:
@@ -91,6 +92,8 @@ def emulated(experiment: Experiment, configured_flags: Sequence[str]) -> Emulate
         ]:
             changes[NO_PATCH] = rest
     defines, clang = macro_flags(configured_flags, options.defines, (old, new)), llvm.require()
+    texts = [code.text(path) for code in (old, new) for path in code.device_files]
+    old.builtins = new.builtins = Builtins(clang.clang, gpu.architecture, texts)
     compiler = UnitCompiler(clang.clang, clang.version, own_folders=(cases.parent, prelude.parent))
     setup = Setup(clang, compiler, gpu, cases, prelude, defines, options.jobs or host.cpu_count())
     files = {change.place.file for found in changes.values() for change in found}

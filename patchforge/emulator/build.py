@@ -14,7 +14,8 @@ from patchforge.build.units import RUNTIME, DoesNotCompile, Unit, UnitCompiler, 
 from patchforge.devices.emulator import EmulatedGpu
 from patchforge.devices.llvm import Llvm
 from patchforge.devices.machine_faults import fault_of, first_error
-from patchforge.emulator.code import Code
+from patchforge.emulator.code import SIDES, Code, Side
+from patchforge.emulator.sides import joined_by_kernels, symbols_of
 from patchforge.support import cache, process
 from patchforge.support.errors import MachineFault
 from patchforge.support.files import decode, digest, encode, write_atomically
@@ -28,6 +29,8 @@ _GAPS = (
     rf"error: (?:use of undeclared identifier|unknown type name|no template named|use of unknown builtin) "
     rf"'({_HIP_NAME})'",
     r"error: no member named '(\w+)' in (?:namespace )?'(?:emulator::instructions|cooperative_groups|hip\w+)",
+    r"is unavailable: the emulator lacks (.*)",
+    r"error: (function '.*' is used but not defined in this translation unit)",
     r"error: '((?:hip|roc|rccl)\w*/[^']+)' file not found",
     r"error: (invalid (?:output|input) constraint '[^']*' in asm|invalid instruction mnemonic '[^']*')",
     rf"error: (?:no matching function for call to|call to) '({_HIP_NAME})'",
@@ -90,7 +93,9 @@ def _fit(call: list[str], arguments: list[str]) -> int:
 
 
 _DEVICE_PASS = "__HIP_DEVICE_COMPILE__"
-_LIBRARY = ("-shared", *LINKING, "-Wl,-z,lazy,-Bsymbolic-functions")
+_LIBRARY = ("-shared", "-fsanitize=address", *LINKING, "-Wl,-z,lazy,-Bsymbolic-functions")
+_DEVICE_LIBRARY = ("-Wl,--wrap=getenv",)
+_EXPORTS = "exports"
 # The counters are mapped from their file, so that they outlive a crash.
 _COVERAGE = (
     "-fprofile-instr-generate",
@@ -130,12 +135,12 @@ class EmulatedBuild:
 
     def __init__(self, label: str, code: Code, setup: Setup, watched: Collection[str] = ()) -> None:
         self.label, self.code, self.setup, self.watched = label, code, setup, set(watched)
-        self._libraries: dict[str, Path] = {}
+        self._libraries: dict[str, dict[Side, Path]] = {}
         self._symbols: set[str] = set()
         self._lock = threading.Lock()
 
     @property
-    def libraries(self) -> dict[str, Path]:
+    def libraries(self) -> dict[str, dict[Side, Path]]:
         """Of the units so far."""
         with self._lock:
             return dict(self._libraries)
@@ -158,16 +163,20 @@ class EmulatedBuild:
         self.program = self._make("the test program", (*objects, *PROGRAM), {}, ".run")
 
     def load(self, unit: str) -> None:
-        flags = (*self._device_flags, *_LIBRARY, report_wraps(), *(_COVERAGE if self.is_watched(unit) else ()))
+        counting, tools = _COVERAGE if self.is_watched(unit) else (), self.setup.llvm.tools
+        objects = {side: self._of_side(unit, side, ("-c", *counting), ".o") for side in SIDES}
+        objects, kernels = joined_by_kernels(objects, unit, tools)
         # Each has its own copy, since a call into another library is slower.
         routines = self._of_runtime(RUNTIME / "emulated_hip" / "routines.cpp")
-        library = self._make(
-            unit, (*flags, unit, "-x", "none", str(routines)), self._files_of(unit), ".so", self.setup.digest
-        )
-        listing = process.run([self.setup.llvm.tools["llvm-nm"], "-D", "--defined-only", "-j", library]).require()
+        libraries = {}
+        for side, compiled in objects.items():
+            own = (*_DEVICE_LIBRARY, f"-Wl,--version-script={_EXPORTS}") if side == "device" else ()
+            flags = (str(compiled), str(routines), *_LIBRARY, report_wraps(), *counting[:1], *own)
+            files = {_EXPORTS: f"{{ global: {''.join(f'{it}; ' for it in kernels) or 'none;'} local: *; }};"}
+            libraries[side] = self._make(unit, flags, files, ".so")
         with self._lock:
-            self._libraries[unit] = library
-            self._symbols.update(listing.stdout.split())
+            self._libraries[unit] = libraries
+            self._symbols.update(symbols_of(libraries["host"], tools, "-D", "--defined-only"))
 
     def provide(self, symbol: str) -> None:
         name = process.output_of([self.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
@@ -177,11 +186,15 @@ class EmulatedBuild:
         if symbol not in self._symbols:
             raise self._failure(f"error: undefined reference to {name}")
 
-    def preprocessed(self, unit: str, for_host: bool = False) -> str:
-        """With its macros defined, but not expanded. `for_host` leaves out those of hipcc's pass for the GPU."""
-        undefined = (f"-U{name}" for name in (_DEVICE_PASS, *self.setup.gpu.macros) if for_host)
-        flags = (*self._device_flags, *undefined, "-E", "-fdirectives-only", unit)
-        return self._make(unit, flags, self._files_of(unit), ".i", self.setup.digest).read_text(errors="replace")
+    def preprocessed(self, unit: str, side: Side) -> str:
+        """With its macros defined, but not expanded."""
+        return self._of_side(unit, side, ("-E", "-fdirectives-only"), ".i").read_text(errors="replace")
+
+    def _of_side(self, unit: str, side: Side, flags: Sequence[str], ending: str) -> Path:
+        only_the_devices = (_DEVICE_PASS, *self.setup.gpu.macros)
+        own = ("-DEMULATOR_HOST_SIDE", *(f"-U{name}" for name in only_the_devices)) if side == "host" else ()
+        files = {path: self.code.compiled_text(path, side) for path in self.code.read_by(unit)}
+        return self._make(unit, (*self._device_flags, *own, *flags, unit), files, ending, self.setup.digest)
 
     @cached_property
     def digest(self) -> str:
@@ -243,9 +256,6 @@ class EmulatedBuild:
             return self._compiled(instrumenting.device_runtime(self.setup.gpu.wave_size))
         return self._compiled(instrumenting.runtime_object(file, *self.setup.gpu.flags))
 
-    def _files_of(self, unit: str) -> dict[str, str]:
-        return {path: self.code.compiled_text(path) for path in self.code.read_by(unit)}
-
     def _make(self, what: str, flags: Sequence[str], files: dict[str, str], ending: str, *more: object) -> Path:
         return self._compiled(Unit(what, tuple(flags), files, ending, more))
 
@@ -259,4 +269,6 @@ class EmulatedBuild:
         log = cache.LOGS.use() / f"build-{digest(output)}.log"
         write_atomically(log, encode(output))
         error = first_error(output).removeprefix("./")
-        return gap_in(error) or BuildFailed(self.label, error, log)
+        absent = self.code.builtins.absent if self.code.builtins else ()
+        is_the_codes = any(f"'{name}'" in error.partition("\n")[0] for name in absent)
+        return (None if is_the_codes else gap_in(error)) or BuildFailed(self.label, error, log)

@@ -2,31 +2,40 @@
 
 import re
 from functools import cached_property
+from typing import Literal
 
 from patchforge.build.unit_sources import UnitSources
 from patchforge.cxx.respelling import respelled
+from patchforge.emulator.builtins import Builtins
 from patchforge.support.errors import BadInput
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import Layout
 
+# As hipcc does, the emulator compiles each unit twice. Only the device's side has the GPU's macros.
+Side = Literal["host", "device"]
+SIDES: tuple[Side, ...] = ("host", "device")
+
 
 class Code(UnitSources):
+    # Set for an arm that is built.
+    builtins: Builtins | None = None
+
     def __init__(self, sources: Sources, layout: Layout) -> None:
         assert layout.emulation
         super().__init__(sources, layout.emulated_units, layout.emulation.excluded)
         self.settings = layout.emulation
-        self._respelled: dict[str, str] = {}
+        self._respelled: dict[tuple[str, Side], str] = {}
         self.host_units = self.matching(self.settings.host_sources)
 
-    def compiled_text(self, path: str) -> str:
-        if path not in self._respelled:
+    def compiled_text(self, path: str, side: Side = "device") -> str:
+        if (path, side) not in self._respelled:
             text = self.text(path)
             if path in self.device_files:
                 for substitution in self.settings.substitutions:
                     text = text.replace(substitution.find, substitution.text)
-                text = respelled(text)
-            self._respelled[path] = text
-        return self._respelled[path]
+                text = respelled(self.builtins.answered_in(text) if self.builtins else text, for_host=side == "host")
+            self._respelled[path, side] = text
+        return self._respelled[path, side]
 
     @cached_property
     def dispatching_unit(self) -> str:

@@ -4,13 +4,14 @@ import bisect
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
+from patchforge.emulator.code import SIDES, Side
 from patchforge.emulator.outline import Entity, Outline, outline_of
 from patchforge.measure.changes import RAN, Change, in_runs
 from patchforge.measure.witness import ExecutionEvidence
@@ -35,23 +36,44 @@ class _Segment(NamedTuple):
 class Coverage:
     """Of the runs whose counters lie in some folders."""
 
-    def __init__(self, arms: EmulatedArms, folders: Iterable[Path]) -> None:
+    def __init__(self, arms: EmulatedArms, folders: Collection[Path]) -> None:
+        self._code = arms.patched.code
+        self._host, self._device = (_OneSide(arms, [it / side for it in folders], side) for side in SIDES)
+
+    def state_of(self, change: Change) -> LineState | None:
+        """None for a line that does nothing by itself, such as a prototype."""
+        host, device = self._host.state_of(change), self._device.state_of(change)
+        if device in RAN or host in RAN:
+            return "ran" if "ran" in (host, device) else "used"
+        entity = outline_of(self._code.compiled_text(change.place.file)).entity_at(change.place.line)
+        if entity and entity.body:
+            return device if entity.is_for_device else host
+        return host if device == "not-compiled" else device
+
+    def entered(self, change: Change) -> bool:
+        """Whether the function around it ran, if not the line itself."""
+        return self._host.entered(change) or self._device.entered(change)
+
+
+class _OneSide:
+    def __init__(self, arms: EmulatedArms, folders: Iterable[Path], side: Side) -> None:
         build = arms.patched
-        self._code, self._preprocessing = build.code, arms.preprocessing
+        self._code, self._preprocessing = build.code, arms.preprocessing[side]
         self._segments: dict[str, list[_Segment]] = {}
-        self._units = {unit: library for unit, library in build.libraries.items() if build.is_watched(unit)}
+        self._units = {unit: sides[side] for unit, sides in build.libraries.items() if build.is_watched(unit)}
         folders = [folder for folder in folders if any(folder.glob("*.profraw"))]
         if folders and self._units:
             tools, merged = build.setup.llvm.tools, folders[0].with_suffix(".profdata")
             process.run([tools["llvm-profdata"], "merge", "--failure-mode=all", "-o", merged, *folders]).require()
             objects = (f"-object={library}" for library in self._units.values())
             flags = ("-skip-functions", "-skip-expansions", "-ignore-filename-regex=^/", f"-instr-profile={merged}")
-            exported = json.loads(process.run([tools["llvm-cov"], "export", *flags, *objects]).require().stdout)
-            for file in exported["data"][0]["files"]:
+            exported = process.run([tools["llvm-cov"], "export", *flags, *objects])
+            # A side may have no function at all.
+            is_empty = "no coverage data found" in exported.stderr.lower()
+            for file in () if is_empty else json.loads(exported.require().stdout)["data"][0]["files"]:
                 self._segments[os.path.normpath(file["filename"])] = [_Segment(*item) for item in file["segments"]]
 
     def state_of(self, change: Change) -> LineState | None:
-        """None for a line that does nothing by itself, such as a prototype."""
         file, line = change.place
         if file not in self._code.device_files:
             return "not-compiled"
@@ -91,7 +113,6 @@ class Coverage:
         return "used" if self._is_used(entity) else "unknown"
 
     def entered(self, change: Change) -> bool:
-        """Whether the function around it ran, if not the line itself."""
         file, line = change.place
         entity = self._outline(file).entity_at(line) if file in self._segments else None
         is_entered = (
@@ -192,19 +213,12 @@ def witnessed(arms: EmulatedArms, folders: Mapping[str, Path], unjudged: Path) -
     states |= {change: "unknown" for change in hidden if states[change] not in RAN}
     reached = in_parallel(is_reached_by, folders, arms.patched.setup.jobs)
     reaching = tuple(name for name, is_reached in zip(folders, reached, strict=True) if is_reached)
-    sighting = _doubt(arms, hidden) or _unseen(arms, states, bool(folders)) or ExecutionEvidence(Execution.SEEN)
+    sighting = _doubt(hidden) or _unseen(arms, states, bool(folders)) or ExecutionEvidence(Execution.SEEN)
     return Witnessed(sighting, in_runs((*it, ()) for it in states.items()), reaching, tuple(_notes(arms)))
 
 
-def _doubt(arms: EmulatedArms, hidden: Sequence[Change]) -> ExecutionEvidence | None:
+def _doubt(hidden: Sequence[Change]) -> ExecutionEvidence | None:
     """A reason why even lines that ran prove nothing."""
-    for change in arms.all_changes:
-        if macros := arms.preprocessing.device_macros_in_host_code(change):
-            return ExecutionEvidence(
-                Execution.UNKNOWN,
-                f"{change.place} is host code that depends on {listed(macros)}, which hipcc sets only for device code. "
-                "The emulator sets it for both, so it may have run the wrong branch. Ask for the GPU at run time.",
-            )
     if hidden:
         return ExecutionEvidence(
             Execution.UNKNOWN,

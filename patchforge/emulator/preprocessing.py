@@ -1,23 +1,23 @@
-"""What the preprocessor makes of a change for the emulated GPU."""
+"""What the preprocessor makes of a change, on the host's side or the device's."""
 
 import os
 import re
 from collections.abc import Iterator
 
 from patchforge.emulator.build import EmulatedBuild
+from patchforge.emulator.code import Side
 from patchforge.emulator.outline import outline_of
 from patchforge.measure.changes import Change
 from patchforge.patching.diffs import hunks
 
 _LINE_MARKER = re.compile(r'# (\d+) "(.*)"')
-_DEFINED = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 
 class Preprocessing:
     """Of the patched arm's files, as the units that are loaded by now read them."""
 
-    def __init__(self, reference: EmulatedBuild, patched: EmulatedBuild) -> None:
-        self._reference, self._patched = reference, patched
+    def __init__(self, reference: EmulatedBuild, patched: EmulatedBuild, side: Side) -> None:
+        self._reference, self._patched, self._side = reference, patched, side
         self._readers: dict[str, str | None] = {}
         self._kept: dict[tuple[str, str], dict[int, str]] = {}
 
@@ -37,19 +37,6 @@ class Preprocessing:
             for hunk in hunks(list(old.values()), list(new.values()))
         )
 
-    def device_macros_in_host_code(self, change: Change) -> list[str]:
-        """Those that an #if around it tests. hipcc compiles host code apart and without them, but the emulator once."""
-        file, line = change.place
-        outline = outline_of(self._patched.code.compiled_text(file))
-        entity = outline.entity_at(line)
-        if not entity or not entity.body or entity.is_for_device:
-            return []
-        tested = {word for at in outline.conditions_around(line) if at > entity.first for word in outline.words_on(at)}
-        if not tested or not (unit := self._reader(file)):
-            return []
-        device, host = (set(_DEFINED.findall(self._patched.preprocessed(unit, for_host))) for for_host in (False, True))
-        return sorted(tested & (device ^ host))
-
     def _conditional_at(self, file: str, line: int) -> tuple[int, int] | None:
         conditionals = outline_of(self._patched.code.compiled_text(file)).conditionals
         return next(((lines[0], lines[-1]) for lines in conditionals if line in lines), None)
@@ -59,7 +46,9 @@ class Preprocessing:
         if not self._readers.get(file):
             build = self._patched
             units = (unit for unit in sorted(build.libraries) if file in build.code.read_by(unit))
-            self._readers[file] = next((it for it in units if any(_lines_of(build.preprocessed(it), file))), None)
+            self._readers[file] = next(
+                (it for it in units if any(_lines_of(build.preprocessed(it, self._side), file))), None
+            )
         return self._readers[file]
 
     def _kept_lines(self, build: EmulatedBuild, file: str) -> dict[int, str]:
@@ -67,7 +56,7 @@ class Preprocessing:
         if unit is None or unit not in build.code.device_units:
             return {}
         if (build.label, file) not in self._kept:
-            self._kept[build.label, file] = dict(_lines_of(build.preprocessed(unit), file))
+            self._kept[build.label, file] = dict(_lines_of(build.preprocessed(unit, self._side), file))
         return self._kept[build.label, file]
 
 

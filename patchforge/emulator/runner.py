@@ -25,6 +25,7 @@ Mode = Literal["support", "forward", "reversed"]
 ORDERS: tuple[Mode, ...] = ("forward", "reversed")
 
 _UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
+_PROFILES = {"host": "LLVM_PROFILE_FILE", "device": "EMULATOR_DEVICE_PROFILE_FILE"}
 _BATCH_CASES = 400
 _BATCH_SIZE = 3e7
 # About ten seconds of a core. The largest cases take minutes.
@@ -170,9 +171,12 @@ class Runner:
 
     def _run_batch(self, batch: Job, deadline: float) -> None:
         pending = {case.number: case for case in batch.cases}
+        for side in _PROFILES:  # Only a process's first library would make its own.
+            (batch.profiles / side).mkdir(exist_ok=True)
         while pending:
-            libraries = " ".join(f"./{library.name}" for library in self.build.libraries.values())
-            variables = {"LD_PRELOAD": libraries, "LLVM_PROFILE_FILE": f"{batch.profiles}/%p-%m%c.profraw"}
+            libraries = (library for sides in self.build.libraries.values() for library in sides.values())
+            variables = {name: f"{batch.profiles / side}/%p-%m%c.profraw" for side, name in _PROFILES.items()}
+            variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in libraries)
             finished = self._start([batch.mode, *map(str, pending)], variables, deadline - time.monotonic(), self.log)
             before, running, findings, said = len(pending), None, list[PrintedFault](), list[str]()
             for event in _events(finished.stdout):

@@ -78,12 +78,12 @@ def test_an_if_that_now_takes_the_other_branch_ran(tiny):
     assert lines(emulate(tiny)) == {17: "ran"}
 
 
-def test_host_code_that_tests_a_macro_of_the_device_has_not_passed(tiny):
+def test_host_code_does_not_see_the_macros_of_the_device(tiny):
     edit(tiny / "gpu/scale.cu", "constexpr int", "#ifdef __GFX11__\n#define RDNA3\n#endif\nconstexpr int")
     commit_all(tiny)
     patched(tiny, "scale.cu", LAUNCH, f"#ifdef RDNA3\n    n += 0;\n#else\n    n = 1;\n#endif\n{LAUNCH}")
     result = emulate(tiny, code=1)
-    assert result["conclusion"] == "undecided" and "host code that depends on RDNA3" in notes(result)
+    assert result["conclusion"] == "failed" and {"ran", "not-compiled"} <= set(lines(result).values())
 
 
 def test_a_kernel_with_launch_bounds_is_compiled_even_if_it_never_runs(tiny):

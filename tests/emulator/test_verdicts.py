@@ -142,7 +142,7 @@ def test_a_failure_that_may_come_from_lockstep_says_so(tiny):
 
 
 @pytest.mark.parametrize(
-    "use", ["__builtin_amdgcn_mov_dpp8(1, 2);", "__builtin_amdgcn_ds_swizzle(1, 0xc000);", 'asm volatile("v_nop");']
+    "use", ["__builtin_amdgcn_ds_permute(1, 2);", "__builtin_amdgcn_ds_swizzle(1, 0xc000);", 'asm volatile("v_nop");']
 )
 def test_what_the_emulator_lacks_is_not_the_patchs_fault(tiny, use):
     patched(tiny, "scale.cu", DOUBLING, f"{DOUBLING} {use}")

@@ -32,6 +32,12 @@ public:
         tell_finding("launch", "a GPU refuses this launch's grid, block or shared memory");
     }
 
+    // A GPU would not start the kernel at all.
+    void bound_is_exceeded() override {
+        tell_finding("launch", "the block has more threads than the kernel's __launch_bounds__ allow");
+        _exit(1);
+    }
+
     void case_starts() {
         lockstep_sites_.clear();
         records_all_ = has_skipped_blocks_ = has_raced_ = waves_keep_step = false;

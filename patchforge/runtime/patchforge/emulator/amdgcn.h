@@ -96,13 +96,14 @@ EMULATOR_INLINE unsigned __builtin_amdgcn_alignbit(unsigned high, unsigned low, 
 EMULATOR_INLINE unsigned __builtin_amdgcn_alignbyte(unsigned high, unsigned low, unsigned shift) { return __funnelshift_r(low, high, 8 * shift); }
 EMULATOR_INLINE unsigned __builtin_amdgcn_ubfe(unsigned word, unsigned start, unsigned width) { return word >> (start & 31) & ((1u << (width & 31)) - 1); }
 
+EMULATOR_INLINE float __builtin_amdgcn_fmed3f(float a, float b, float c) { return a != a || b != b || c != c ? min(min(a, b), c) : max(min(a, b), min(max(a, b), c)); }
 EMULATOR_INLINE float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
 EMULATOR_INLINE float __builtin_amdgcn_rsqf(float x) { return rsqrtf(x); }
 EMULATOR_INLINE float __builtin_amdgcn_sqrtf(float x) { return sqrtf(x); }
 EMULATOR_INLINE float __builtin_amdgcn_exp2f(float x) { return exp2f(x); }
 EMULATOR_INLINE float __builtin_amdgcn_logf(float x) { return log2f(x); }
 
-EMULATOR_INLINE constexpr unsigned __builtin_amdgcn_wavefrontsize() { return warpSize; }
+EMULATOR_INLINE constexpr unsigned __builtin_amdgcn_wavefrontsize() { return emulator::wave_size; }
 EMULATOR_INLINE unsigned __builtin_amdgcn_mbcnt_lo(unsigned mask, unsigned sum) { return sum + __popcll(mask & __lanemask_lt()); }
 EMULATOR_INLINE unsigned __builtin_amdgcn_mbcnt_hi(unsigned mask, unsigned sum) { return sum + __popcll(mask & __lanemask_lt() >> 32); }
 EMULATOR_INLINE uint32_t __builtin_amdgcn_ballot_w32(bool vote, int line = __builtin_LINE()) { return uint32_t(__ballot(vote, line)); }
@@ -154,6 +155,35 @@ template <typename Word>
 EMULATOR_INLINE void v_perm_b32(Word & result, Word high, Same<Word> low, uint32_t selectors) {
     result = same_bits<Word>(permute_bytes(same_bits<uint32_t>(high), same_bits<uint32_t>(low), selectors));
 }
+
+#define EMULATOR_INSTRUCTION(name, Type, result_of_abc)                                                                   \
+    template <typename Result, typename A, typename B = Type, typename C = Type>                                          \
+    EMULATOR_INLINE void name(Result & result, A first, B second = {}, C third = {}) {                                    \
+        [[maybe_unused]] const Type a = same_bits<Type>(first), b = same_bits<Type>(second), c = same_bits<Type>(third);  \
+        result = same_bits<Result>(Type(result_of_abc));                                                                  \
+    }
+
+EMULATOR_INSTRUCTION(v_mov_b32, uint32_t, a)
+EMULATOR_INSTRUCTION(v_and_b32, uint32_t, a & b)
+EMULATOR_INSTRUCTION(v_or_b32, uint32_t, a | b)
+EMULATOR_INSTRUCTION(v_xor_b32, uint32_t, a ^ b)
+EMULATOR_INSTRUCTION(v_and_or_b32, uint32_t, (a & b) | c)
+EMULATOR_INSTRUCTION(v_lshl_or_b32, uint32_t, a << (b & 31) | c)
+EMULATOR_INSTRUCTION(v_lshlrev_b32, uint32_t, b << (a & 31))
+EMULATOR_INSTRUCTION(v_lshrrev_b32, uint32_t, b >> (a & 31))
+EMULATOR_INSTRUCTION(v_bfe_u32, uint32_t, __builtin_amdgcn_ubfe(a, b, c))
+EMULATOR_INSTRUCTION(v_bfi_b32, uint32_t, (a & b) | (~a & c))
+EMULATOR_INSTRUCTION(v_add_f32, float, a + b)
+EMULATOR_INSTRUCTION(v_sub_f32, float, a - b)
+EMULATOR_INSTRUCTION(v_mul_f32, float, a * b)
+EMULATOR_INSTRUCTION(v_fma_f32, float, fmaf(a, b, c))
+EMULATOR_INSTRUCTION(v_min_f32, float, min(a, b))
+EMULATOR_INSTRUCTION(v_max_f32, float, max(a, b))
+EMULATOR_INSTRUCTION(v_rcp_f32, float, __builtin_amdgcn_rcpf(a))
+EMULATOR_INSTRUCTION(v_rsq_f32, float, __builtin_amdgcn_rsqf(a))
+EMULATOR_INSTRUCTION(v_sqrt_f32, float, __builtin_amdgcn_sqrtf(a))
+EMULATOR_INSTRUCTION(v_exp_f32, float, __builtin_amdgcn_exp2f(a))
+EMULATOR_INSTRUCTION(v_log_f32, float, __builtin_amdgcn_logf(a))
 
 // NVIDIA's, for a harness that runs both vendors' code. A selector's fourth bit repeats the sign of its byte.
 EMULATOR_INLINE void prmt_b32(uint32_t & result, uint32_t low, uint32_t high, uint32_t selectors) {

@@ -4,7 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
+// On the host's side patchforge makes each kernel a declaration, and takes this word off it.
+#ifdef EMULATOR_HOST_SIDE
+#define __global__ __attribute__((unavailable("the emulator lacks kernels whose __global__ comes from a macro")))
+#else
 #define __global__
+#endif
 #define __device__
 #define __host__
 #define __forceinline__ inline
@@ -73,6 +78,15 @@ void fill(void * to, int byte, size_t bytes);
 extern void * dynamic_shared;
 
 bool declare_shared(const volatile void * data, size_t bytes);
+void keep_to_bound(long long threads);
+
+#define EMULATOR_BOUND(...) { constexpr long long emulator_bound[] = {__VA_ARGS__}; emulator::keep_to_bound(emulator_bound[0]); }
+// Expands its arguments and drops them, so that __COUNTER__ can tell which branch of an #if was taken.
+#define EMULATOR_COUNT(...) __launch_bounds__(__VA_ARGS__)
+
+#ifdef __clang__
+__attribute__((error("this GPU lacks the builtin on this line"))) void absent_builtin();
+#endif
 
 struct Launch {
     dim3 grid, block;

@@ -8,6 +8,7 @@
 #include "bfloats.h"
 #include "bits.h"
 #include "halves.h"
+#include "lane_moves.h"
 #include "lanes.h"
 #include "maths.h"
 #include "small_floats.h"

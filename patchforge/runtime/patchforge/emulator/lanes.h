@@ -3,7 +3,12 @@
 
 #include "basics.h"
 
+// From ROCm 7 on it is no constant expression. A harness may still take it for one.
+#ifdef __HIP_PLATFORM_AMD__
+static const volatile int warpSize = emulator::wave_size;
+#else
 constexpr int warpSize = emulator::wave_size;
+#endif
 
 namespace emulator {
 

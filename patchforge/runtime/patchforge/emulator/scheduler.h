@@ -30,6 +30,7 @@ struct Region { char * data; size_t bytes; };
 struct Observer {
     virtual void launch_starts(const void * /* site */) {}
     virtual void launch_is_refused() { fail("invalid launch configuration"); }
+    virtual void bound_is_exceeded() { fail("the block has more threads than the kernel's __launch_bounds__ allow"); }
     virtual void block_starts() {}
     virtual void block_uses(Region /* shared memory */) {}
     virtual void block_ends() {}
@@ -166,6 +167,12 @@ bool declare_shared(const volatile void * data, size_t bytes) {
         take_into_block(region);
     }
     return true;
+}
+
+void keep_to_bound(long long threads) {
+    if (blockDim.x * blockDim.y * blockDim.z > threads) {
+        observer->bound_is_exceeded();
+    }
 }
 
 inline void run_threads() {
