@@ -134,7 +134,13 @@ def build_command(project: Project, addresses: tuple[str, ...], **given: Any) ->
     help="Seconds an arm.",
 )
 @click.option(
-    "--sample", type=click.IntRange(min=1), metavar="N", help="On the emulator: at most N cases of each operation."
+    "--sample",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="On the emulator: at most N of each operation's cases, and N derived from them.",
+)
+@click.option(
+    "--case", "cases", multiple=True, metavar="SPEC", help="On the emulator: a case of your own, as OP(NAME=VALUE,...)."
 )
 @click.option("-m", "--model", help="With --text: also compare the two arms' outputs on this model.")
 @click.option("--text", metavar="FILE", help="The text for that comparison.")

@@ -43,6 +43,7 @@ class TestRequest(Request, frozen=True, kw_only=True):
     timeout: float
     only: str | None = None
     sample: int | None = None
+    cases: tuple[str, ...] = ()
     model: str | None = None
     text: str | None = None
     arguments: tuple[str, ...] = ()

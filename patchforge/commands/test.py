@@ -82,6 +82,8 @@ def _answer(backend: str, arms: list[Built], notes: list[str]) -> Answer:
 def test(project: Project, request: TestRequest) -> Answer:
     if backend_for(project, request.build).is_emulated:
         return _emulated_test(project, request)
+    if request.cases:
+        raise BadInput("--case is for the emulator. Add `--backend emulator`, or narrow the cases with `-- -p REGEX`.")
     if request.sample:
         raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
     if not request.choice.baseline and (
@@ -129,7 +131,7 @@ def emulated_tests(
     with emulated_arms(project, choice, options) as arms:
         run, cases = run_emulated_tests(arms, work)
     assert isinstance(run.details, Tests)
-    same_work = dataclasses.replace(work, only=run.details.only)
+    same_work = dataclasses.replace(work, only=None if work.cases else run.details.only)
     return _finished(
         run, cases, arms.experiment, choice, lambda it: emulated_tests(project, it, options, same_work, store), store
     )
@@ -138,7 +140,9 @@ def emulated_tests(
 def _emulated_test(project: Project, request: TestRequest) -> Answer:
     if request.model:
         raise BadInput("the emulator runs no model. Leave out --model and --text, or name another backend.")
-    store, work = Store().check(), Work(request.timeout, request.only, request.arguments, request.sample)
+    if request.cases and (request.only or request.sample or request.arguments):
+        raise BadInput("--case names all that runs. Leave out -o, --sample and the arguments after --.")
+    store, work = Store().check(), Work(request.timeout, request.only, request.arguments, request.sample, request.cases)
     return Answer.of([emulated_tests(project, request.choice, request.build, work, store)])
 
 

@@ -232,7 +232,7 @@ class EmulatedBuild:
 
         def cases() -> Path:
             text = self._cases_text
-            files = {path: code.text(path) for path in code.read_by(*code.included_in(text))}
+            files = {path: code.substituted(path) for path in code.read_by(*code.included_in(text))}
             header = (RUNTIME / "emulated_suite" / "suite.h").read_text()
             return self._make(
                 "the cases", (*host, *CXX, "-O1", str(setup.cases)), files, ".o", text, header, setup.headers

@@ -1,6 +1,7 @@
 """One arm's sources as the emulator compiles them."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
@@ -29,13 +30,17 @@ class Code(UnitSources):
 
     def compiled_text(self, path: str, side: Side = "device") -> str:
         if (path, side) not in self._respelled:
-            text = self.text(path)
+            text = self.substituted(path) if path in self.device_files else self.text(path)
             if path in self.device_files:
-                for substitution in self.settings.substitutions:
-                    text = text.replace(substitution.find, substitution.text)
                 text = respelled(self.builtins.answered_in(text) if self.builtins else text, for_host=side == "host")
             self._respelled[path, side] = text
         return self._respelled[path, side]
+
+    def substituted(self, path: str) -> str:
+        text = self.text(path)
+        for substitution in self.settings.substitutions:
+            text = text.replace(substitution.find, substitution.text)
+        return text
 
     @cached_property
     def dispatching_unit(self) -> str:
@@ -48,7 +53,6 @@ class Code(UnitSources):
             "Correct `emulation` in the target file, or use another backend."
         )
 
-    @property
-    def notes(self) -> list[str]:
-        texts = [self.text(path) for path in self.device_files]
+    def notes_on(self, paths: Iterable[str]) -> list[str]:
+        texts = list(map(self.text, paths))
         return [item.otherwise for item in self.settings.substitutions if not any(item.find in text for text in texts)]

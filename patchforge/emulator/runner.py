@@ -46,6 +46,14 @@ class Listed(msgspec.Struct, frozen=True, tag="case"):
     number: int = 0
     # How many earlier cases have the same name.
     repeat: int = 0
+    # For a variant: the key of the case that it comes from, and what it changes there.
+    origin: str = ""
+    changes: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def word(self) -> str:
+        """For the test program's command line."""
+        return " ".join((str(self.number), *(part for change in self.changes for part in change)))
 
     @property
     def name(self) -> str:
@@ -70,6 +78,7 @@ class CaseRun(msgspec.Struct, frozen=True):
 
 
 class _Start(msgspec.Struct, tag="start"):
+    # Among the program's arguments.
     number: int
 
 
@@ -170,18 +179,20 @@ class Runner:
                 batch, size = [], 0.0
 
     def _run_batch(self, batch: Job, deadline: float) -> None:
-        pending = {case.number: case for case in batch.cases}
+        pending = {case.key: case for case in batch.cases}
         for side in _PROFILES:  # Only a process's first library would make its own.
             (batch.profiles / side).mkdir(exist_ok=True)
         while pending:
             libraries = (library for sides in self.build.libraries.values() for library in sides.values())
             variables = {name: f"{batch.profiles / side}/%p-%m%c.profraw" for side, name in _PROFILES.items()}
             variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in libraries)
-            finished = self._start([batch.mode, *map(str, pending)], variables, deadline - time.monotonic(), self.log)
+            words = [case.word for case in pending.values()]
+            finished = self._start([batch.mode, *words], variables, deadline - time.monotonic(), self.log)
+            given = list(pending.values())
             before, running, findings, said = len(pending), None, list[PrintedFault](), list[str]()
             for event in _events(finished.stdout):
                 if isinstance(event, _Start):
-                    running, findings, said = pending[event.number], [], []
+                    running, findings, said = given[event.number], [], []
                 elif isinstance(event, _Again):
                     said = []
                 elif isinstance(event, PrintedFault):
@@ -189,7 +200,7 @@ class Runner:
                 elif isinstance(event, str):
                     said.append(event)
                 elif isinstance(event, _End) and running:
-                    self._record(batch.mode, pending.pop(running.number), event.outcome, said, findings)
+                    self._record(batch.mode, pending.pop(running.key), event.outcome, said, findings)
                     running = None
             if finished.timed_out:
                 raise TimedOut
@@ -199,7 +210,7 @@ class Runner:
                 last_words = finished.stderr.strip().splitlines()[-1:] if "Aborted" in finished.stdout[-4000:] else []
                 self._record(
                     batch.mode,
-                    pending.pop(running.number),
+                    pending.pop(running.key),
                     "failed",
                     [*said, *last_words] or [f"it {finished.ending}" * (not findings)],
                     findings,

@@ -3,7 +3,7 @@
 import random
 import re
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
 from patchforge.emulator.reach import reach_of
 from patchforge.emulator.runner import ORDERS, Job, Listed, Runner, TimedOut
+from patchforge.emulator.variants import asked_for, derived
 from patchforge.measure.built_arms import log_path
 from patchforge.measure.changes import Change, Difference
 from patchforge.measure.testing import compared, operations_named_by, operations_of
@@ -88,6 +89,8 @@ def sampled(cases: Sequence[Listed], count: int) -> list[Listed]:
 
 
 _TRIAL_CASES = 8
+# The operations, each arm's cases, and how many a sample left out.
+_Choice = tuple[list[str], list[Listed], list[Listed], int]
 _LESS_WORK = "Take a --sample, narrow the cases with `-- -p REGEX`, or raise --timeout"
 
 
@@ -100,11 +103,18 @@ class Work:
     arguments: tuple[str, ...] = ()
     # At most so many cases of each operation.
     sample: int | None = None
+    # The user's own, in the place of all others.
+    cases: tuple[str, ...] = ()
 
     @property
     def spelled(self) -> tuple[str, ...]:
         only, sample = ("-o", self.only) if self.only else (), ("--sample", str(self.sample)) if self.sample else ()
-        return (*only, *sample, *(("--", *self.arguments) if self.arguments else ()))
+        return (
+            *only,
+            *sample,
+            *(f"--case={it}" for it in self.cases),
+            *(("--", *self.arguments) if self.arguments else ()),
+        )
 
 
 def run_emulated_tests(arms: EmulatedArms, work: Work) -> tuple[Run, list[Case]]:
@@ -127,7 +137,7 @@ class _Testing:
             flags=(f"--arch={setup.gpu.architecture}", *setup.defines),
             environment=relevant_environment({}),
             repeat=("test", *arms.options.spelled, *experiment.options, *work.spelled),
-            notes=(*experiment.notes, *arms.patched.code.notes),
+            notes=(*experiment.notes, *arms.patched.code.notes_on(arms.patched.files)),
         )
         self._unjudged = self._folder("unjudged")
         symbolizer = Symbolizer(setup.llvm, setup.compiler.folder)
@@ -145,14 +155,8 @@ class _Testing:
         arms.reference.start()
         old.recall()
         try:
-            names = self._names()
-            before, after = (self._filter.narrowed(named(runner.listed(), names)) for runner in (old, new))
-            if names and not before and not after:
-                raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
-            supported = self._supported(new, after)
-            chosen = self._sample(supported, before)
-            left_out = {case.key for case in supported} - {case.key for case in chosen}
-            before, after = ([case for case in cases if case.key not in left_out] for cases in (before, after))
+            names, before, after, left_out = self._asked_for() if self._work.cases else self._chosen()
+            chosen = self._supported(new, after)
             if names:
                 say(f"testing {listed(names, 8)}: {len(chosen)} cases in both thread orders")
             old.run([Job(self._supported(old, before), order, self._scratch) for order in ORDERS])
@@ -163,7 +167,38 @@ class _Testing:
         if not arms.all_changes and arms.patched.digest == arms.reference.digest:
             new.attempts = old.attempts
         folders, problem = self._run_patched(chosen)
-        return self._judged(names, before, after, folders, problem, len(left_out))
+        return self._judged(names, before, after, folders, problem, left_out)
+
+    def _chosen(self) -> _Choice:
+        names, old, new = self._names(), self._old, self._new
+        before, after = (self._filter.narrowed(named(runner.listed(), names)) for runner in (old, new))
+        if names and not before and not after:
+            raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
+        supported = self._supported(new, after)
+        chosen = self._sample(supported, before)
+        left_out = {case.key for case in supported} - {case.key for case in chosen}
+        before, after = ([case for case in cases if case.key not in left_out] for cases in (before, after))
+        variants = derived(chosen, self._arms.patched.code.settings, self._work.sample)
+        # A shape that the operation does not allow stops the baseline as it builds the graph.
+        theirs = self._supported(old, self._in_the_baseline(variants))
+        allowed = {case.key for case in theirs}
+        return names, [*before, *theirs], [*after, *(it for it in variants if it.key in allowed)], len(left_out)
+
+    def _asked_for(self) -> _Choice:
+        cases = list({it.key: it for it in (asked_for(text, self._new.listed()) for text in self._work.cases)}.values())
+        for runner, own in ((self._old, theirs := self._in_the_baseline(cases)), (self._new, cases)):
+            self._supported(runner, own)
+        for case in cases:
+            answers = [runner.attempts["support"].get(case.key) for runner in (self._old, self._new)]
+            if all(it is None or it.outcome != "passed" for it in answers):
+                why = (answers[1] and answers[1].detail) or "the backend does not support it"
+                raise BadInput(f"{case.name} cannot run: {why.rstrip('.')}. Choose other parameters.")
+        return list(dict.fromkeys(case.operation for case in cases)), theirs, cases, 0
+
+    def _in_the_baseline(self, variants: Iterable[Listed]) -> list[Listed]:
+        """Its cases may have other numbers."""
+        numbers = {case.key: case.number for case in self._old.listed()}
+        return [replace(case, number=numbers[case.origin]) for case in variants if case.origin in numbers]
 
     def _names(self) -> list[str]:
         arms, cases = self._arms, self._new.listed()
@@ -237,11 +272,15 @@ class _Testing:
             failing = [case for case in doubtful if _has_failed(new, case)]
             for case in doubtful:
                 del new.attempts["forward"][case.key]  # It runs again, now that its folder is known.
-            new.run([Job(failing, "forward", self._unjudged)])
+            new.run([Job([case for case in failing if not self._is_derived(case)], "forward", self._unjudged)])
+            new.run([Job(failing, "forward", self._scratch)])
             new.run([Job(group, order, folders[name]) for name, group in groups.items() for order in ORDERS])
         except TimedOut:
             return folders, f"it timed out. {_LESS_WORK}"
         return folders, None
+
+    def _is_derived(self, case: Listed) -> bool:
+        return bool(case.origin) and not self._work.cases
 
     def _judged(
         self,
@@ -259,6 +298,11 @@ class _Testing:
             *found.cases,
             *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),
         ]
+        variants = {case.name for case in after if self._is_derived(case)}
+        failing = Counter(case.name for case in cases if case.outcome == "failed" and case.name in variants)
+        upstreams = {name for name, arms in failing.items() if arms > 1} - set(found.new_failures)
+        findings = {case.name: case.detail for case in cases if case.name in upstreams}
+        cases = [case for case in cases if case.name not in upstreams]
         seen = witnessed(arms, folders, self._unjudged)
         emulated = Emulated(
             arms.patched.setup.gpu.architecture,
@@ -269,6 +313,8 @@ class _Testing:
             faults_of(found.lockstep, code),
             tuple(found.lockstep_failures),
             left_out,
+            len(variants - upstreams),
+            findings,
         )
         suites = {
             runner.build.label: _suite(runner, cases, problem if runner is new else None) for runner in (old, new)

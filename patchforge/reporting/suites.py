@@ -79,6 +79,11 @@ def _add_emulated(emulated: Emulated, view: View) -> None:
             f"{count} of the new failures may come from the emulator's lack of lockstep: their kernels count on a "
             "wave's lanes running in step, which it only imitates. Confirm them on a GPU."
         )
+    if emulated.upstream_failures:
+        rows = _alike(list(emulated.upstream_failures), emulated.upstream_failures)
+        view.tables.append(listing("Derived case that fails in the baseline too", rows, "why", "more like it"))
+    if emulated.derived:
+        view.notes.append(f"{emulated.derived} of the cases are upstream's with other sizes or values.")
     if emulated.left_out:
         view.notes.append(f"This is a sample: {emulated.left_out} more cases did not run.")
 

@@ -18,6 +18,10 @@ def parse(name: str) -> CaseName:
     return operation, parameters.removesuffix(")")
 
 
+def parameters_of(text: str) -> dict[str, str]:
+    return {name: value for name, _, value in (it.partition("=") for it in _split(text)) if name}
+
+
 def shortened(sides: Sequence[Collection[CaseName]]) -> dict[CaseName, CaseName]:
     """Each name without the parameters that another side, which has the operation too, does not know."""
     known: dict[str, list[set[str]]] = defaultdict(list)

@@ -186,6 +186,9 @@ class Emulated(msgspec.Struct, frozen=True):
     lockstep_failures: tuple[str, ...] = ()
     # Supported cases that a sample left out.
     left_out: int = 0
+    # How many of the cases are not the upstream's own, and why each other such case fails in both arms.
+    derived: int = 0
+    upstream_failures: dict[str, str] = {}
 
 
 class Tests(Payload, frozen=True):

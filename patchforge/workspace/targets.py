@@ -147,7 +147,7 @@ class Witness(Table, frozen=True):
 
 
 class Substitution(Table, frozen=True):
-    """A change to the device code as the emulator compiles it. It must not add or remove a line."""
+    """A change to the device code or the tests as the emulator compiles it. It must not add or remove a line."""
 
     find: str
     text: str
@@ -175,13 +175,18 @@ class Emulation(Table, frozen=True):
     device_flags: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     substitutions: tuple[Substitution, ...] = ()
+    # By a pattern for operations, the changes of parameters that give more cases.
+    variants: dict[str, tuple[str, ...]] = {}
+    # They are made from the smallest case of each kind. Two are of one kind if this finds the same in their parameters.
+    case_kinds: str = "^"
 
     def __post_init__(self) -> None:
         try:
+            re.compile(self.case_kinds)
             if re.compile(self.label).groups != 1:
                 raise ValueError("`label` needs one group, around the operation's name. Add it.")
         except re.error as error:
-            raise ValueError(f"`label` is not a regular expression: {error}. Correct it.") from error
+            raise ValueError(f"`label` or `case_kinds` is not a regular expression: {error}. Correct it.") from error
 
 
 class ModelFiles(Table, frozen=True):

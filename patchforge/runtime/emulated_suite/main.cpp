@@ -1,6 +1,9 @@
-// The emulator's test program. Its arguments are `list`, or one of `support`, `forward` and `reversed` with the numbers
-// of cases. The GPU code is in preloaded libraries, and a call into one that is absent ends it with the loader's message.
+// The emulator's test program. Its arguments are `list`, or one of `support`, `forward` and `reversed` with a word for each
+// case: its number, and then the names and values of any parameters to change.
+// The GPU code is in preloaded libraries, and a call into one that is absent ends it with the loader's message.
 #include <unistd.h>
+
+#include <sstream>
 
 #include <patchforge/emulator/watch.h>
 
@@ -47,9 +50,20 @@ int main(int argc, char ** argv) {
         tell_cases();
     }
     for (int at = 2; at < argc && !watch::has_damaged_memory(); ++at) {
-        const size_t number = std::stoul(argv[at]);
+        std::istringstream words(argv[at]);
+        size_t number;
+        std::map<std::string, std::string> changes;
+        words >> number;
+        for (std::string name; words >> name; ) {
+            words >> changes[name];
+        }
         watch::case_starts();
-        tell("start", "\"number\": " + std::to_string(number));
+        tell("start", "\"number\": " + std::to_string(at - 2));
+        if (suite::vary ? !suite::vary(number, changes) : !changes.empty()) {
+            puts("the case cannot take these parameters");
+            tell("end", "\"outcome\": \"failed\"");
+            continue;
+        }
         const auto supported = [&] { return suite::is_supported(number) ? suite::Outcome::passed : suite::Outcome::unsupported; };
         const char * const names[] = {"passed", "failed", "unsupported"};
         tell("end", "\"outcome\": " + quoted(names[int(mode == "support" ? supported() : run_case(number))]));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ std::vector<Case> list();
 bool is_supported(size_t number);
 // The same case gets the same inputs each time. What it prints explains a failure.
 Outcome run(size_t number);
+
+// Optional. Gives a case other parameters until the next call, which may have none. False if it cannot take them.
+__attribute__((weak)) bool vary(size_t number, const std::map<std::string, std::string> & changes);
 
 // Inside an allocation that holds several things, kernels may then touch only the parts that are opened.
 void close_off(void * data, size_t bytes);

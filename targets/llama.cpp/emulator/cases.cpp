@@ -1,15 +1,19 @@
 // Offers the cases of test-backend-ops one at a time. Their graphs, reference and tolerances are the checkout's own.
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include <emulated_suite/suite.h>
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
 #include "ggml-cpu.h"
+#include "parameters.h"
 
 namespace {
 
@@ -82,6 +86,43 @@ ggml_backend_buffer_t allocate_apart(ggml_context * context, ggml_backend_t back
     return buffer;
 }
 
+// How a variant's inputs are filled. Activations of real models reach both sizes.
+std::string values;
+const std::map<std::string, float> largest_values = {{"large", 400}, {"small", 0.001f}};
+
+void fill(ggml_tensor * tensor, const void * data, size_t offset, size_t bytes) {
+    if (values == "skewed" && tensor->type == GGML_TYPE_I32) { // Each row of experts is a permutation.
+        std::vector<int32_t> row((const int32_t *) data, (const int32_t *) data + bytes / 4);
+        std::sort(row.begin(), row.end());
+        return ggml_backend_tensor_set(tensor, row.data(), offset, bytes);
+    }
+    if (!largest_values.count(values) || tensor->type != GGML_TYPE_F32) {
+        return ggml_backend_tensor_set(tensor, data, offset, bytes);
+    }
+    std::vector<float> scaled((const float *) data, (const float *) data + bytes / 4);
+    float largest = 0;
+    for (const float value : scaled) {
+        largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
+    }
+    for (float & value : scaled) {
+        value = largest ? value / largest * largest_values.at(values) : value;
+    }
+    ggml_backend_tensor_set(tensor, scaled.data(), offset, bytes);
+}
+
+bool is_far_off(const ggml_tensor * got, const ggml_tensor * expected);
+
+// A case's tolerance is made for its own values. With others, only an error that no rounding explains counts.
+template <typename... Rest>
+bool compare(ggml_backend_t one, ggml_backend_t other, ggml_cgraph * graph, ggml_backend_eval_callback judge, void * data, Rest... rest) {
+    static ggml_backend_eval_callback strict;
+    strict = judge;
+    const ggml_backend_eval_callback lenient = [](int index, ggml_tensor * got, ggml_tensor * expected, void * data) {
+        return (got->op != GGML_OP_NONE && !is_far_off(got, expected)) || strict(index, got, expected, data);
+    };
+    return ggml_backend_compare_graph_backend(one, other, graph, largest_values.count(values) ? lenient : judge, data, rest...);
+}
+
 } // namespace
 
 // Both arms and both thread orders must get the same inputs, or a case near its tolerance would blame the patch.
@@ -114,15 +155,45 @@ __attribute__((optnone)) static std::vector<std::unique_ptr<test_case>> make_tes
 #define ggml_backend_name(backend) ((backend) ? ggml_backend_name(backend) : "")
 #define ggml_backend_supports_op supports
 #define ggml_backend_alloc_ctx_tensors allocate_apart
+#define ggml_backend_tensor_set fill
+#define ggml_backend_compare_graph_backend compare
 #define main static inline unused_main
 #include "tests/test-backend-ops.cpp"
 #undef main
+
+namespace {
+
+bool is_far_off(const ggml_tensor * got, const ggml_tensor * expected) {
+    const std::vector<float> ours = tensor_to_float(got), theirs = tensor_to_float(expected);
+    double error = 0, size = 0;
+    for (size_t at = 0; at < ours.size(); ++at) {
+        if (std::isfinite(theirs[at])) {
+            error += std::pow(double(ours[at]) - theirs[at], 2);
+            size  += std::pow(double(theirs[at]), 2);
+        }
+    }
+    // What is smaller than this in every place may be flushed to zero.
+    const double negligible = 1e-7;
+    return !(error <= 0.1 * size + negligible * negligible * ours.size());
+}
+
+} // namespace
 
 static test_case & numbered(size_t number) {
     static const auto cases = make_test_cases_eval();
     test_case & found = *cases.at(number);
     found.sentinels.clear();
     return found;
+}
+
+bool emulator::suite::vary(size_t number, const std::map<std::string, std::string> & changes) {
+    parameters::restore();
+    parameters::wanted = changes;
+    values = parameters::wanted["values"];
+    parameters::wanted.erase("values");
+    numbered(number).vars();
+    const bool is_known = values.empty() || values == "skewed" || largest_values.count(values);
+    return std::exchange(parameters::wanted, {}).empty() && is_known;
 }
 
 std::vector<emulator::suite::Case> emulator::suite::list() {
