@@ -175,7 +175,9 @@ class Benchmarker:
         details = Benchmark(
             counts,
             {name: item.execution for name, item in evidence.items()},
-            lines=witness.lines_of(arm, Sightings.joined(seen.values(), lambda it: it.replace(_BETWEEN_NAMES, " "))),
+            lines=witness.changed_lines_of(
+                arm, Sightings.joined(seen.values(), lambda it: it.replace(_BETWEEN_NAMES, " "))
+            ),
             idle_tests=tuple((model, test) for model, test in idle),
         )
         return best.recorded_in(replace(run, details=details), *missed)

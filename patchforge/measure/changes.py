@@ -4,10 +4,11 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from patchforge.build.unit_sources import UnitSources
-from patchforge.cxx.source import Source
+from patchforge.cxx.source import Source, squeeze
 from patchforge.patching.diffs import Hunk, hunks
 from patchforge.results.payloads import ChangedLines, LineState
 
@@ -34,7 +35,7 @@ class Change:
 
 
 class Difference:
-    """Comments, blank lines and indentation make no change."""
+    """Comments, spaces and line breaks make no change."""
 
     def __init__(self, old: Callable[[str], str], new: Callable[[str], str]) -> None:
         """Each gives the text of a file, by its path."""
@@ -44,6 +45,10 @@ class Difference:
     def changes(self, path: str) -> Iterator[Change]:
         old, new = _lines(self._old(path)), _lines(self._new(path))
         for hunk in self._hunks_of(path):
+            if squeeze("".join(old[hunk.old_start : hunk.old_end])) == squeeze(
+                "".join(new[hunk.new_start : hunk.new_end])
+            ):
+                continue
             removed = [line for line in old[hunk.old_start : hunk.old_end] if not _IDLE.fullmatch(line)]
             added = [at for at in range(hunk.new_start, hunk.new_end) if not _IDLE.fullmatch(new[at])]
             if added and len(removed) == len(added):
@@ -84,6 +89,11 @@ class Difference:
         found = (it for it in self._hunks_of(file) if it.new_start < line <= max(it.new_end, it.new_start + 1))
         return next(found, None)
 
+    def replaced_by(self, change: Change) -> list[str]:
+        """The old lines of its hunk, without comments."""
+        hunk = self.hunk_of(change)
+        return _lines(self._old(change.place.file))[hunk.old_start : hunk.old_end] if hunk else []
+
     def undone(self, changes: Sequence[Change]) -> str:
         """The new text of the file that they are in, with the old lines of their hunks."""
         old, new = (text(changes[0].place.file).split("\n") for text in (self._old, self._new))
@@ -93,7 +103,7 @@ class Difference:
 
     def _hunks_of(self, path: str) -> list[Hunk]:
         if path not in self._hunks:
-            old, new = ([line.strip() for line in _lines(text(path))] for text in (self._old, self._new))
+            old, new = (list(map(squeeze, _lines(text(path)))) for text in (self._old, self._new))
             self._hunks[path] = hunks(old, new) if old != new else []
         return self._hunks[path]
 
@@ -115,6 +125,7 @@ def in_runs(lines: Iterable[tuple[Change, LineState, tuple[str, ...]]]) -> tuple
     return tuple(runs)
 
 
+@lru_cache(maxsize=8)
 def _lines(text: str) -> list[str]:
     """Without comments, and as many as the text has."""
     code, lines, start = Source(text).code, [], 0

@@ -155,7 +155,7 @@ def compare_outputs(built_arms: BuiltArms, store: Store, model: Model, text: Pat
             details = replace(details, figures=details.figures or found.figures, batches=batches)
         for call in calls.across_batches:
             details = replace(details, noise=divergence(reference, finished(reference, call)))
-    details = replace(details, lines=witness.lines_of(candidate, seen := Sightings.joined(sightings)))
+    details = replace(details, lines=witness.changed_lines_of(candidate, seen := Sightings.joined(sightings)))
     return store.finish(witness.evidence_of_each(built_arms, printed, seen).recorded_in(replace(run, details=details)))
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from patchforge.build.builder import BuildFailed
 from patchforge.formats.logs import suite_reader
 from patchforge.formats.records import SuiteLog
-from patchforge.formats.text import Unreadable
+from patchforge.formats.text import Unreadable, is_fatal
 from patchforge.measure import witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
 from patchforge.measure.preparing import Experiment
@@ -28,6 +28,7 @@ from patchforge.workspace.sources import joined
 DEFAULT_TIMEOUT_S = 3600.0
 # From here up, a shell reports a program that it could not start, or that a signal ended.
 _SHELL_STATUSES = 126
+_TRIED_FOR_A_CRASH = 8
 
 
 @dataclass(frozen=True)
@@ -62,34 +63,55 @@ def run_tests(built_arms: BuiltArms, store: Store, arguments: Sequence[str], onl
 
     printed = (tried := attempts[built_arms.candidate.label]).finished.stderr
     tests = compared(store.get(run.id), {label: _suite(attempts[label], attempts[run.reference]) for label in run.arms})
-    if fixed := _new_cases_that_failed_before(built_arms, call, attempts, log_path(run, "with-new-tests")):
-        tests = replace(tests, fixed=tuple(sorted({*tests.fixed, *fixed})))
+    tests = replace(
+        tests, fixed=tuple(sorted(_fixed_cases(built_arms, call, attempts, log_path(run, "before-the-fix"))))
+    )
     seen = _sightings(built_arms.candidate, call, tests, tried.finished.status, log_path(run, "probed"))
-    lines = witness.lines_of(built_arms.candidate, seen)
+    lines = witness.changed_lines_of(built_arms.candidate, seen)
     details = replace(tests, witness=witness.counts_in(printed), only=only, arguments=tuple(arguments), lines=lines)
     return witness.evidence_of_each(built_arms, printed, seen).recorded_in(replace(run, details=details))
 
 
-def _new_cases_that_failed_before(
-    built_arms: BuiltArms, call: Call, attempts: Mapping[str, SuiteRun], log: Path
-) -> set[str]:
-    """A fix often brings its own case, so the reference is run once more with the patched arm's tests."""
+def _fixed_cases(built_arms: BuiltArms, call: Call, attempts: Mapping[str, SuiteRun], log: Path) -> set[str]:
+    """Those that pass with the patch, and fail or crash without it under the same tests."""
     reference, candidate = built_arms.reference, built_arms.candidate
-    settings, old, new = built_arms.experiment.checkout.layout.witness, reference.prepared, candidate.prepared
-    passing = {case.name for case in attempts[candidate.label].log.cases if case.outcome == "passed"}
-    added = passing - {case.name for case in attempts[reference.label].log.cases}
-    changed = [] if old.arm.ref or not (added and candidate.probes) else new.sources.differing_from(old.sources)
-    tests = [path for path in changed if settings and settings.is_a_test(path)]
-    if not tests or tests == changed:
+    passing = [case.name for case in attempts[candidate.label].log.cases if case.outcome == "passed"]
+    before = attempts[reference.label]
+    passed_before = {case.name for case in before.log.cases if case.outcome != "failed"}
+    # A patch with a witness of its own is spared another build, unless something failed.
+    if passed_before.issuperset(passing) or not (candidate.probes or before.problem or before.log.count("failed")):
         return set()
+    if (unfixed := _with_the_patchs_tests(built_arms)) is None:
+        return set()
+    if unfixed is not reference:
+        say("running the patch's tests without the rest of the patch")
+        before = attempt(built_arms, unfixed, call, log)
+    failed = {case.name for case in before.log.cases if case.outcome == "failed"}
+    if before.problem and not before.finished.timed_out and call.program.prints_in_order:
+        # A case is named only once it has ended, so the one that crashed is among those that are missing.
+        named = {case.name for case in before.log.cases}
+        missing = [name for name in passing if name not in named and name not in passed_before]
+        for name in missing[:_TRIED_FOR_A_CRASH]:
+            alone = unfixed.run(dataclasses.replace(call, variables={"only": name}), log)
+            failed |= set() if alone.ok or alone.timed_out else {name}
+    return failed.intersection(passing)
+
+
+def _with_the_patchs_tests(built_arms: BuiltArms) -> BuiltArm | None:
+    """The reference. A fix often brings its own case, and a looser tolerance is no fix."""
+    reference, settings = built_arms.reference, built_arms.experiment.checkout.layout.witness
+    old, new = reference.prepared, built_arms.candidate.prepared
+    changed = new.sources.differing_from(old.sources)
+    if not (tests := [path for path in changed if settings and settings.is_a_test(path)]):
+        return reference
+    if tests == changed or old.arm.ref:
+        return None
     label, sources = "baseline with the new tests", joined([old.sources.without(tests), new.sources.within(tests)])
     try:
         built = reference.builder.build_all({label: sources}, built_arms.extra_targets)[label]
     except BuildFailed:  # They need something that the patch adds.
-        return set()
-    say("running the new cases without the rest of the patch")
-    before = attempt(built_arms, dataclasses.replace(reference, built=built), call, log)
-    return added & {case.name for case in before.log.cases if case.outcome == "failed"}
+        return None
+    return dataclasses.replace(reference, built=built)
 
 
 def _sightings(arm: BuiltArm, call: Call, tests: Tests, status: int, log: Path) -> Sightings:
@@ -153,4 +175,5 @@ def _suite(tried: SuiteRun, reference: SuiteRun) -> Suite:
 
 def _ending(finished: Finished) -> str:
     lines = [line for line in finished.stderr.splitlines() if line.strip() and not witness.counts_in(line)]
-    return f"it {finished.ending}" + (f": {lines[-1].strip()[:200]}" if lines else "")
+    last = next((line for line in reversed(lines) if is_fatal(line)), lines[-1]) if lines else ""
+    return f"it {finished.ending}" + (f": {last.strip()[:200].rstrip('.')}" if last else "")

@@ -57,7 +57,7 @@ def sightings_in(
     )
 
 
-def lines_of(arm: BuiltArm, seen: Sightings) -> tuple[ChangedLines, ...] | None:
+def changed_lines_of(arm: BuiltArm, seen: Sightings) -> tuple[ChangedLines, ...] | None:
     return arm.probes.changed_lines(seen) if arm.probes else None
 
 
@@ -91,10 +91,8 @@ def evidence_of(
     by_probes = _by_probes(built, seen)
     unseen = [it for it in arm.arm.patches if it not in arm.witnesses and it not in by_probes]
     unseen += [name for name, it in by_probes.items() if it is Execution.UNKNOWN]
-    why = seen.problem or "not every changed line could be watched"
     doubt = ExecutionEvidence(
-        Execution.UNKNOWN,
-        f"{listed(unseen)} was built but not seen to execute: {why}. A [[witness]] in patch.toml can show it.",
+        Execution.UNKNOWN, f"{listed(unseen)} was built but not seen to execute: {_why(built, seen)}."
     )
     if any(counts.values()) or Execution.SEEN in by_probes.values():
         return doubt if unseen else ExecutionEvidence(Execution.SEEN)
@@ -113,6 +111,16 @@ def evidence_of(
         return ExecutionEvidence(Execution.NO_PATCH, note)
     note = f"The patched code did not run: {reason}. This result says nothing about the patch."
     return ExecutionEvidence(Execution.NOT_RUN, note)
+
+
+def _why(arm: BuiltArm, seen: Sightings) -> str:
+    if seen.problem:
+        return seen.problem
+    if arm.probes and arm.probes.ran_unjudged(seen):
+        cause = "its lines ran only while the program set things up, or in cases that fail in both arms"
+    else:
+        cause = "not every changed line could be watched"
+    return f"{cause}. A [[witness]] in patch.toml can show it"
 
 
 def _by_probes(arm: BuiltArm, seen: Sightings) -> dict[str, Execution]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from patchforge.patching.history import History
 from patchforge.patching.records import Record
-from patchforge.patching.tracing import Finding, Spot, is_whole, trace
+from patchforge.patching.tracing import Finding, Spot, is_whole, lines_of, trace
 from patchforge.workspace.trees import Tree
 
 
@@ -38,7 +38,15 @@ class Authorship:
             elif is_edit and not belongs_elsewhere(spot):
                 own.append(spot)
                 is_telling = True
-        return own if is_telling else []
+        return own if is_telling and not self._was_discarded(spots, own) else []
+
+    def _was_discarded(self, spots: Sequence[Spot], own: Sequence[Spot]) -> bool:
+        """As by `git checkout`: most of it is gone, and what stands in the other spots has no line of its own."""
+        if len(spots) <= 2 * len(own) or any(spot.finding is Finding.INTACT for spot in own):
+            return False
+        files = self.record.files
+        written = {path: {*lines_of(it.after)} - {*lines_of(it.before)} for path, it in files.items()}
+        return all(written[spot.path].isdisjoint(spot.lines) for spot in own)
 
     def over_newer_commits(self, spots: Sequence[Spot]) -> list[Spot]:
         """Where a conflict was settled for the patch, taking it out gives the lines that are committed now."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from patchforge.kernels.harness import omission_notes
 from patchforge.patching.catalog import Patch
@@ -77,6 +78,15 @@ def readiness_list(items: Sequence[Item]) -> str:
 def _results(patch: Patch, evidence: Evidence, reproduction: Reproduction) -> str:
     subject, parts = evidence.subject, []
     ran = [result for result in evidence.concluded if _is_worth_showing(result.run)]
+    # A run that missed the patch says nothing, where another of its kind reached it.
+    reached = {(it.run.kind, device_of(it.run)) for it in ran if it.run.execution is Execution.SEEN}
+    ran = [
+        it
+        for it in ran
+        if it.run.conclusion is not Conclusion.UNDECIDED
+        or it.run.execution is Execution.SEEN
+        or (it.run.kind, device_of(it.run)) not in reached
+    ]
     ran.sort(key=lambda it: (it.run.level == "emulated", list(_TITLES).index(it.run.kind)))
     for device, results in by_device(ran).items():
         parts.append(f"### {markdown.escape(device)}")
@@ -132,7 +142,7 @@ def _conditions(run: Run) -> list[str]:
         outcome_of(run) if run.conclusion.is_trouble else None,
         None if is_plain else level_of(run),
         run.kind in ("asm", "profile") and run.compiler and f"built with {run.compiler}",
-        "not guarded against other load" if run.guarded is False else None,
+        "not guarded against other load" if run.guarded is False and "Unguarded" not in str(run.notes) else None,
         subject.baseline and f"against {subject.baseline}",
         subject.measuring and f"with edits outside this diff: {subject.measuring}",
     ]
@@ -144,7 +154,9 @@ def _tables(result: Result, tables: Sequence[Table]) -> list[str]:
     if result.run.kind != "bench" or not (items := comparisons_of(result)):
         return list(map(markdown.table, tables))
     assert isinstance(result.run.details, Benchmark)
-    speeds = markdown.table(comparison_table(items, result.run.margin_percent))
+    table = comparison_table(items, result.run.margin_percent)
+    # How many more rounds would settle a row is advice for the author.
+    speeds = markdown.table(replace(table, rows=[(*row[:-1], row[-1].partition(" (")[0]) for row in table.rows]))
     lines = [markdown.table(table) for table in lines_table(result.run.details.lines)]
     if len(items) <= _MOST_SPEEDS or not result.run.models:
         return [speeds, *lines]

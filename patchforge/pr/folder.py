@@ -39,7 +39,8 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     with prepare(project, ComparisonFlags((request.name,), request.settings)) as experiment:
         patch, subject = experiment.required_patches()[0], experiment.subject
         evidence = Evidence.gather(Store(), subject)
-        items = Readiness(project, experiment, patch, request.settings, evidence).items()
+        readiness = Readiness(project, experiment, patch, request.settings, evidence)
+        items, needs_a_gpu = readiness.items(), readiness.needs_a_gpu
     evidence = replace(evidence, results=[as_plain_text(without_private_parts(it)) for it in evidence.results])
     if profile := evidence.skip_verdict:
         out.write_keeping_edits("COMMENT.md", comment(profile))
@@ -48,7 +49,7 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
         return Answer({"verdict": "skip", "files": [path]}, text=text)
     below, groundwork = subject.prerequisites, groundwork_of(project, experiment)
     if not groundwork.suffices:
-        detail = "it rests on uncommitted edits beside its lines, which are not attached"
+        detail = "it rests on edits beside its lines that are neither committed nor attached"
         items.append(Item("the diff fits the base commit", False, detail, "commit those edits, or take them out"))
     reproduction, committed = Reproduction(experiment, groundwork), committed_tree(experiment.checkout)
     text = body(experiment.checkout, patch, evidence, reproduction)
@@ -71,7 +72,7 @@ def prepare_pull_request(project: Project, request: PullRequestRequest) -> Answe
     lines += [
         f"ok    {item.name}" if item.ok else f"OPEN  {item.name}: {item.detail}\n      {item.command}" for item in items
     ]
-    if not ready and not visible_gpus():
+    if not ready and needs_a_gpu and not visible_gpus():
         lines.append("This machine has no GPU. Run `test` and `bench` on one that has, or add `--on HOST`.")
     document = {"ready": ready, "readiness": items, "files": files, "commit": commit}
     return Answer(document, text="\n".join(lines), succeeded=ready)

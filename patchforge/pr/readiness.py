@@ -83,6 +83,10 @@ class Readiness:
         is_for_a_gpu = not {"hip", "cuda"}.isdisjoint(self._backends) and units and units.assembly_flags
         return bool(is_for_a_gpu and ChangedUnits.of(self.experiment).paths)
 
+    @property
+    def needs_a_gpu(self) -> bool:
+        return CPU.name not in self._backends
+
     @cached_property
     def _backends(self) -> list[str]:
         """Those that it is for: as it says, or else as the files that it changes do."""
@@ -101,7 +105,11 @@ class Readiness:
         """A target with no model to run times the patch's operations."""
         layout = self.experiment.checkout.layout
         if layout.operation_bench and not layout.bench:
-            return self._command("bench", f"-o {','.join(self.patch.manifest.operations) or 'OP'}")
+            tested = (it.run.details for it in self.evidence.of("test"))
+            reaching = (op for it in tested if isinstance(it, Tests) for lines in it.lines or () for op in lines.tests)
+            return self._command(
+                "bench", f"-o {','.join(self.patch.manifest.operations or dict.fromkeys(reaching)) or 'OP'}"
+            )
         return self._command("bench", *more)
 
     def _repeating(self, result: Result | None, *more: str) -> str | None:
@@ -159,8 +167,10 @@ class Readiness:
         if not (shipped := [result.run for result in results if self._is_as_shipped(result.run)]):
             devices = ", ".join(sorted({device_of(result.run) for result in results}))
             kind_of_device = "the CPU" if self._backends == ["cpu"] else "a GPU"
-            return f"from {devices}, not from the patched code as it ships on {', '.join(self._gate) or kind_of_device}"
-        if any(run.execution is Execution.UNKNOWN for run in shipped):
+            said = f"from {devices}, not from the patched code as it ships on {', '.join(self._gate) or kind_of_device}"
+            is_cpu_code = any(it.run.backend == CPU.name and it.run.execution is Execution.SEEN for it in results)
+            return said + '. If it is meant for the CPU, put backends = ["cpu"] into patch.toml' * is_cpu_code
+        if shipped[-1].execution is Execution.UNKNOWN:
             return "the patched code is not known to have run. A [[witness]] in patch.toml would show it"
         return f"the patched code did not run on {device_of(shipped[-1])}. Choose work that reaches it"
 
@@ -215,7 +225,7 @@ class Readiness:
             first = next(iter(doubtful.values()))
             more = f"--resume --rounds={min(max(2 * rounds_of(first), MIN_ROUNDS), MAX_USEFUL_ROUNDS)}"
             command = self._repeating(first, more) or self._bench_command()
-            return Item("no regression", False, listed(doubtful), command)
+            return Item("no regression", False, listed(doubtful, 2), command)
         is_known = self._is_a_fix or any(map(self._counts, benchmarks))
         return Item("no regression", is_known, "" if is_known else _NO_BENCHMARK, self._bench_command())
 

@@ -19,7 +19,10 @@ TEXTS: Any = jinja2.Template(Path(__file__).with_name("probes.j2").read_text(), 
 
 _DEFINE = re.compile(r"\s*#\s*define\s+(\w+)")
 _JUMP = re.compile(r"(?:return|break|continue|goto)\b")
-_LOCAL_TYPE = re.compile(r"(?:struct|class|union)\b[^=(]*\{")
+# A type's functions run apart from it, and a release build leaves out an assertion.
+_UNWATCHABLE = re.compile(r"(?:struct|class|union)\b[^=(]*\{|assert\s*\(")
+_OPENING = re.compile(r"#\s*(ifdef|ifndef|if)\b\s*(.+)", re.DOTALL)
+_WITHIN_A_STATEMENT = 0
 _PRAGMA = re.compile(r"\s*#\s*pragma\b")
 
 
@@ -83,6 +86,12 @@ class ProbedFile:
 
     def probe_gap(self, function: Definition, offset: int, number: int) -> bool:
         """At the start of a line, where others were removed."""
+        if (place := self._gap_at(function, offset)) == _WITHIN_A_STATEMENT:
+            return self.probe(function, offset, number)
+        return self._put(function, place, "statement", number, False)
+
+    def _gap_at(self, function: Definition, offset: int) -> int | None:
+        """Where a statement may go that runs when this place is passed. None if nothing passes it."""
         assert function.body
         found = self._statements_of(function.body)
         before = max((it for it in found if it.span.end <= offset), key=lambda it: it.span.end, default=None)
@@ -96,10 +105,24 @@ class ProbedFile:
             or is_bound
             or (before and before.kind == "head" and not since.strip())
         ):
-            return self.probe(function, offset, number)
+            return _WITHIN_A_STATEMENT
         if before and self._ends_the_way(before) and (before.kind == "head" or "}" not in since):
+            return None
+        return self._above_pragmas(offset)
+
+    def probe_other_branch(self, function: Definition, offset: int, number: int, was: Sequence[str]) -> bool:
+        """At an #if that took the place of another: it counts only where the two come out differently."""
+        directive = self.directive_at(offset)
+        texts = (" ".join(was), self.source.code[directive.start : directive.end] if directive else "")
+        old, new = (_OPENING.fullmatch(text.strip()) for text in texts)
+        if not (old and new) or "#" in old[2] or not (place := self._gap_at(function, offset)):
             return False
-        return self._put(function, self._above_pragmas(offset), "statement", number, False)
+        conditions = (
+            {"if": "{}", "ifdef": "defined({})", "ifndef": "!defined({})"}[it[1]].format(it[2]) for it in (old, new)
+        )
+        self.insert(place, TEXTS.if_differing(*conditions, TEXTS.statement(number, self.is_shader)))
+        self._declare(function, number)
+        return True
 
     def insert(self, offset: int, text: str) -> None:
         if (offset, text) not in self._insertions:
@@ -128,7 +151,7 @@ class ProbedFile:
         self, function: Definition, statement: Statement, offset: int, number: int, if_compiled: bool
     ) -> bool:
         text, (start, end) = self.source.statements, statement.span
-        if is_parted(self.source, start, offset) or _LOCAL_TYPE.match(text, start):
+        if is_parted(self.source, start, offset) or _UNWATCHABLE.match(text, start):
             return False
         if statement.kind == "label":
             if self.is_shader or if_compiled:
@@ -159,10 +182,13 @@ class ProbedFile:
             return False
         text = getattr(TEXTS, form)(number, self.is_shader) + "\n"
         self.insert(offset, TEXTS.if_compiled(number, text) if if_compiled else text)
+        self._declare(function, number)
+        return True
+
+    def _declare(self, function: Definition, number: int) -> None:
         if self.is_shader:
             first = self._line_starts[bisect_right(self._line_starts, function.span.start) - 1]
             self.insert(first, TEXTS.shader_constant(number, header_number("FIRST_CONSTANT")))
-        return True
 
 
 # A place that names something, in the definition around it.

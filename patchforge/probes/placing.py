@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 
 from patchforge.build.builder import Builder
 from patchforge.build.unit_sources import UnitSources
@@ -25,6 +25,10 @@ from patchforge.workspace.targets import Hook, Units, Witness
 # Past this many units to compile again, constants are not judged one by one.
 _FEW_UNITS = 12
 _MOST_USES = 400
+_CONDITIONAL = re.compile(r"\s*#\s*(?:if|el|endif)")
+_GUARD = re.compile(r"[\s}]*(?:else\s+)?if\b[^;]*", re.DOTALL)
+# A row of such a table belongs to one type or operation, and naming the table says nothing of it.
+_DESIGNATED_ROW = re.compile(r"\[\s*\w+\s*\]\s*=\s*\{.*\[\s*\w+\s*\]\s*=", re.DOTALL)
 
 
 @dataclass
@@ -41,6 +45,7 @@ class _Line:
     # Whether it did not run if all its probes stay silent.
     is_covered: bool = False
     is_built: bool = True
+    is_a_guard: bool = False
     # Whether only the kernels' machine code shows where it counts, and for a constant, the GPU code that names it.
     reaches_kernels: bool = False
     device_uses: list[Use] | None = None
@@ -49,7 +54,7 @@ class _Line:
     def watched(self) -> WatchedLine:
         using = frozenset(filter(None, (self.used, self.kernels)))
         silence: LineState = "not-compiled" if not self.is_built else "not-run" if self.is_covered else "unknown"
-        return WatchedLine(self.patch, self.change, self.ran, using, frozenset(self.needs), silence)
+        return WatchedLine(self.patch, self.change, self.ran, using, frozenset(self.needs), silence, self.is_a_guard)
 
 
 class Placing:
@@ -63,9 +68,10 @@ class Placing:
         self._units, self._settings = self._layout.units or Units(()), self._layout.witness or Witness()
         self._code = UnitSources(arm.sources, self._units)
         self._probed = ProbedSources(self._code)
-        self._numbers = itertools.count(header_number("WATCHED_SHADERS") + 1)
+        self._numbers = itertools.count(header_number("FIRST_PROBE"))
         steps = [UnitSources(sources, self._units) for sources in arm.steps]
         self._base = steps[0]
+        self._difference = Difference(self._base.text, self._code.text)
         self._lines = [
             line
             for patch, changes in zip(arm.patches, changes_by_step(steps, self._code), strict=True)
@@ -85,6 +91,8 @@ class Placing:
             return None
         has_shaders = any(file.is_shader and file.text for file in self._probed.files.values())
         self._hook(self._settings.reports)
+        for hook in self._settings.windows:
+            self._hook([hook])
         self._hook(self._settings.shaders if has_shaders else ())
         return self._arm.sources.with_changes(
             {path: text for path, it in self._probed.files.items() if (text := it.text)}
@@ -151,7 +159,7 @@ class Placing:
             self._place_in_function(line, file, owner, directive.start if directive else offset, number)
         elif file.is_shader and (owner is None or owner.names == ("layout",)):
             self._place_at_uses(line, file, ("main",), offset, number)
-        elif owner:
+        elif owner and not _DESIGNATED_ROW.search(file.source.skeleton, *owner.span):
             self._place_at_uses(line, file, owner.names, offset, number)
         else:
             line.reaches_kernels = self._is_read_by_kernels(path)
@@ -165,7 +173,13 @@ class Placing:
             line.reaches_kernels = line.is_covered = True
             return
         is_gap = line.change.is_removal or is_directive
-        place = file.probe_gap if is_gap else file.probe
+        replaced = self._difference.replaced_by(line.change)
+        text = file.source.code[file.offset_of(line.change.place.line) : file.source.line_end(offset)]
+        if is_gap and any(map(_CONDITIONAL.match, (*replaced, text) if is_directive else replaced)):
+            place = partial(file.probe_other_branch, was=replaced)
+        else:
+            place = partial(file.probe_gap if is_gap else file.probe)
+        line.is_a_guard = not (is_gap or line.change.columns) and bool(_GUARD.fullmatch(text))
         if (self._in_constexpr or not owner.is_constexpr) and place(owner, offset, number):
             line.needs |= self._needs(file, owner)
             line.ran, line.used = (None, number) if file.is_shader else (number, None)
@@ -208,7 +222,7 @@ class Placing:
 
     def _place_in_kernels(self, lines: Sequence[_Line]) -> None:
         """Each hunk is undone, to see which kernels then differ. Where that is too dear, a constant's name counts."""
-        difference, hunks = Difference(self._base.text, self._code.text), defaultdict(list)
+        difference, hunks = self._difference, defaultdict(list)
         for line in lines:
             hunks[line.change.place.file, difference.hunk_of(line.change)].append(line)
         groups: Sequence[Sequence[_Line]] = list(hunks.values())
@@ -216,7 +230,7 @@ class Placing:
             groups = [list(own) for _, own in itertools.groupby(lines, key=lambda line: line.patch)]
         seen_otherwise = {line.patch for line in self._lines if line.ran and not line.reaches_kernels}
         for group in groups:
-            if (is_dear and group[0].patch in seen_otherwise) or not self._place_in_instances(group, difference):
+            if (is_dear and group[0].patch in seen_otherwise) or not self._place_in_instances(group):
                 for line in group:
                     placed = [self._probe_use(line, *use, line.used or 0) for use in line.device_uses or ()]
                     line.is_covered &= bool(placed) and all(placed)
@@ -225,10 +239,10 @@ class Placing:
         homes = {(line.change.place.file, line.owner) for line in lines}
         return sorted({unit for home in homes for unit in units_reaching(self._probed, *home)})
 
-    def _place_in_instances(self, lines: Sequence[_Line], difference: Difference) -> bool:
+    def _place_in_instances(self, lines: Sequence[_Line]) -> bool:
         changes = [line.change for line in lines]
         paths = {change.place.file for change in changes}
-        undone = {path: difference.undone([it for it in changes if it.place.file == path]) for path in paths}
+        undone = {path: self._difference.undone([it for it in changes if it.place.file == path]) for path in paths}
         say(f"looking for the kernels that {changes[0].place} changes")
         found = changed_instances(self._code, undone, self._units_of(lines), self._builder)
         if found is None or not (number := self._number()):

@@ -27,7 +27,7 @@ def add_outputs(outputs: Outputs, view: View) -> None:
 def _by_batch(outputs: Outputs) -> Table:
     def cells(figures: Divergence) -> tuple[str, ...]:
         perplexities = (f"{figures.baseline_perplexity:g}", f"{figures.patched_perplexity:g}")
-        return (f"{figures.mean_kl_divergence:g}", f"{figures.same_top_token_percent:g}%", *perplexities)
+        return (f"{figures.mean_kl_divergence:zg}", f"{figures.same_top_token_percent:g}%", *perplexities)
 
     rows = [
         (str(it.batch), *cells(it.figures), _RAN[it.execution], conclusion_of_outputs(it.figures, outputs.noise))

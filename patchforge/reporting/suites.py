@@ -28,6 +28,11 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
         limits and f"Only {limits}.",
         gpu and f"On an emulated {gpu} in both thread orders, with ASan and UBSan.",
     )
+    if tests.fixed:
+        fixed = listing("Fails before, and passes with the patch", [(name,) for name in tests.fixed])
+        is_new = not {*tests.fixed} <= {case.name for case in result.cases if case.arm == result.run.reference}
+        how = "Tried apart from the counts below, on the baseline with the patch's tests." * is_new
+        view.tables.append(Table(fixed.headers, fixed.rows, f"{fixed.caption} {how}".strip()))
     view.tables.append(Table(("arm", "passed", "failed", "unsupported"), rows, " ".join(filter(None, captions))))
     view.notes.extend(f"The {arm} arm failed: {suite.problem}." for arm, suite in tests.suites.items() if suite.problem)
     if tests.emulated:
@@ -35,7 +40,6 @@ def add_tests(result: Result, tests: Tests, view: View) -> None:
     view.tables.extend(lines_table(tests.lines))
     why = {case.name: case.detail for case in result.cases if case.arm != result.run.reference and case.detail}
     for label, names in (
-        ("Fails before, and passes with the patch", tests.fixed),
         ("Fails only with the patch", tests.new_failures),
         ("Unsupported only with the patch", tests.newly_unsupported),
         ("Runs only in the baseline", tests.missing_cases),

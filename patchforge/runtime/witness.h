@@ -11,6 +11,10 @@
 #define PATCHFORGE_REPORTED 0
 #define PATCHFORGE_READ_THE_GPU 1
 #define PATCHFORGE_WATCHED_SHADERS 2
+// These stand at the start of a computation, and at each start and end of a benchmark's timing.
+#define PATCHFORGE_COMPUTING 3
+#define PATCHFORGE_CLOCK 4
+#define PATCHFORGE_FIRST_PROBE 5
 // A shader's probe is a specialization constant, with this plus its number as the id. glslc allows ids below 2047.
 #define PATCHFORGE_FIRST_CONSTANT 1000
 #define PATCHFORGE_SHADER_PROBES 65536
@@ -41,15 +45,20 @@ PATCHFORGE_LOCAL void patchforge_tell(int probe) {
     }
 }
 
+// Each probe then prints again.
+PATCHFORGE_LOCAL void patchforge_turn(int mark) {
+    patchforge_tell(mark);
+    for (int probe = 0; probe < PATCHFORGE_PROBES; ++probe) {
+        patchforge_told[probe] = 0;
+    }
+}
+
 PATCHFORGE_LOCAL void patchforge_report(int * scope) {
     (void) scope;
     for (struct patchforge_reader * reader = patchforge_readers; reader; reader = reader->next) {
         reader->read();
     }
-    patchforge_tell(PATCHFORGE_REPORTED);
-    for (int probe = 0; probe < PATCHFORGE_PROBES; ++probe) {
-        patchforge_told[probe] = 0;
-    }
+    patchforge_turn(PATCHFORGE_REPORTED);
 }
 
 #define PATCHFORGE_REPORT_ON_LEAVING int patchforge_scope __attribute__((cleanup(patchforge_report), unused)) = 0

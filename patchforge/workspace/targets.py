@@ -138,6 +138,7 @@ class Witness(Table, frozen=True):
     """What the automatic witness needs to know of an upstream."""
 
     reports: tuple[Hook, ...] = ()
+    windows: tuple[Hook, ...] = ()
     shaders: tuple[Hook, ...] = ()
     # Patterns for the sources of its tests.
     tests: tuple[str, ...] = ()
@@ -367,8 +368,8 @@ def _moved(layout: Layout, shared: SharedPaths) -> Layout:
 
     emulation, witness = layout.emulation, layout.witness
     if witness:
-        reports, shaders = (tuple(moved(it, "files") for it in hooks) for hooks in (witness.reports, witness.shaders))
-        witness = replace(witness, reports=reports, shaders=shaders)
+        kinds = ("reports", "windows", "shaders")
+        witness = replace(witness, **{key: tuple(moved(it, "files") for it in getattr(witness, key)) for key in kinds})
     return replace(
         moved(layout, "unbuilt"),
         backends={name: moved(settings, "sources") for name, settings in layout.backends.items()},

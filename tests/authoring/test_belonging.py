@@ -98,3 +98,12 @@ def test_a_squashed_merge_counts_as_under_way(repo):
     git(commit_all(repo), "checkout", "-q", "main")
     git(repo, "merge", "--squash", "theirs")
     assert "--squash` is under way" in pf("new", "mine", "-C", repo, code=2).stderr
+
+
+def test_a_discarded_patch_is_not_built_on(toy):
+    for file, old, new in (("kernel.c", "100", "101"), ("kernel.c", "a + b", "b + a"), ("main.c", ": 3;", ": 4;")):
+        edit(toy / file, old, new)
+    pf("new", "first", "-C", toy)
+    git(toy, "checkout", "-q", ".")
+    edit(toy / "kernel.c", "a + b", "a + b + 0")
+    assert "main.c" not in (made := pf("new", "second", "-C", toy)).stdout and "requires" not in made.stderr

@@ -55,6 +55,8 @@ def test_each_changed_line_has_its_state_and_its_operations(tree):
         ("n % 100", "n % 99", "not-run"),
         ("        n = n % 500;\n", "", "seen"),
         ("        case 77:\n            break;\n", "        case 77:\n            return 5 * n + 1;\n", "seen"),
+        ("return 7;", "return 8;", "unknown"),
+        ("#ifdef __NO_SUCH_CPU__", "#ifndef __NO_SUCH_CPU__", "seen"),
         ("int add(int n) {", "#define NOBODY 1\nint add(int n) {", "not-run"),
     ],
 )
@@ -62,6 +64,23 @@ def test_a_patch_of_which_nothing_ran_has_not_passed(tree, old, new, execution):
     patch(tree, OPS, (old, new))
     result = run(tree, code=int(execution != "seen"))
     assert (result["execution"], result["conclusion"]) == (execution, "passed" if execution == "seen" else "undecided")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("n = n % 500;", "n  =  n\n%500;"),
+        ("n = n % 500;", "n = n % 500;\n#ifdef __NO_SUCH_CPU__\n    wrong\n#endif"),
+        ("#ifdef __NO_SUCH_CPU__", "#if defined(__NO_SUCH_CPU__) || defined(__NOR_THIS__)"),
+        ("#ifdef __NO_SUCH_CPU__\n    n = n % 600;\n#endif\n", ""),
+        ("n = n % 500;", "n = n % 500;\n        if (n < -5) {\n            return 0;\n        }"),
+    ],
+    ids=["spaces", "another platform's code", "its condition", "its removal", "a path that is never taken"],
+)
+def test_what_changes_nothing_that_ran_is_no_witness(tree, old, new):
+    patch(tree, OPS, (old, new), ("n % 100", "n % 99"))
+    assert run(tree, code=1)["conclusion"] == "undecided"
 
 
 @pytest.mark.slow
@@ -78,7 +97,7 @@ def test_a_new_test_case_and_a_failing_one_are_no_witness(tree):
     edit(tree / "tests/main.cpp", "int n = 0; n < 3; ++n) {\n#ifdef", "int n = 0; n < 4; ++n) {\n#ifdef")
     patch(tree, OPS, ("total + 1", "total + 1 + (total > 9)"))
     assert run(tree)["execution"] == "seen"
-    assert run(tree, env={"TOY_BREAK_ADD": "1"}, code=1)["execution"] == "not-run"
+    assert run(tree, env={"TOY_BREAK_ADD": "1"}, code=1)["execution"] == "unknown"
 
 
 @pytest.mark.slow

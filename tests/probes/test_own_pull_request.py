@@ -41,3 +41,11 @@ def test_a_fix_shows_its_cases_and_needs_no_benchmark(tree, isolated, brings_its
     assert run(tree)["fixed"] == [case := f"SCALE(n={3 if brings_its_case else 2})"]
     assert open_items(tree, code=0) == []
     assert f"| Fails before, and passes with the patch |\n| --- |\n| {case} |" in (isolated / "pr/PR.md").read_text()
+
+
+def test_a_crash_is_fixed_and_a_looser_test_fixes_nothing(tree):
+    edit(tree / OPS, "return n * TWO / 2;", "return n == 1 ? (__builtin_abort(), 0) : n * TWO / 2 % 2;")
+    git(tree, "commit", "-qam", "Two bugs")
+    edit(tree / "tests/main.cpp", "scale(n) == n", "scale(n) <= n")
+    patch(tree, OPS, ("n == 1 ?", "n == 11 ?"))
+    assert run(tree)["fixed"] == ["SCALE(n=1)"]

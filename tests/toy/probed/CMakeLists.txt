@@ -7,7 +7,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 add_library(base SHARED ggml/src/ggml-backend.cpp)
 add_library(cpu SHARED ggml/src/ggml-cpu/ops.cpp ggml/src/ggml-cpu/speed.c)
-add_library(program OBJECT tests/main.cpp)
+add_library(program OBJECT tests/main.cpp tools/llama-bench/llama-bench.cpp)
 target_link_libraries(program PUBLIC base cpu)
 if (GGML_HIP)
     add_library(gpu SHARED ggml/src/ggml-cuda/scale.cu)

@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 
-void ggml_backend_synchronize();
+void ggml_backend_graph_compute_async(), ggml_backend_synchronize(), get_time_ns();
+int set_up();
 int add(int n);
 int scale(int n);
 float scale_on_gpu(int n);
@@ -11,20 +12,32 @@ extern "C" int prefill_speed(), decode_speed();
 
 static int cases, passed;
 
-static void report(const char * operation, int n, bool ok) {
+#define report(operation, n, ok) if (is_wanted(operation, n, argc, argv)) tell(operation, n, (ggml_backend_graph_compute_async(), ok))
+#define report_speed(prompt, generated, speed) tell_speed(prompt, generated, (get_time_ns(), speed))
+
+static bool is_wanted(const char * operation, int n, int argc, char ** argv) {
+    char name[99];
+    snprintf(name, sizeof(name), "%s(n=%d)", operation, n);
+    return !strchr(argv[argc - 1], '(') || strcmp(argv[argc - 1], name) == 0;
+}
+
+static void tell(const char * operation, int n, bool ok) {
     ggml_backend_synchronize();
     ++cases;
     passed += ok;
     printf("  %s(n=%d): %s\n", operation, n, ok ? "OK" : "FAIL");
 }
 
-static void report_speed(int prompt, int generated, int speed) {
+static void tell_speed(int prompt, int generated, int speed) {
     ggml_backend_synchronize();
+    get_time_ns();
     printf("{\"model_type\": \"toy\", \"gpu_info\": \"a GPU\", \"n_prompt\": %d, \"n_gen\": %d, ", prompt, generated);
     printf("\"avg_ns\": 1, \"avg_ts\": %d}\n", speed);
 }
 
 int main(int argc, char ** argv) {
+    setvbuf(stdout, nullptr, _IOLBF, 0);
+    set_up();
     if (strstr(argv[0], "perplexity")) {
         add(1);
 #ifdef HAS_GPU
@@ -36,6 +49,7 @@ int main(int argc, char ** argv) {
     }
     if (argc < 2 || strcmp(argv[1], "test") != 0) {
         report_speed(512, 0, prefill_speed());
+        prefill_speed(); // As for a depth.
         report_speed(0, 128, decode_speed() + 0);
         return 0;
     }

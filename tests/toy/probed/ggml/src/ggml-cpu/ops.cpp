@@ -46,5 +46,12 @@ int add(int n) {
 }
 
 int scale(int n) {
+#ifdef __NO_SUCH_CPU__
+    n = n % 600;
+#endif
     return n * TWO / 2;
+}
+
+int set_up() {
+    return 7;
 }

@@ -1,0 +1,2 @@
+void get_time_ns() {
+}
