@@ -142,6 +142,9 @@ def build_command(project: Project, addresses: tuple[str, ...], **given: Any) ->
 @click.option(
     "--case", "cases", multiple=True, metavar="SPEC", help="On the emulator: a case of your own, as OP(NAME=VALUE,...)."
 )
+@click.option(
+    "--mutate", "mutates", is_flag=True, help="On the emulator: break each changed line, to see that a case fails."
+)
 @click.option("-m", "--model", help="With --text: also compare the two arms' outputs on this model.")
 @click.option("--text", metavar="FILE", help="The text for that comparison.")
 @measuring_options.choice_options

@@ -44,6 +44,7 @@ class TestRequest(Request, frozen=True, kw_only=True):
     only: str | None = None
     sample: int | None = None
     cases: tuple[str, ...] = ()
+    mutates: bool = False
     model: str | None = None
     text: str | None = None
     arguments: tuple[str, ...] = ()

@@ -14,8 +14,11 @@ from patchforge.commands.requests import BuildRequest, CheckRequest, TestRequest
 from patchforge.commands.setup import built_arms_for, chosen_patches, emulated_arms, lack_of_a_gpu
 from patchforge.devices.backends import backend_named
 from patchforge.devices.emulator import EMULATOR
+from patchforge.emulator.arms import EmulatedArms
+from patchforge.emulator.mutating import with_mutations
 from patchforge.emulator.testing import Work, run_emulated_tests
 from patchforge.kernels.check import run_check
+from patchforge.kernels.machine_code import refusal_of
 from patchforge.measure.arms import BuildOptions, ComparisonFlags
 from patchforge.measure.building import backend_for, builder_for
 from patchforge.measure.built_arms import BuiltArms
@@ -26,11 +29,11 @@ from patchforge.measure.testing import run_tests
 from patchforge.patching.project import Project
 from patchforge.reporting.answers import Answer
 from patchforge.reporting.outputs import remarks_on_outputs
-from patchforge.results.conclusions import conclusion_of_outputs
-from patchforge.results.model import Case, Result, Run
+from patchforge.results.conclusions import conclusion_of, conclusion_of_outputs
+from patchforge.results.model import Case, Conclusion, Result, Run
 from patchforge.results.payloads import Tests
 from patchforge.results.store import Store
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, Failed
 from patchforge.support.progress import say
 
 
@@ -41,6 +44,7 @@ def check(project: Project, request: CheckRequest) -> Answer:
         return Answer.of([run_check(experiment, patch, compiler, store) for patch in experiment.required_patches()])
 
 
+_UNITS_COMPILED = 2
 _TOLD = ("arm", "binaries", "cached", "seconds", "compiled", "compiler")
 
 
@@ -82,8 +86,8 @@ def _answer(backend: str, arms: list[Built], notes: list[str]) -> Answer:
 def test(project: Project, request: TestRequest) -> Answer:
     if backend_for(project, request.build).is_emulated:
         return _emulated_test(project, request)
-    if request.cases:
-        raise BadInput("--case is for the emulator. Add `--backend emulator`, or narrow the cases with `-- -p REGEX`.")
+    if request.cases or request.mutates:
+        raise BadInput("--case and --mutate are for the emulator. Add `--backend emulator`, or leave them out.")
     if request.sample:
         raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
     if not request.choice.baseline and (
@@ -129,12 +133,28 @@ def emulated_tests(
     project: Project, choice: ComparisonFlags, options: BuildOptions, work: Work, store: Store
 ) -> Result:
     with emulated_arms(project, choice, options) as arms:
+        started = time.monotonic()
         run, cases = run_emulated_tests(arms, work)
+        seconds = time.monotonic() - started
+        if (
+            conclusion := conclusion_of(Result(replace(run, finished=True), cases=tuple(cases)))
+        ) is not Conclusion.FAILED:
+            _require_that_it_compiles(arms)
+        if work.mutates and conclusion is Conclusion.PASSED:
+            run = with_mutations(run, arms, work, seconds)
     assert isinstance(run.details, Tests)
-    same_work = dataclasses.replace(work, only=None if work.cases else run.details.only)
+    same_work = dataclasses.replace(work, only=None if work.cases else run.details.only, mutates=False)
     return _finished(
         run, cases, arms.experiment, choice, lambda it: emulated_tests(project, it, options, same_work, store), store
     )
+
+
+def _require_that_it_compiles(arms: EmulatedArms) -> None:
+    """The emulator's compiler takes much that AMD's does not, such as a kernel that calls the host."""
+    build, setup = arms.patched, arms.patched.setup
+    units = dict.fromkeys((*arms.changed_units, *filter(build.is_watched, reversed(build.libraries))))
+    if error := refusal_of(arms.experiment, list(units)[:_UNITS_COMPILED], setup.gpu.architecture, setup.defines):
+        raise Failed(f"the {build.label} arm does not compile for {setup.gpu.architecture}:\n{error}")
 
 
 def _emulated_test(project: Project, request: TestRequest) -> Answer:
@@ -142,8 +162,10 @@ def _emulated_test(project: Project, request: TestRequest) -> Answer:
         raise BadInput("the emulator runs no model. Leave out --model and --text, or name another backend.")
     if request.cases and (request.only or request.sample or request.arguments):
         raise BadInput("--case names all that runs. Leave out -o, --sample and the arguments after --.")
-    store, work = Store().check(), Work(request.timeout, request.only, request.arguments, request.sample, request.cases)
-    return Answer.of([emulated_tests(project, request.choice, request.build, work, store)])
+    work = Work(
+        request.timeout, request.only, request.arguments, request.sample, request.cases, mutates=request.mutates
+    )
+    return Answer.of([emulated_tests(project, request.choice, request.build, work, Store().check())])
 
 
 def _finished(

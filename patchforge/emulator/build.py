@@ -149,7 +149,11 @@ class EmulatedBuild:
     def files(self) -> set[str]:
         """All of the checkout's that may be compiled."""
         code = self.code
-        return code.device_files | code.read_by(*code.host_units, *code.included_in(self._cases_text))
+        return code.device_files | code.read_by(*code.host_units) | self.test_files
+
+    @cached_property
+    def test_files(self) -> set[str]:
+        return self.code.read_by(*self.code.included_in(self._cases_text))
 
     def is_watched(self, unit: str) -> bool:
         return bool(self.watched & self.code.read_by(unit))
@@ -232,7 +236,7 @@ class EmulatedBuild:
 
         def cases() -> Path:
             text = self._cases_text
-            files = {path: code.substituted(path) for path in code.read_by(*code.included_in(text))}
+            files = {path: code.substituted(path) for path in self.test_files}
             header = (RUNTIME / "emulated_suite" / "suite.h").read_text()
             return self._make(
                 "the cases", (*host, *CXX, "-O1", str(setup.cases)), files, ".o", text, header, setup.headers

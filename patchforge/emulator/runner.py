@@ -43,6 +43,7 @@ class Listed(msgspec.Struct, frozen=True, tag="case"):
     parameters: str
     steps: tuple[str, ...]
     size: float
+    maker: str = ""
     number: int = 0
     # How many earlier cases have the same name.
     repeat: int = 0

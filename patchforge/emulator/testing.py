@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from msgspec.structs import replace
 
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
-from patchforge.emulator.build import EmulatedBuild
+from patchforge.emulator.build import EmulatedBuild, Gap
 from patchforge.emulator.comparison import attempts_of, case_of, compare, faults_of
 from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
 from patchforge.emulator.reach import reach_of
 from patchforge.emulator.runner import ORDERS, Job, Listed, Runner, TimedOut
+from patchforge.emulator.shrinking import constructor_arguments, shrunk
 from patchforge.emulator.variants import asked_for, derived
 from patchforge.measure.built_arms import log_path
 from patchforge.measure.changes import Change, Difference
@@ -27,6 +29,7 @@ from patchforge.results.payloads import Emulated, Suite, Tests
 from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.support.errors import BadInput, Failed, listed, suggest
 from patchforge.support.progress import say
+from patchforge.support.templating import templates_in
 
 _NAME = re.compile(r"[^,(\s]+(?:\([^)]*\))?")
 
@@ -105,6 +108,8 @@ class Work:
     sample: int | None = None
     # The user's own, in the place of all others.
     cases: tuple[str, ...] = ()
+    shrinks: bool = True
+    mutates: bool = False
 
     @property
     def spelled(self) -> tuple[str, ...]:
@@ -113,6 +118,7 @@ class Work:
             *only,
             *sample,
             *(f"--case={it}" for it in self.cases),
+            *["--mutate"] * self.mutates,
             *(("--", *self.arguments) if self.arguments else ()),
         )
 
@@ -315,6 +321,7 @@ class _Testing:
             left_out,
             len(variants - upstreams),
             findings,
+            *self._smallest([case for case in after if case.name in found.new_failures], difference),
         )
         suites = {
             runner.build.label: _suite(runner, cases, problem if runner is new else None) for runner in (old, new)
@@ -330,6 +337,29 @@ class _Testing:
             emulated=emulated,
         )
         return seen.evidence.recorded_in(replace(self._run, details=tests), *seen.notes), cases
+
+    def _smallest(self, failures: Sequence[Listed], difference: Difference) -> tuple[str, str]:
+        build = self._arms.patched
+        if not (failures and build.code.settings.sizes and self._work.shrinks):
+            return "", ""
+
+        def failing(cases: list[Listed]) -> list[Listed]:
+            theirs = self._supported(self._old, self._in_the_baseline(cases))
+            self._old.run([Job([case], order, self._scratch) for case in theirs for order in ORDERS])
+            sound = {case.key for case in theirs if not _has_failed(self._old, case)}
+            own = self._supported(self._new, [case for case in cases if case.key in sound])
+            self._new.run([Job([case], order, self._scratch) for case in own for order in ORDERS])
+            names = compare(own, self._old.attempts, self._new.attempts, difference, build.label).new_failures
+            return [case for case in own if case.name in names]
+
+        say("looking for a smaller case that fails")
+        case = min(failures, key=lambda it: it.size)
+        with suppress(TimedOut, Gap):
+            case = shrunk(case, build.code.settings.sizes, failing)
+        arguments = constructor_arguments(case, map(build.code.text, sorted(build.test_files)))
+        templates = templates_in(Path(self._arms.experiment.checkout.target.folder))
+        variables = {"maker": case.maker, "arguments": arguments}
+        return case.name, "" if arguments is None else templates.text(build.code.settings.case_line, variables)
 
     def _folder(self, name: str) -> Path:
         (self._scratch / name).mkdir()

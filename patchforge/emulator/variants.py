@@ -19,9 +19,9 @@ VALUES = "values"
 def varied(case: Listed, changes: Mapping[str, str]) -> Listed:
     """In every arm the same case gives the same variant."""
     own = parameters_of(case.parameters)
-    changes = {name: value for name, value in changes.items() if own.get(name) != value}
+    changes = dict(case.changes) | {name: value for name, value in changes.items() if own.get(name) != value}
     spelled = ",".join(f"{name}={value}" for name, value in (own | changes).items())
-    return replace(case, parameters=spelled, changes=tuple(changes.items()), repeat=0, origin=case.key)
+    return replace(case, parameters=spelled, changes=tuple(changes.items()), repeat=0, origin=case.origin or case.key)
 
 
 def derived(cases: Sequence[Listed], settings: Emulation, most: int | None) -> list[Listed]:

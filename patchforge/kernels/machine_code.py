@@ -1,8 +1,10 @@
 """`asm`: compile both arms' GPU units that read a changed file, and compare their kernels."""
 
+import dataclasses
 import difflib
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +34,7 @@ from patchforge.workspace.targets import Units, script_of
 
 _STAND_INS = "stand-ins"
 _DEFINITIONS = f"{_STAND_INS}/definitions.h"
+_FRONT_END_ONLY = ("-emit-llvm", "-Xclang", "-disable-llvm-passes")
 _NO_DEVICE_LIBRARIES = "ROCm's device libraries were not found, so their functions stay calls and inflate the figures."
 # A listing, the compiler's first error, or None for a unit that the arm lacks.
 _Output = Path | str | None
@@ -129,6 +132,28 @@ class Assembler:
         first = ("-include", _DEFINITIONS) if _DEFINITIONS in files else ()
         arguments = (*self.compiler.flags, *self.flags, *folders, *first, path)
         return self.compiler.units.compile(Unit(title, arguments, files, ".s"))
+
+
+def refusal_of(experiment: Experiment, paths: Sequence[str], architecture: str, macros: Sequence[str]) -> str | None:
+    """The first error in these units that only the change brings. None too where `asm` could not run."""
+    try:
+        assembler, units = Assembler.of(experiment.checkout, architecture, macros), ChangedUnits.of(experiment)
+    except (BadInput, MachineFault):
+        return None
+    # Optimizing takes most of the time, and only an asm statement is checked that late.
+    if not any(_has_new_assembly(units, path) for path in units.files & units.new.device_files):
+        assembler = dataclasses.replace(assembler, flags=(*assembler.flags, *_FRONT_END_ONLY))
+    for path, output in zip(
+        paths, in_parallel(partial(assembler.output, units.new), paths, len(paths) or 1), strict=True
+    ):
+        if isinstance(output, str) and not isinstance(assembler.output(units.old, path), str):
+            return output
+    return None
+
+
+def _has_new_assembly(units: ChangedUnits, path: str) -> bool:
+    old, new = ({*re.findall(r"\b_*asm\b[^;]*", arm.text(path))} for arm in (units.old, units.new))
+    return not new <= old
 
 
 class Comparison:

@@ -15,7 +15,7 @@ from patchforge.reporting.phrases import (
     listing,
     with_spread,
 )
-from patchforge.reporting.suites import add_tests, lines_table
+from patchforge.reporting.suites import add_tests, lines_table, mutations_table
 from patchforge.results.model import PATCHED, Result
 from patchforge.results.payloads import (
     AssemblyFigures,
@@ -50,7 +50,6 @@ def add_bisection(bisection: Bisection, view: View) -> None:
         view.notes.append(bisection.finding)
 
 
-_FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
 _REGISTER_COLUMNS = {
     "vgprs": "VGPRs",
     "sgprs": "SGPRs",
@@ -204,8 +203,7 @@ def _cases(result: Result, view: View) -> None:
 
 def _check(check: Check, view: View) -> None:
     if check.mutations:
-        rows = [(fate.name, _FATES[fate.caught], fate.by) for fate in check.mutations]
-        view.tables.append(Table(("mutation", "result", "by"), rows))
+        view.tables.append(mutations_table(check.mutations))
     if check.assembly:
         view.tables.append(_registers(check.assembly))
 

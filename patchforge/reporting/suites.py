@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from patchforge.cxx.source import SHADER_ENDINGS
 from patchforge.reporting.phrases import Table, View, listing, without_empty_columns
 from patchforge.results.model import Result
-from patchforge.results.payloads import ChangedLines, Emulated, Fault, LineState, Tests
+from patchforge.results.payloads import ChangedLines, Emulated, Fault, LineState, MutationFate, Tests
 from patchforge.support.errors import listed
 
 _LISTED_TESTS = 6
+_FATES = {True: "caught", False: "NOT CAUGHT", None: "not judged"}
 _STATES: dict[LineState, str] = {
     "ran": "ran",
     "used": "used by code that ran",
@@ -83,6 +84,14 @@ def _add_emulated(emulated: Emulated, view: View) -> None:
             f"{count} of the new failures may come from the emulator's lack of lockstep: their kernels count on a "
             "wave's lanes running in step, which it only imitates. Confirm them on a GPU."
         )
+    if emulated.smallest_failure:
+        view.notes.append(f"The smallest case found to fail: --case '{emulated.smallest_failure}'")
+    if emulated.smallest_failure_line:
+        view.notes.append(f"To add it to the tests: {emulated.smallest_failure_line}")
+    if emulated.mutations:
+        view.tables.append(mutations_table(emulated.mutations))
+    elif emulated.mutations is not None:
+        view.notes.append("No changed line that ran has an operator, a number or a barrier to mutate.")
     if emulated.upstream_failures:
         rows = _alike(list(emulated.upstream_failures), emulated.upstream_failures)
         view.tables.append(listing("Derived case that fails in the baseline too", rows, "why", "more like it"))
@@ -107,6 +116,10 @@ def lines_table(lines: Sequence[ChangedLines] | None) -> list[Table]:
         for (file, state, tests), items in groups.items()
     ]
     return [without_empty_columns(Table(("changed file", "coverage", "lines", "in"), rows))] if rows else []
+
+
+def mutations_table(fates: Sequence[MutationFate]) -> Table:
+    return Table(("mutation", "result", "by"), [(fate.name, _FATES[fate.caught], fate.by) for fate in fates])
 
 
 def _place(fault: Fault) -> str:

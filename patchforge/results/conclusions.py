@@ -146,6 +146,8 @@ def _of_emulated_tests(result: Result, tests: Tests, emulated: Emulated) -> Conc
     run = result.run
     if emulated.new_faults or tests.new_failures or any(_is_broken(result, tests, arm) for arm in run.candidates):
         return Conclusion.FAILED
+    if emulated.mutations and not any(fate.caught for fate in emulated.mutations):
+        return Conclusion.UNDECIDED
     return Conclusion.PASSED if all(tests.suites[arm].passed for arm in run.candidates) else Conclusion.UNDECIDED
 
 

@@ -189,6 +189,11 @@ class Emulated(msgspec.Struct, frozen=True):
     # How many of the cases are not the upstream's own, and why each other such case fails in both arms.
     derived: int = 0
     upstream_failures: dict[str, str] = {}
+    # The smallest case found that only the patched arm fails, and the line that adds it to the upstream's tests.
+    smallest_failure: str = ""
+    smallest_failure_line: str = ""
+    # Of the changed lines. None unless they were asked for.
+    mutations: tuple[MutationFate, ...] | None = None
 
 
 class Tests(Payload, frozen=True):

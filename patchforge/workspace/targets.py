@@ -180,6 +180,9 @@ class Emulation(Table, frozen=True):
     variants: dict[str, tuple[str, ...]] = {}
     # They are made from the smallest case of each kind. Two are of one kind if this finds the same in their parameters.
     case_kinds: str = "^"
+    # The parameters that may shrink in a failing case, and the line that adds one to the tests.
+    sizes: tuple[str, ...] = ()
+    case_line: str = ""
 
     def __post_init__(self) -> None:
         try:

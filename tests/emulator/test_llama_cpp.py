@@ -1,5 +1,7 @@
 """llama.cpp's own tests on the emulator, on the pinned snapshot."""
 
+import json
+import math
 import os
 import re
 import subprocess
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import git, manual, pf_json
+from tests.helpers import SAMPLES, edit, git, manual, needs_samples, pf, pf_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("with_clang")]
 
@@ -29,19 +31,62 @@ def test_the_walkthrough_reaches_a_verdict_and_a_broken_moe_map_does_not(snapsho
     command = ("test", "moe-compact-grid", "-C", "llama.cpp", "--backend", "emulator", "--sample", "12")
     cases = ("--", "-p", "type_a=q4_0")
     result = pf_json(*command, *cases)
-    assert (result["execution"], result["suites"]["patched"]["passed"], result["subject"]["measuring"]) == (
-        "seen",
-        12,
-        None,
-    )
+    assert (result["execution"], result["subject"]["measuring"]) == ("seen", None)
+    assert result["suites"]["patched"]["passed"] - result["emulated"]["derived"] == 12
     assert {fault["kind"] for fault in result["emulated"]["upstream_faults"]} == {"bad read", "conversion"}
     assert pf_json(*command, "--mutation", "search-off-by-one", *cases, code=1)["new_failures"]
+    assert_that_cases_of_other_sizes_and_values_bite(isolated / "llama.cpp")
+
+
+def assert_that_cases_of_other_sizes_and_values_bite(tree):
+    kernel, command = (
+        tree / "ggml/src/ggml-cuda/clamp.cu",
+        ("test", "-C", tree, "--backend", "emulator", "--baseline=HEAD"),
+    )
+    edit(kernel, "dst[i] = ", "dst[i] = k % 2 && k > 20 ? (T) 7.0f : ")
+    assert pf_json(*command, "--case", "CLAMP(type=f32,ne=[64,1,1,1])")["suites"]["patched"]["passed"] == 1
+    found = pf_json(*command, "--case", "CLAMP(type=f32,ne=[301,3,1,1])", code=1)["emulated"]
+    assert math.prod(json.loads(sizes := re.search(r"\[.*\]", found["smallest_failure"])[0])) < 42
+    assert f"new test_clamp(GGML_TYPE_F32, {{{sizes[1:-1].replace(',', ', ')}}}, " in found["smallest_failure_line"]
+    assert "Did you mean 'ne'" in pf_json(*command, "--case", "CLAMP(nee=[1,1,1,1])", code=2)["error"]
+
+    edit(kernel, "k % 2 && k > 20", "(float) x[i] > 300")
+    failures = pf_json(*command, "-o", "CLAMP", code=1)["new_failures"]
+    assert failures and all("values=large" in name for name in failures)
+
+
+INPUTS = {
+    "failed": "host-device-function host-device-macro launch-bounds asm-after-nop-wrong has-builtin "
+    "half-accumulator row-padding-read odd-row-count",
+    "undecided": "host-only-macro",
+    "passed": "device-only-function asm-after-waitcnt-right dpp permlane asm-exp",
+    None: "sdot4 constexpr-warp-size",
+}
+OPTIONS = {
+    "half-accumulator": "-o L2_NORM",
+    "row-padding-read": "-o MUL_MAT --sample 10 -- -p type_a=q8_0,.*,m=16,n=[1-8],",
+    "odd-row-count": "-o MUL_MAT_ID -- -p type_a=q4_0,.*,n=1,",
+    "dpp": "-o SUM_ROWS",
+    "permlane": "-o SUM_ROWS",
+    "asm-exp": "-o SIGMOID",
+}
+
+
+@needs_samples
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "conclusion"), [(it, key) for key, names in INPUTS.items() for it in names.split()])
+def test_each_planted_bug_gets_its_result(snapshot, tmp_path, name, conclusion):
+    where = ("-C", snapshot("0.3.38"), "--patches", tmp_path)
+    pf("new", name, "--from", SAMPLES / f"reports/emulator/{name}.patch", *where)
+    options = OPTIONS.get(name, "-o SCALE").split()
+    result = pf_json("test", name, *where, "--backend", "emulator", *options, code=int(conclusion != "passed"))
+    assert result.get("conclusion") == conclusion
 
 
 @pytest.mark.exhaustive
 def test_a_sample_reaches_the_mxfp4_kernels_and_a_broken_look_up_fails(snapshot):
     command = ("test", "mxfp4-mmvq", "-C", snapshot("0.3.38"), "--backend", "emulator", "--sample", "3")
     result = pf_json(*command)
-    assert (result["execution"], result["suites"]["patched"]["passed"]) == ("seen", 11)
+    assert (result["execution"], result["suites"]["patched"]["passed"] - result["emulated"]["derived"]) == ("seen", 11)
     assert all("=mxfp4" in case["name"] for case in result["cases"] if case["outcome"] != "unsupported")
     assert pf_json(*command, "--mutation", "amd-table-entry-wrong", code=1)["new_failures"]

@@ -19,7 +19,7 @@ static void tell_cases() {
             steps += (steps.empty() ? "" : ", ") + quoted(step);
         }
         tell("case", "\"operation\": " + quoted(item.operation) + ", \"parameters\": " + quoted(item.parameters) +
-            ", \"steps\": [" + steps + "], \"size\": " + std::to_string(item.size));
+            ", \"steps\": [" + steps + "], \"maker\": " + quoted(item.maker) + ", \"size\": " + std::to_string(item.size));
     }
 }
 

@@ -14,6 +14,8 @@ struct Case {
     std::vector<std::string> steps;
     // Any measure of its work, to tell small cases from large.
     double size;
+    // Optional: the class whose constructor makes it.
+    std::string maker;
 };
 
 enum class Outcome { passed, failed, unsupported };

@@ -202,7 +202,9 @@ std::vector<emulator::suite::Case> emulator::suite::list() {
     for (const auto & test : make_test_cases_eval()) {
         described = {};
         test->eval(nullptr, reference(), nullptr, nullptr);
-        cases.push_back({test->current_op_name, test->vars(), described.steps, described.size});
+        // A class's mangled name starts with its length.
+        const std::string type = typeid(*test).name();
+        cases.push_back({test->current_op_name, test->vars(), described.steps, described.size, type.substr(type.find_first_not_of("0123456789"))});
     }
     return cases;
 }
