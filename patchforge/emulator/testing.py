@@ -166,6 +166,8 @@ class _Testing:
             if names:
                 say(f"testing {listed(names, 8)}: {len(chosen)} cases in both thread orders")
             old.run([Job(self._supported(old, before), order, self._scratch) for order in ORDERS])
+            refused = {case.key for case in before if self._is_derived(case) and _was_refused(old, case)}
+            before, after, chosen = ([it for it in cases if it.key not in refused] for cases in (before, after, chosen))
         except TimedOut:
             raise Failed(f"the tests timed out before the patched arm's began. {_LESS_WORK}.") from None
         finally:
@@ -368,6 +370,12 @@ class _Testing:
 
 def _has_failed(runner: Runner, case: Listed) -> bool:
     return any(attempt.outcome == "failed" for attempt in attempts_of(runner.attempts, case))
+
+
+def _was_refused(runner: Runner, case: Listed) -> bool:
+    """An assertion says that the operation does not allow this shape."""
+    faults = (fault for attempt in attempts_of(runner.attempts, case) for fault in attempt.faults)
+    return any((fault.kind, fault.detail) == ("crash", "Aborted") for fault in faults)
 
 
 def _suite(runner: Runner, cases: Sequence[Case], problem: str | None) -> Suite:
