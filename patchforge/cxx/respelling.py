@@ -17,6 +17,10 @@ _STORAGE = re.compile(r"\b(?:extern|static|__device__|__shared__)\b")
 _NESTED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|<[^<>]*>")
 _DYNAMIC = re.compile(r"(.*?)(\w+)\s*\[\s*\](.*);", re.DOTALL)
 _ASSEMBLY = re.compile(r"\b(?:asm|__asm__|__asm)\b\s*(?:volatile|__volatile__)?\s*\(")
+_KERNEL_ATTRIBUTE = re.compile(
+    r"\b(?:clang::)?amdgpu_(flat_work_group_size|waves_per_eu|num_[sv]gpr|max_num_work_groups)\s*\("
+)
+_CALLEE = re.compile(r"(?:\b(?!(?:if|for|while|else|return|constexpr)\b)\w+|>)$")
 _HEAD_STOP = re.compile(r"[({;]")
 _EXPLICIT_INSTANCE = re.compile(r"(\bextern\s+)?\btemplate\s+$")
 _LASTING_DIRECTIVE = re.compile(r"\s*#\s*(?:if|el|endif|define|undef)")
@@ -30,6 +34,7 @@ _Replacement = tuple[int, int, str]
 def respelled(text: str, *, for_host: bool = False) -> str:
     """For the host's side, kernels are only declared."""
     steps: dict[str, Callable[[Source], Iterator[_Replacement]]] = {
+        "amdgpu_": _kernel_attributes,
         **({"__global__": _kernels_as_declarations} if for_host else {"__launch_bounds__": _launch_bounds}),
         "<<": _launches,
         "__shared__": _shared_memory,
@@ -46,6 +51,17 @@ def respelled(text: str, *, for_host: bool = False) -> str:
     return text
 
 
+def _kernel_attributes(source: Source) -> Iterator[_Replacement]:
+    """Only the largest size of a block means anything here. An empty attribute is allowed."""
+    for found in _KERNEL_ATTRIBUTE.finditer(source.skeleton):
+        if end := source.after_brackets(found.end() - 1):
+            yield found.start(), end, _line_ends(source.text[found.start() : end])
+            after = re.compile(r"[^)]*\)\s*\)|\s*\]\]").match(source.skeleton, end)
+            if found[1] == "flat_work_group_size" and after and after[0].count("(") == 0:
+                largest = " ".join(source.code[found.end() : end - 1].partition(",")[2].split())
+                yield after.end(), after.end(), f" __launch_bounds__({largest})"
+
+
 def _kernels_as_declarations(source: Source) -> Iterator[_Replacement]:
     for found in re.finditer(r"\b__global__\b", source.skeleton):
         if (stop := _end_of_head(source, found.end())) is None:
@@ -54,6 +70,9 @@ def _kernels_as_declarations(source: Source) -> Iterator[_Replacement]:
             yield instance.start(), instance.start(), "" if instance[1] else "extern "
         yield found.start(), found.end(), " " * len(found[0])
         if source.skeleton[stop] == "{" and (end := source.after_brackets(stop)):
+            # The other branch of an #if may open the same body with a head of its own.
+            if (other := source.skeleton.find("__global__", stop, end)) >= 0:
+                end = max((span.end for span in source.directives if stop < span.end <= other), default=end)
             yield stop, end, ";" + _without_statements(source, stop + 1, end)
 
 
@@ -124,11 +143,12 @@ def _start_of_kernel(skeleton: str, end: int) -> int:
             depth += (skeleton[at] == closing) - (skeleton[at] == opening)
             if not depth:
                 break
-        if closing == ")":
+        if closing == ")" and not _CALLEE.search(skeleton, max(at - 100, 0), at):
             return at
         at = len(skeleton[:at].rstrip())
     name = _KERNEL_NAME.match(skeleton[max(at - 500, 0) : at][::-1])
-    return at - (name.end() if name else 0)
+    at -= name.end() if name else 0
+    return _start_of_kernel(skeleton, at) if skeleton.startswith(">::", at - 1) else at
 
 
 def _shared_memory(source: Source) -> Iterator[_Replacement]:

@@ -100,9 +100,13 @@ class Source:
     def after_brackets(self, opening: int) -> int | None:
         """The offset past the matching bracket. Each branch of an #if may open or close its own."""
         opener = self.skeleton[opening]
-        depth, depth_at_if = 0, []
+        depth, depth_at_if = 0, list[int]()
+        # Within the other branches of an #if that the opening bracket itself stands in.
+        skipped_ifs = 0
         for match in _BRACKET[opener].finditer(self.skeleton, opening):
-            if match[1] == "if":
+            if skipped_ifs or (match[1] == "el" and not depth_at_if):
+                skipped_ifs = max(skipped_ifs, 1) + (match[1] == "if") - (match[1] == "endif")
+            elif match[1] == "if":
                 depth_at_if.append(depth)
             elif match[1] and depth_at_if:
                 depth = depth_at_if[-1] if match[1] == "el" else depth

@@ -52,6 +52,8 @@ class Gap(MachineFault):
 def gap_in(error: str) -> Gap | None:
     """From the compiler's first error."""
     first = error.partition("\n")[0]
+    if "error: redefinition of" in first and "__host__" in error and "__device__" in error:
+        return Gap("overloads that differ only in __host__ and __device__", f"here:\n{error}")
     found = next(filter(None, (re.search(pattern, first) for pattern in _GAPS)), None)
     return Gap(found[1], f"here:\n{error}") if found else None
 

@@ -43,10 +43,11 @@ class Listed(msgspec.Struct, frozen=True, tag="case"):
     parameters: str
     steps: tuple[str, ...]
     size: float
-    maker: str = ""
     number: int = 0
     # How many earlier cases have the same name.
     repeat: int = 0
+    # The class whose constructor makes it.
+    maker: str = ""
     # For a variant: the key of the case that it comes from, and what it changes there.
     origin: str = ""
     changes: tuple[tuple[str, str], ...] = ()

@@ -193,7 +193,10 @@ class _Testing:
         return names, [*before, *theirs], [*after, *(it for it in variants if it.key in allowed)], len(left_out)
 
     def _asked_for(self) -> _Choice:
-        cases = list({it.key: it for it in (asked_for(text, self._new.listed()) for text in self._work.cases)}.values())
+        sizes = self._arms.patched.code.settings.sizes
+        cases = list(
+            {it.key: it for it in (asked_for(text, self._new.listed(), sizes) for text in self._work.cases)}.values()
+        )
         for runner, own in ((self._old, theirs := self._in_the_baseline(cases)), (self._new, cases)):
             self._supported(runner, own)
         for case in cases:

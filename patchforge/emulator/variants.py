@@ -58,13 +58,18 @@ def _each_change_in_turn(ranked: list[tuple[int, Listed]]) -> list[Listed]:
     return [case for _, _, case in sorted(ordered, key=lambda it: it[:2])]
 
 
-def asked_for(spelled: str, cases: Sequence[Listed]) -> Listed:
+def asked_for(spelled: str, cases: Sequence[Listed], sizes: Sequence[str]) -> Listed:
     """The user's own case. What it leaves out is as in the upstream's case that is most like it."""
     operation, parameters = parse("".join(spelled.split()))
     wanted, own = parameters_of(parameters), [case for case in cases if case.operation == operation.upper()]
-    if not own or not re.fullmatch(r"\w+\((?:\w+=.+)?\)", "".join(spelled.split())):
-        example = own[0].name if own else next((case.name for case in cases), "")
-        raise BadInput(f"--case {spelled} is not an operation of the tests with its parameters. Write it as {example}.")
+    if not own:
+        raise BadInput(
+            f"the tests have no operation '{operation}'. {suggest(operation, {it.operation for it in cases})}"
+        )
+    if not re.fullmatch(r"\w+\((?:\w+=.+)?\)", "".join(spelled.split())):
+        raise BadInput(f"--case {spelled} is not an operation with its parameters. Write it as {own[0].name}.")
+    if negative := [name for name in sizes if "-" in wanted.get(name, "")]:
+        raise BadInput(f"{negative[0]} is a size, and cannot be {wanted[negative[0]]}. Correct --case.")
     listed = [(parameters_of(case.parameters), case) for case in own]
     fitting = [(has, case) for has, case in listed if has.keys() >= wanted.keys() - {VALUES}]
     if not fitting:

@@ -29,6 +29,7 @@ def test_host_and_device_each_get_their_own_value(tiny, index, code):
     ("bounds", "is_exceeded"),
     [
         ("__launch_bounds__(32, 1)", True),
+        ("__attribute__((amdgpu_waves_per_eu(1, 2))) __attribute__((amdgpu_flat_work_group_size(1, 32)))", True),
         ("#ifdef __GFX9__\n__launch_bounds__(32)\n#else\n__launch_bounds__(threads)\n#endif", False),
         ("#ifdef __GFX9__\n__launch_bounds__(threads)\n#else\n__launch_bounds__(32)\n#endif", True),
     ],
@@ -56,6 +57,21 @@ def test_launch_bounds_hold(tiny, bounds, is_exceeded):
 def test_builtins_and_instructions_do_what_the_gpu_does(tiny, statement, code):
     patched(tiny, "scale.cu", DOUBLING, statement)
     assert emulate(tiny, code=code)["conclusion"] == ("failed" if code else "passed")
+
+
+def test_the_ways_to_spell_a_kernel_and_its_launch(tiny):
+    head = f"{KERNEL}(const int * x, int * y, int n) {{"
+    edit(tiny / "gpu/scale.cu", head, f"#ifdef __GFX9__\n{head}\n#else\n{head}\n#endif")
+    picker = "template <int> struct Box { static auto pick(int) { return scale_kernel; } };\nvoid scale("
+    edit(tiny / "gpu/scale.cu", "void scale(", picker)
+    edit(tiny / "gpu/scale.cu", "scale_kernel<<<", "struct { int n : 20; } bits{n};\nif (n) Box<1>::pick(n)<<<")
+    patched(tiny, "scale.cu", ">>>(x, y, n)", ">>>(x, y, bits.n)")
+    assert emulate(tiny)["conclusion"] == "passed"
+
+
+def test_static_shared_memory_counts_towards_the_limit(tiny):
+    patched(tiny, "scale.cu", DOUBLING, f"__shared__ int large[17000]; large[i] = 0; {DOUBLING}")
+    assert faults(emulate(tiny, code=1)) == [("launch", "gpu/scale.cu:20")]
 
 
 @pytest.mark.parametrize(

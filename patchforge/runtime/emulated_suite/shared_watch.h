@@ -32,9 +32,8 @@ public:
         tell_finding("launch", "a GPU refuses this launch's grid, block or shared memory");
     }
 
-    // A GPU would not start the kernel at all.
-    void bound_is_exceeded() override {
-        tell_finding("launch", "the block has more threads than the kernel's __launch_bounds__ allow");
+    void kernel_cannot_start(const char * cause) override {
+        tell_finding("launch", cause);
         _exit(1);
     }
 

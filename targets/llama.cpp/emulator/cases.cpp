@@ -192,8 +192,13 @@ bool emulator::suite::vary(size_t number, const std::map<std::string, std::strin
     values = parameters::wanted["values"];
     parameters::wanted.erase("values");
     numbered(number).vars();
-    const bool is_known = values.empty() || values == "skewed" || largest_values.count(values);
-    return std::exchange(parameters::wanted, {}).empty() && is_known;
+    if (!values.empty() && values != "skewed" && !largest_values.count(values)) {
+        parameters::wanted["values"] = values;
+    }
+    for (const auto & [name, value] : parameters::wanted) {
+        printf("%s cannot be %s, so\n", name.c_str(), value.c_str());
+    }
+    return std::exchange(parameters::wanted, {}).empty();
 }
 
 std::vector<emulator::suite::Case> emulator::suite::list() {

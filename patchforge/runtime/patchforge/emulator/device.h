@@ -106,7 +106,7 @@ struct Launcher {
     Launch launch;
 
     template <typename... Arguments>
-    void operator()(Arguments &&... arguments) const {
+    void operator()(Arguments... arguments) const {
         const auto thread = [&] { kernel(arguments...); };
         run_grid(launch, [](const void * bound) { (*static_cast<const decltype(thread) *>(bound))(); }, &thread);
     }

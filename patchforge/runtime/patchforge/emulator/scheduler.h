@@ -30,7 +30,7 @@ struct Region { char * data; size_t bytes; };
 struct Observer {
     virtual void launch_starts(const void * /* site */) {}
     virtual void launch_is_refused() { fail("invalid launch configuration"); }
-    virtual void bound_is_exceeded() { fail("the block has more threads than the kernel's __launch_bounds__ allow"); }
+    virtual void kernel_cannot_start(const char * cause) { fail(cause); }
     virtual void block_starts() {}
     virtual void block_uses(Region /* shared memory */) {}
     virtual void block_ends() {}
@@ -56,6 +56,8 @@ inline Meeting meetings[2];
 inline Meeting * gathering = meetings, * held;
 inline Votes votes_cast, votes_counted;
 inline std::vector<Region> block_regions;
+// Without the lasting regions, which may be other kernels'.
+inline size_t block_shared_bytes;
 inline void (*thread_body)(const void *);
 inline const void * thread_arguments;
 
@@ -165,13 +167,16 @@ bool declare_shared(const volatile void * data, size_t bytes) {
         lasting_regions().push_back(region);
     } else if (std::none_of(block_regions.begin(), block_regions.end(), [&](Region known) { return known.data == data; })) {
         take_into_block(region);
+        if ((block_shared_bytes += bytes) > max_shared_bytes) {
+            observer->kernel_cannot_start("the block has more shared memory than a GPU gives");
+        }
     }
     return true;
 }
 
 void keep_to_bound(long long threads) {
     if (blockDim.x * blockDim.y * blockDim.z > threads) {
-        observer->bound_is_exceeded();
+        observer->kernel_cannot_start("the block has more threads than the kernel's __launch_bounds__ allow");
     }
 }
 
@@ -211,6 +216,7 @@ inline bool take_turns(Waiting * waiting, int waves, bool is_released) {
 inline void run_block(int threads, size_t shared_bytes) {
     observer->block_starts();
     block_regions.clear();
+    block_shared_bytes = shared_bytes;
     if (shared_bytes) {
         take_into_block({static_cast<char *>(dynamic_shared), shared_bytes});
     }
