@@ -78,7 +78,7 @@ def _kernels_as_declarations(source: Source) -> Iterator[_Replacement]:
 
 def _end_of_head(source: Source, at: int) -> int | None:
     """The brace or semicolon that ends the declaration, or None if the macro that it stands in ends before."""
-    limit = next((span.end for span in source.directives if span.start <= at < span.end), len(source.text))
+    limit = macro.end if (macro := source.directive_at(at)) else len(source.text)
     while (stop := _HEAD_STOP.search(source.skeleton, at, limit)) and stop[0] == "(":
         at = source.after_brackets(stop.start()) or limit
     return stop.start() if stop else None

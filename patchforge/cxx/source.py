@@ -78,6 +78,9 @@ class Source:
     def indent_unit(self) -> str | None:
         return _indent_unit(self.skeleton[:_INDENT_SAMPLE_CHARS])
 
+    def directive_at(self, offset: int) -> Span | None:
+        return next((span for span in self.directives if span.start <= offset < span.end), None)
+
     def line_start(self, offset: int) -> int:
         """Lines are those of the code: a comment over several lines does not break one."""
         return self.code.rfind("\n", 0, offset) + 1

@@ -39,15 +39,20 @@ def split_name(name: str) -> tuple[str, tuple[str, ...]]:
     head = re.match(r"[^<(]*", text)
     assert head
     bare = (head[0].replace("::", " ").split() or [text])[-1]
-    arguments, depth, start = [], 0, head.end() + 1
-    for index in range(head.end(), len(text)) if text[head.end() :].startswith("<") else ():
-        depth += (text[index] in "<(") - (text[index] in ">)")
-        if depth == 0 or (depth == 1 and text[index] == ","):
-            arguments.append(spelling(text[start:index]))
+    return bare, tuple(map(spelling, template_list(text[head.end() :])))
+
+
+def template_list(text: str) -> list[str]:
+    """The items in the angle brackets that the text starts with, if it does."""
+    items, depth, start = [], 0, 1
+    for index, character in enumerate(text if text.startswith("<") else ""):
+        depth += (character in "<(") - (character in ">)")
+        if depth == 0 or (depth == 1 and character == ","):
+            items.append(text[start:index])
             start = index + 1
         if depth == 0:
             break
-    return bare, tuple(arguments)
+    return items
 
 
 def spelling(argument: str) -> str:

@@ -30,9 +30,11 @@ class Code(UnitSources):
 
     def compiled_text(self, path: str, side: Side = "device") -> str:
         if (path, side) not in self._respelled:
-            text = self.substituted(path) if path in self.device_files else self.text(path)
             if path in self.device_files:
+                text = self.substituted(path)
                 text = respelled(self.builtins.answered_in(text) if self.builtins else text, for_host=side == "host")
+            else:
+                text = self.text(path)
             self._respelled[path, side] = text
         return self._respelled[path, side]
 

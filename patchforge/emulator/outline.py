@@ -76,10 +76,6 @@ class Outline:
                     found.append(unclosed.pop())
         return found
 
-    def conditions_around(self, line: int) -> list[int]:
-        """The lines of the directives that decide whether this one is compiled, and its own if it is one."""
-        return [at for lines in self.conditionals if line <= lines[-1] for at in lines if at <= line]
-
     def lambda_around(self, line: int) -> tuple[int, int] | None:
         """The line and column of the opening brace of the innermost one that began on an earlier line."""
         return max((brace for brace, last in self._lambdas if brace[0] < line <= last), default=None)

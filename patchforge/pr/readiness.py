@@ -92,7 +92,7 @@ class Readiness:
         """Those that it is for: as it says, or else as the files that it changes do."""
         layout, (old, new) = self.experiment.checkout.layout, self.experiment.arms
         paths = new.sources.differing_from(old.sources)
-        owners = [name for name, it in layout.backends.items() if any(fnmatch.filter(paths, own) for own in it.sources)]
+        owners = layout.backends_owning(paths)
         usual = [CPU] if paths and all(map(layout.is_for_the_cpu, paths)) else GPU_BACKENDS
         return [*(self.patch.manifest.backends or owners)] or [backend.name for backend in usual]
 

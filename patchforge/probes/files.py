@@ -57,16 +57,13 @@ class ProbedFile:
     def definition_at(self, offset: int) -> Definition | None:
         return next((it for it in self.definitions if it.span.start <= offset < it.span.end), None)
 
-    def directive_at(self, offset: int) -> Span | None:
-        return next((span for span in self.source.directives if span.start <= offset < span.end), None)
-
     def naming(self, name: str) -> Iterator[tuple[Definition, int]]:
         for found in re.finditer(rf"\b{re.escape(name)}\b", self.source.skeleton):
             if (user := self.definition_at(found.start())) and not user.is_forward:
                 yield user, found.start()
 
     def mark_as_compiled(self, offset: int, probe: int) -> None:
-        directive = self.directive_at(offset)
+        directive = self.source.directive_at(offset)
         self.insert(directive.start if directive else self.source.line_start(offset), TEXTS.compiled(probe))
 
     def probe(self, function: Definition, offset: int, number: int, *, if_compiled: bool = False) -> bool:
@@ -112,7 +109,7 @@ class ProbedFile:
 
     def probe_other_branch(self, function: Definition, offset: int, number: int, was: Sequence[str]) -> bool:
         """At an #if that took the place of another: it counts only where the two come out differently."""
-        directive = self.directive_at(offset)
+        directive = self.source.directive_at(offset)
         texts = (" ".join(was), self.source.code[directive.start : directive.end] if directive else "")
         old, new = (_OPENING.fullmatch(text.strip()) for text in texts)
         if not (old and new) or "#" in old[2] or not (place := self._gap_at(function, offset)):

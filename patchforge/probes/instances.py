@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from patchforge.build.builder import Builder
 from patchforge.build.unit_sources import UnitSources, macro_flags
 from patchforge.cxx.statements import Definition
-from patchforge.cxx.symbols import split_name
+from patchforge.cxx.symbols import split_name, template_list
 from patchforge.devices import host
 from patchforge.kernels.machine_code import Assembler
 from patchforge.probes.files import TEXTS, ProbedFile, ProbedSources
@@ -80,15 +80,9 @@ def _is_a_kernel(definition: Definition) -> bool:
 
 
 def _template_parameters(kernel: Definition) -> list[str]:
-    found, depth, start = [], 0, kernel.head.find("<") + 1
-    for at in range(start - 1, len(kernel.head)) if re.match(r"\s*template\b", kernel.head) else ():
-        depth += (kernel.head[at] in "<(") - (kernel.head[at] in ">)")
-        if depth == 0 or (depth == 1 and kernel.head[at] == ","):
-            found.append(kernel.head[start:at].partition("=")[0].strip())
-            start = at + 1
-        if depth == 0:
-            break
-    return found
+    if not re.match(r"\s*template\b", kernel.head):
+        return []
+    return [item.partition("=")[0].strip() for item in template_list(kernel.head[kernel.head.find("<") :])]
 
 
 def _bound(parameters: Sequence[str], arguments: Sequence[str]) -> list[_Argument] | None:

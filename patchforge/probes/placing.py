@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cached_property, partial
 
 from patchforge.build.builder import Builder
@@ -121,9 +120,7 @@ class Placing:
         return [it for it in code if not self._settings.is_a_test(it.place.file)] or code
 
     def _is_built(self, path: str) -> bool:
-        owners = [
-            name for name, it in self._layout.backends.items() if any(fnmatchcase(path, own) for own in it.sources)
-        ]
+        owners = self._layout.backends_owning([path])
         return not (
             self._layout.is_unbuilt(path)
             or (owners and self._backend.name not in owners)
@@ -149,7 +146,7 @@ class Placing:
         offset = start = file.offset_of(change.place.line, change.columns[0] if change.columns else 1)
         if not change.is_removal and (first := re.compile(r"[^\s}]").search(file.source.code, start)):
             offset = first.start() if "\n" not in file.source.text[start : first.start()] else start
-        owner, directive = file.definition_at(offset), file.directive_at(offset)
+        owner, directive = file.definition_at(offset), file.source.directive_at(offset)
         if owner and change.is_removal and not file.source.code[owner.span.start : offset].strip():
             owner = None
         if owner and owner.is_forward:
@@ -166,7 +163,7 @@ class Placing:
         return line
 
     def _place_in_function(self, line: _Line, file: ProbedFile, owner: Definition, offset: int, number: int) -> None:
-        is_directive = not line.change.is_removal and file.directive_at(offset) is not None
+        is_directive = not line.change.is_removal and file.source.directive_at(offset) is not None
         in_kernels = owner.is_for_device and self._is_read_by_kernels(file.path)
         # Whether an #if or a #pragma makes a difference shows only in the machine code.
         if is_directive and in_kernels:

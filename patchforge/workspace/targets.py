@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -274,6 +274,13 @@ class Layout(Table, frozen=True):
             if own
             else usual
         )
+
+    def backends_owning(self, paths: Collection[str]) -> list[str]:
+        return [
+            name
+            for name, backend in self.backends.items()
+            if any(fnmatch.fnmatchcase(path, own) for path in paths for own in backend.sources)
+        ]
 
     def is_unbuilt(self, path: str) -> bool:
         return any(fnmatch.fnmatchcase(path, pattern) for pattern in self.unbuilt)

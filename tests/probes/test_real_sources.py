@@ -23,7 +23,7 @@ def test_every_line_takes_a_probe(snapshot, path):
         if first and (owner := file.definition_at(first.start())) and owner.body:
             if owner.span.start < start:
                 file.probe_gap(owner, start, 3)
-            if not file.directive_at(first.start()):
+            if not file.source.directive_at(first.start()):
                 placed.append(file.probe(owner, first.start(), 4 + number % 900))
     assert sum(placed) > 0.98 * len(placed) > 500
     folders = [f"-I{tree / it}" for it in ("include", "src", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]
