@@ -30,6 +30,11 @@
 #define PATCHFORGE_GPU(name) cuda##name
 #endif
 
+// nvcc would warn of each probe outside a constexpr function, in each instance.
+#ifdef __NVCC__
+#pragma nv_diag_suppress 3060
+#endif
+
 struct patchforge_reader { void (*read)(void); struct patchforge_reader * next; };
 struct patchforge_shader_probe { const void * pipeline; int probe; };
 
