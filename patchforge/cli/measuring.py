@@ -29,6 +29,7 @@ from patchforge.commands.run import run, snapshot_for
 from patchforge.commands.setup import guard_for
 from patchforge.commands.test import build, check, compare_logits, test
 from patchforge.devices.backends import BACKENDS, visible_gpus
+from patchforge.emulator.work import DEFAULT_BUDGET_S
 from patchforge.measure.arms import BuildOptions, ComparisonFlags, MeasuringMode
 from patchforge.measure.outputs import DECIDED_GAP
 from patchforge.measure.profiling import THRESHOLD_PERCENT
@@ -122,6 +123,11 @@ def build_command(project: Project, addresses: tuple[str, ...], **given: Any) ->
     return serve(project, build, BuildRequest(**given), addresses)
 
 
+case_option = click.option(
+    "--case", "cases", multiple=True, metavar="SPEC", help="A case of your own, as OP(NAME=VALUE,...). Repeatable."
+)
+
+
 @click.command("test", cls=measuring_options.PassingThrough)
 @click.option(
     "-o", "--op", "only", metavar="NAME", help="The operations or tests to run.  [default: the patch's, or all]"
@@ -140,12 +146,16 @@ def build_command(project: Project, addresses: tuple[str, ...], **given: Any) ->
     help="On the emulator: at most N of each operation's cases, and N derived from them.",
 )
 @click.option(
-    "--case", "cases", multiple=True, metavar="SPEC", help="On the emulator: a case of your own, as OP(NAME=VALUE,...)."
+    "--budget",
+    type=options.Amount(min=0, min_open=True),
+    metavar="SECONDS",
+    help=f"On the emulator: start no more cases after this long.  [default: {DEFAULT_BUDGET_S:g}]",
 )
+@case_option
 @click.option(
     "--mutate", "mutates", is_flag=True, help="On the emulator: break each changed line, to see that a case fails."
 )
-@click.option("-m", "--model", help="With --text: also compare the two arms' outputs on this model.")
+@click.option("-m", "--model", help="Test this model's shapes. With --text: the usual cases, and the model's outputs.")
 @click.option("--text", metavar="FILE", help="The text for that comparison.")
 @measuring_options.choice_options
 @measuring_options.build_or_emulator_options
@@ -156,8 +166,8 @@ def test_command(project: Project, addresses: tuple[str, ...], **given: Any) -> 
 
     A crash, a time-out, a run of no case, or a case that only the baseline passes exits 1.
     """
-    if bool(given["model"]) != bool(given["text"]):
-        raise click.UsageError("--model and --text go together.")
+    if given["text"] and not given["model"]:
+        raise click.UsageError("--text needs a --model to read it.")
     return serve(project, test, TestRequest(arguments=measuring_options.passed_arguments(), **given), addresses)
 
 
@@ -183,6 +193,7 @@ class _Bench(measuring_options.PassingThrough):
 @click.option(
     "-o", "--operation", "operations", metavar="OP", help="Time this operation, such as MUL_MAT, with no model."
 )
+@case_option
 @measuring_options.model_option
 @click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3; with --arm, 5]")
 @click.option("--budget", type=options.Amount(min=0), metavar="SECONDS", help="Add rounds until the verdicts settle.")

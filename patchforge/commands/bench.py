@@ -10,6 +10,7 @@ from contextlib import ExitStack, redirect_stderr, suppress
 from msgspec.structs import replace
 
 from patchforge.build.harnesses import HarnessCompiler
+from patchforge.cases.own import OwnCases
 from patchforge.commands.requests import BenchRequest, TuneRequest
 from patchforge.commands.setup import (
     benchmark_workload,
@@ -34,12 +35,13 @@ from patchforge.measure.preparing import PreparedArm, prepare
 from patchforge.patching.catalog import Patch, check_settings
 from patchforge.patching.project import Project
 from patchforge.reporting.answers import Answer
+from patchforge.results.cases import parse
 from patchforge.results.counting import ArmOfRun
 from patchforge.results.model import Run
 from patchforge.results.payloads import Benchmark
 from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
-from patchforge.support.errors import BadInput, suggest
+from patchforge.support.errors import BadInput, listed, suggest
 from patchforge.support.files import digest
 from patchforge.workspace.config import FILE_NAME, DeclaredArm
 from patchforge.workspace.revisions import other_sources
@@ -131,6 +133,8 @@ _ARM_ROUNDS = 5
 
 def bench(project: Project, request: BenchRequest) -> Answer:
     store = Store().check()
+    if request.cases:
+        request = replace(request, operations=_operations_of_own_cases(request))
     if request.kernel and not request.arms:
         return _bench_kernels(project, request, store)
     wanted: ComparisonFlags | Design = request.choice
@@ -151,10 +155,22 @@ def bench(project: Project, request: BenchRequest) -> Answer:
             raise BadInput(lack)
         workload = _workload(project, request, toolchain.backend, patches)
     has_no_tests = project.checkout.layout.test is None
-    built_arms = built_arms_for(project, wanted, request.build, also_plain=has_no_tests and not request.arms)
+    workload = dataclasses.replace(workload, own=OwnCases(request.cases))
+    built_arms = built_arms_for(
+        project, wanted, request.build, also_plain=has_no_tests and not request.arms, own_cases=bool(request.cases)
+    )
     gpus = [gpu for arm in built_arms.arms if (gpu := arm.builder.toolchain.gpu)]
     guard = guard_for(project, request.guarding, min(gpus, key=_least_guardable_first, default=None))
     return Answer.of([run_benchmark(built_arms, store, guard, workload)])
+
+
+def _operations_of_own_cases(request: BenchRequest) -> str:
+    if request.kernel or request.models:
+        raise BadInput("--case times single operations in the upstream's tests. Leave out --kernel and --model.")
+    names = dict.fromkeys(parse(case)[0].strip().upper() for case in request.cases)
+    if request.operations and set(request.operations.upper().split(",")) != set(names):
+        raise BadInput(f"-o names {request.operations}, but the cases are of {listed(names)}. Leave out -o.")
+    return ",".join(names)
 
 
 def _least_guardable_first(gpu: Gpu) -> tuple[bool, bool]:

@@ -43,6 +43,7 @@ class TestRequest(Request, frozen=True, kw_only=True):
     timeout: float
     only: str | None = None
     sample: int | None = None
+    budget: float | None = None
     cases: tuple[str, ...] = ()
     mutates: bool = False
     model: str | None = None
@@ -66,6 +67,7 @@ class BenchRequest(TimedRequest, frozen=True, kw_only=True):
     timeout: float | None = None
     arms: tuple[str, ...] = ()
     operations: str | None = None
+    cases: tuple[str, ...] = ()
     budget: float | None = None
 
 

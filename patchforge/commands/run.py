@@ -14,7 +14,7 @@ from patchforge.devices import llvm
 from patchforge.devices.emulator import emulated_gpu
 from patchforge.devices.protocol import Backend
 from patchforge.emulator.arms import changes_gpu_code, settings_of
-from patchforge.emulator.testing import Work
+from patchforge.emulator.work import Work
 from patchforge.kernels.check import run_check
 from patchforge.measure.arms import BuildOptions, ComparisonFlags, design_of
 from patchforge.measure.benchmark import Workload, run_benchmark

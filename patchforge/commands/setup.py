@@ -18,6 +18,7 @@ from patchforge.measure.building import backend_for, build_arms
 from patchforge.measure.built_arms import BuiltArms, overlaid
 from patchforge.measure.guard import Guard
 from patchforge.measure.models import reaching_work, resolve_models, write_missing
+from patchforge.measure.own_cases import taking_own_cases
 from patchforge.measure.preparing import prepare
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
@@ -119,7 +120,9 @@ def built_arms_for(
     *,
     also_plain: bool = True,
     probed: bool = True,
+    own_cases: bool = False,
 ) -> BuiltArms:
-    with prepare(project, wanted, options) as experiment:
+    with prepare(project, wanted, options) as plain:
+        experiment = taking_own_cases(plain) if own_cases else plain
         built_arms = build_arms(project, experiment, extra_targets=extra_targets, also_plain=also_plain)
         return with_probes(built_arms) if probed else built_arms

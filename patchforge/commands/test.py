@@ -10,19 +10,21 @@ from msgspec.structs import replace
 
 from patchforge.build.builder import Builder, Built
 from patchforge.build.harnesses import HarnessCompiler, require_lifted_kernels
+from patchforge.cases.own import OwnCases
 from patchforge.commands.requests import BuildRequest, CheckRequest, TestRequest
 from patchforge.commands.setup import built_arms_for, chosen_patches, emulated_arms, lack_of_a_gpu
 from patchforge.devices.backends import backend_named
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import EmulatedArms
 from patchforge.emulator.mutating import with_mutations
-from patchforge.emulator.testing import Work, run_emulated_tests
+from patchforge.emulator.testing import run_emulated_tests
+from patchforge.emulator.work import DEFAULT_BUDGET_S, Work
 from patchforge.kernels.check import run_check
 from patchforge.kernels.machine_code import refusal_of
 from patchforge.measure.arms import BuildOptions, ComparisonFlags
 from patchforge.measure.building import backend_for, builder_for
 from patchforge.measure.built_arms import BuiltArms
-from patchforge.measure.models import resolve_models, write_missing
+from patchforge.measure.models import resolve_models, shapes_file, write_missing
 from patchforge.measure.outputs import compare_outputs, compare_traces
 from patchforge.measure.preparing import Experiment, prepare
 from patchforge.measure.testing import run_tests
@@ -84,12 +86,16 @@ def _answer(backend: str, arms: list[Built], notes: list[str]) -> Answer:
 
 
 def test(project: Project, request: TestRequest) -> Answer:
+    work = _work_of(project, request)
     if backend_for(project, request.build).is_emulated:
-        return _emulated_test(project, request)
-    if request.cases or request.mutates:
-        raise BadInput("--case and --mutate are for the emulator. Add `--backend emulator`, or leave them out.")
-    if request.sample:
-        raise BadInput("--sample is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
+        if request.text:
+            raise BadInput("the emulator runs no model. Leave out --text to test its shapes, or name another backend.")
+        return Answer.of([emulated_tests(project, request.choice, request.build, work, Store().check())])
+    if request.mutates:
+        raise BadInput("--mutate is for the emulator. Add `--backend emulator`, or leave it out.")
+    if request.sample or request.budget:
+        flag = "--sample" if request.sample else "--budget"
+        raise BadInput(f"{flag} is for the emulator. Add `--backend emulator`, or narrow the cases with -o.")
     if not request.choice.baseline and (
         lack := lack_of_a_gpu(project, request.build, chosen_patches(project, request.choice))
     ):
@@ -97,15 +103,25 @@ def test(project: Project, request: TestRequest) -> Answer:
     store, builder, checkout = Store().check(), builder_for(project, request.build), project.checkout
     text = text_file(request.text, builder)
     builder.toolchain.require_gpu()
-    models = resolve_models([request.model], checkout.target, builder.toolchain.backend.name) if request.model else []
+    models = resolve_models([request.model or ""], checkout.target, builder.toolchain.backend.name) if text else []
     write_missing(models, checkout.target)
     targets = builder.checkout.part(checkout.layout.quality, "a comparison of outputs").targets if models else ()
-    built_arms = built_arms_for(project, request.choice, request.build, targets)
-    work = Work(request.timeout, request.only, request.arguments)
+    built_arms = built_arms_for(project, request.choice, request.build, targets, own_cases=bool(work.own))
     results = [device_tests(project, request.choice, built_arms, work, store)]
     if text:
         results.append(compare_outputs(built_arms, store, models[0], text, request.timeout))
     return Answer.of(results)
+
+
+def _work_of(project: Project, request: TestRequest) -> Work:
+    own = OwnCases(request.cases, None if request.text else shapes_file(request.model, project.checkout.target))
+    if own and (request.only or request.sample or request.arguments):
+        flag = "--case" if request.cases else "--model without --text"
+        raise BadInput(f"{flag} names all that runs. Leave out -o, --sample and the arguments after --.")
+    if request.budget and (request.sample or request.cases):
+        raise BadInput("--sample and --case say how much runs. Leave out --budget.")
+    budget = request.budget or DEFAULT_BUDGET_S
+    return Work(request.timeout, request.only, request.arguments, request.sample, budget, own, mutates=request.mutates)
 
 
 def text_file(name: str | None, builder: Builder) -> Path | None:
@@ -121,11 +137,10 @@ def text_file(name: str | None, builder: Builder) -> Path | None:
 
 def device_tests(project: Project, choice: ComparisonFlags, built_arms: BuiltArms, work: Work, store: Store) -> Result:
     def against(other: ComparisonFlags) -> Result:
-        return device_tests(
-            project, other, built_arms_for(project, other, built_arms.candidate.prepared.arm.build), work, store
-        )
+        others = built_arms_for(project, other, built_arms.candidate.prepared.arm.build, own_cases=bool(work.own))
+        return device_tests(project, other, others, work, store)
 
-    run = run_tests(built_arms, store, work.arguments, work.only, work.timeout)
+    run = run_tests(built_arms, store, work.arguments, work.only, work.timeout, work.own)
     return _finished(run, (), built_arms.experiment, choice, against, store)
 
 
@@ -143,7 +158,7 @@ def emulated_tests(
         if work.mutates and conclusion is Conclusion.PASSED:
             run = with_mutations(run, arms, work, seconds)
     assert isinstance(run.details, Tests)
-    same_work = dataclasses.replace(work, only=None if work.cases else run.details.only, mutates=False)
+    same_work = dataclasses.replace(work, only=None if work.own else run.details.only, mutates=False)
     return _finished(
         run, cases, arms.experiment, choice, lambda it: emulated_tests(project, it, options, same_work, store), store
     )
@@ -155,17 +170,6 @@ def _require_that_it_compiles(arms: EmulatedArms) -> None:
     units = dict.fromkeys((*arms.changed_units, *filter(build.is_watched, reversed(build.libraries))))
     if error := refusal_of(arms.experiment, list(units)[:_UNITS_COMPILED], setup.gpu.architecture, setup.defines):
         raise Failed(f"the {build.label} arm does not compile for {setup.gpu.architecture}:\n{error}")
-
-
-def _emulated_test(project: Project, request: TestRequest) -> Answer:
-    if request.model:
-        raise BadInput("the emulator runs no model. Leave out --model and --text, or name another backend.")
-    if request.cases and (request.only or request.sample or request.arguments):
-        raise BadInput("--case names all that runs. Leave out -o, --sample and the arguments after --.")
-    work = Work(
-        request.timeout, request.only, request.arguments, request.sample, request.cases, mutates=request.mutates
-    )
-    return Answer.of([emulated_tests(project, request.choice, request.build, work, Store().check())])
 
 
 def _finished(

@@ -162,30 +162,53 @@ class EmulatedBuild:
 
     def start(self, units: Sequence[str] = ()) -> None:
         """Makes the program, the dispatcher's unit and these."""
-        first = dict.fromkeys((*units, self.code.dispatching_unit))
+        self.started_with = first = tuple(dict.fromkeys((*units, self.code.dispatching_unit)))
         jobs: list[Callable[[], object]] = [*(partial(self.load, unit) for unit in first), *self._objects()]
         in_parallel(lambda job: job(), jobs, self.setup.jobs)
         objects = [str(make()) for make in self._objects()]
         self.program = self._make("the test program", (*objects, *PROGRAM), {}, ".run")
 
     def load(self, unit: str) -> None:
-        counting, tools = _COVERAGE if self.is_watched(unit) else (), self.setup.llvm.tools
-        objects = {side: self._of_side(unit, side, ("-c", *counting), ".o") for side in SIDES}
-        objects, kernels = joined_by_kernels(objects, unit, tools)
-        # Each has its own copy, since a call into another library is slower.
-        routines = self._of_runtime(RUNTIME / "emulated_hip" / "routines.cpp")
-        libraries = {}
-        for side, compiled in objects.items():
-            own = (*_DEVICE_LIBRARY, f"-Wl,--version-script={_EXPORTS}") if side == "device" else ()
-            flags = (str(compiled), str(routines), *_LIBRARY, report_wraps(), *counting[:1], *own)
-            files = {_EXPORTS: f"{{ global: {''.join(f'{it}; ' for it in kernels) or 'none;'} local: *; }};"}
-            libraries[side] = self._make(unit, flags, files, ".so")
+        tools = self.setup.llvm.tools
+        objects, kernels = joined_by_kernels({side: self._object(unit, side) for side in SIDES}, unit, tools)
+        libraries: dict[Side, Path] = {
+            "host": self._library(unit, objects["host"]),
+            "device": self._library(unit, objects["device"], kernels),
+        }
         with self._lock:
             self._libraries[unit] = libraries
             self._symbols.update(symbols_of(libraries["host"], tools, "-D", "--defined-only"))
 
+    def preloaded(self) -> list[Path]:
+        return [library for sides in self.libraries.values() for library in sides.values()]
+
+    def host_side_alone(self, unit: str) -> Path:
+        """A library that lacks its kernels."""
+        return self._library(unit, self._object(unit, "host"))
+
+    def stand_ins(self, symbols: Collection[str]) -> Path:
+        files = {"stand_ins.cpp": "".join(f"STAND_IN({symbol})\n" for symbol in sorted(symbols))}
+        flags = (*COMMON, "-shared", "-include", str(RUNTIME / "emulated_suite" / "stand_in.h"), *files)
+        return self._make("the kernels' stand-ins", flags, files, ".so", runtime_digest())
+
+    def _object(self, unit: str, side: Side) -> Path:
+        return self._of_side(unit, side, ("-c", *(_COVERAGE if self.is_watched(unit) else ())), ".o")
+
+    def _library(self, unit: str, compiled: Path, kernels: Sequence[str] | None = None) -> Path:
+        """The device's side shows nothing but its `kernels`."""
+        # Each has its own copy, since a call into another library is slower.
+        routines = self._of_runtime(RUNTIME / "emulated_hip" / "routines.cpp")
+        flags = (str(compiled), str(routines), *_LIBRARY, report_wraps(), *_COVERAGE[: self.is_watched(unit)])
+        if kernels is None:
+            return self._make(unit, flags, {}, ".so")
+        files = {_EXPORTS: f"{{ global: {''.join(f'{it}; ' for it in kernels) or 'none;'} local: *; }};"}
+        return self._make(unit, (*flags, *_DEVICE_LIBRARY, f"-Wl,--version-script={_EXPORTS}"), files, ".so")
+
+    def demangled(self, symbol: str) -> str:
+        return process.output_of([self.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
+
     def provide(self, symbol: str) -> None:
-        name = process.output_of([self.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
+        name = self.demangled(symbol)
         for unit in likely_providers(self.code, name):
             if symbol not in self._symbols and unit not in self.libraries:
                 self.load(unit)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from patchforge.cases.listed import Listed
 from patchforge.emulator.code import Code
 from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, is_same_fault
-from patchforge.emulator.runner import ORDERS, CaseRun, Listed, Mode
+from patchforge.emulator.runner import ORDERS, CaseRun, Mode
 from patchforge.measure.changes import Difference
 from patchforge.results.model import Case, Outcome
 from patchforge.results.payloads import Fault

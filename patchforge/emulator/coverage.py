@@ -40,6 +40,9 @@ class Coverage:
         self._code = arms.patched.code
         self._host, self._device = (_OneSide(arms, [it / side for it in folders], side) for side in SIDES)
 
+    def has_run(self, change: Change) -> bool:
+        return self._device.state_of(change) in RAN or self._host.state_of(change) in RAN
+
     def state_of(self, change: Change) -> LineState | None:
         """None for a line that does nothing by itself, such as a prototype."""
         host, device = self._host.state_of(change), self._device.state_of(change)
@@ -59,11 +62,14 @@ class _OneSide:
     def __init__(self, arms: EmulatedArms, folders: Iterable[Path], side: Side) -> None:
         build = arms.patched
         self._code, self._preprocessing = build.code, arms.preprocessing[side]
-        self._segments: dict[str, list[_Segment]] = {}
         self._units = {unit: sides[side] for unit, sides in build.libraries.items() if build.is_watched(unit)}
-        folders = [folder for folder in folders if any(folder.glob("*.profraw"))]
+        self._folders, self._tools = [it for it in folders if any(it.glob("*.profraw"))], build.setup.llvm.tools
+
+    @cached_property
+    def _segments(self) -> dict[str, list[_Segment]]:
+        found, folders, tools = {}, self._folders, self._tools
         if folders and self._units:
-            tools, merged = build.setup.llvm.tools, folders[0].with_suffix(".profdata")
+            merged = folders[0].with_suffix(".profdata")
             process.run([tools["llvm-profdata"], "merge", "--failure-mode=all", "-o", merged, *folders]).require()
             objects = (f"-object={library}" for library in self._units.values())
             flags = ("-skip-functions", "-skip-expansions", "-ignore-filename-regex=^/", f"-instr-profile={merged}")
@@ -71,7 +77,8 @@ class _OneSide:
             # A side may have no function at all.
             is_empty = "no coverage data found" in exported.stderr.lower()
             for file in () if is_empty else json.loads(exported.require().stdout)["data"][0]["files"]:
-                self._segments[os.path.normpath(file["filename"])] = [_Segment(*item) for item in file["segments"]]
+                found[os.path.normpath(file["filename"])] = [_Segment(*item) for item in file["segments"]]
+        return found
 
     def state_of(self, change: Change) -> LineState | None:
         file, line = change.place
@@ -206,10 +213,10 @@ def witnessed(arms: EmulatedArms, folders: Mapping[str, Path], unjudged: Path) -
 
     def is_reached_by(name: str) -> bool:
         coverage = whole if len(folders) == 1 else Coverage(arms, [folders[name]])
-        return any(coverage.state_of(change) in RAN for change in changes)
+        return any(map(coverage.has_run, changes))
 
     states = {change: state for change in changes if (state := whole.state_of(change))}
-    hidden = [change for change in states if failing.state_of(change) in RAN]
+    hidden = [change for change in states if failing.has_run(change)]
     states |= {change: "unknown" for change in hidden if states[change] not in RAN}
     reached = in_parallel(is_reached_by, folders, arms.patched.setup.jobs)
     reaching = tuple(name for name, is_reached in zip(folders, reached, strict=True) if is_reached)

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from patchforge.build.builder import BuildFailed
+from patchforge.build.instrumenting import HANG_SECONDS
 from patchforge.emulator.arms import EmulatedArms
 from patchforge.emulator.build import EmulatedBuild, Gap
 from patchforge.emulator.code import Code
 from patchforge.emulator.outline import outline_of
-from patchforge.emulator.testing import Work, run_emulated_tests
+from patchforge.emulator.testing import run_emulated_tests
+from patchforge.emulator.work import Work
 from patchforge.measure.changes import RAN, Place
 from patchforge.results.model import Run
 from patchforge.results.payloads import MutationFate, Tests
@@ -32,11 +34,11 @@ _Mutation = tuple[Place, re.Match[str], str]
 
 
 def with_mutations(run: Run, arms: EmulatedArms, work: Work, seconds: float) -> Run:
-    """`seconds` is how long the tests took. A mutation that takes much longer hangs, and so is caught."""
+    """`seconds` is how long the tests took. A mutation that takes much longer is not judged, unless a block hangs."""
     tests = run.details
     assert isinstance(tests, Tests) and tests.emulated
-    only = None if work.cases else work.only or ",".join(tests.emulated.reaching)
-    work = dataclasses.replace(work, only=only, timeout=3 * seconds + 60, shrinks=False)
+    only = None if work.own else work.only or ",".join(tests.emulated.reaching)
+    work = dataclasses.replace(work, only=only, timeout=3 * seconds + 4 * HANG_SECONDS, shrinks=False)
     lines = [
         Place(it.file, at) for it in tests.emulated.lines if it.state in RAN for at in range(it.first, it.last + 1)
     ]
@@ -66,5 +68,8 @@ def _fate_of(mutation: _Mutation, arms: EmulatedArms, work: Work) -> MutationFat
     except (BuildFailed, Gap):
         return None
     assert isinstance(tests, Tests)
-    by = next(iter((*tests.new_failures, *tests.newly_unsupported)), tests.suites[build.label].problem or "")
-    return MutationFate(name, bool(by), by)
+    if by := next(iter((*tests.new_failures, *tests.newly_unsupported)), None):
+        return MutationFate(name, True, by)
+    return (
+        MutationFate(name, None, "it timed out") if tests.suites[build.label].problem else MutationFate(name, False, "")
+    )

@@ -3,16 +3,19 @@
 import random
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from patchforge.cases.listed import Listed
 from patchforge.devices.machine_faults import fault_of
 from patchforge.emulator.build import EmulatedBuild, Gap
+from patchforge.emulator.dry_build import DryBuild
 from patchforge.emulator.faults import MARK, FaultReport, PrintedFault, Symbolizer
 from patchforge.results.model import Outcome
 from patchforge.support import process
@@ -21,54 +24,26 @@ from patchforge.support.files import digest, write_atomically
 from patchforge.support.process import Finished, in_parallel
 from patchforge.support.progress import Ticker
 
-Mode = Literal["support", "forward", "reversed"]
+Mode = Literal["support", "dry", "forward", "reversed"]
 ORDERS: tuple[Mode, ...] = ("forward", "reversed")
 
 _UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
 _PROFILES = {"host": "LLVM_PROFILE_FILE", "device": "EMULATOR_DEVICE_PROFILE_FILE"}
-_BATCH_CASES = 400
+_BATCH_CASES, _FEWEST_CASES = 400, 8
 _BATCH_SIZE = 3e7
-# About ten seconds of a core. The largest cases take minutes.
-_HUGE_SIZE = 2e7
 
 
 class TimedOut(Exception):
     """The arm's time is up."""
 
 
-class Listed(msgspec.Struct, frozen=True, tag="case"):
-    """A case that the test program has."""
+class Launches(msgspec.Struct, frozen=True, tag="launches"):
+    """What a case does in a dry run, as symbols."""
 
-    operation: str
-    parameters: str
-    steps: tuple[str, ...]
-    size: float
-    number: int = 0
-    # How many earlier cases have the same name.
-    repeat: int = 0
-    # The class whose constructor makes it.
-    maker: str = ""
-    # For a variant: the key of the case that it comes from, and what it changes there.
-    origin: str = ""
-    changes: tuple[tuple[str, str], ...] = ()
-
-    @property
-    def word(self) -> str:
-        """For the test program's command line."""
-        return " ".join((str(self.number), *(part for change in self.changes for part in change)))
-
-    @property
-    def name(self) -> str:
-        return f"{self.operation}({self.parameters})"
-
-    @property
-    def is_huge(self) -> bool:
-        return self.size > _HUGE_SIZE
-
-    @property
-    def key(self) -> str:
-        """The same in every arm."""
-        return f"{self.name}{self.repeat or ''}"
+    kernels: frozenset[str] = frozenset()
+    # Those whose units were not loaded, and behind which more kernels may lie.
+    functions: frozenset[str] = frozenset()
+    threads: int = 0
 
 
 class CaseRun(msgspec.Struct, frozen=True):
@@ -92,7 +67,7 @@ class _End(msgspec.Struct, tag="end"):
     outcome: Outcome
 
 
-_Event = Listed | _Start | _Again | PrintedFault | _End
+_Event = Listed | Launches | _Start | _Again | PrintedFault | _End
 _DECODER = msgspec.json.Decoder(_Event)
 
 
@@ -114,10 +89,19 @@ class Runner:
     log: Path
     seconds_left: float
     symbolizer: Symbolizer
+    # For the coverage that nobody reads.
+    scratch: Path
     attempts: dict[Mode, dict[str, CaseRun]] = field(
         default_factory=lambda: {mode: {} for mode in ("support", *ORDERS)}
     )
+    # By a case's key, from its latest dry run.
+    launches: dict[str, Launches] = field(default_factory=dict)
 
+    @cached_property
+    def dry_build(self) -> DryBuild:
+        return DryBuild(self.build)
+
+    @cached_property
     def listed(self) -> list[Listed]:
         kept = self.build.program.with_suffix(".cases")
         with suppress(OSError, msgspec.DecodeError):
@@ -136,6 +120,19 @@ class Runner:
         write_atomically(kept, msgspec.json.encode(cases))
         return cases
 
+    def counterparts(self, cases: Iterable[Listed]) -> list[Listed]:
+        """Those of another arm's cases and variants that this one has too. They may have other numbers here."""
+        found = ((case, self._numbers.get(case.origin or case.key)) for case in cases)
+        return [msgspec.structs.replace(case, number=number) for case, number in found if number is not None]
+
+    def supported(self, cases: Sequence[Listed]) -> list[Listed]:
+        self.run([Job(cases, "support", self.scratch)])
+        return [case for case in cases if self.attempts["support"][case.key].outcome == "passed"]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {case.key: case.number for case in self.listed}
+
     def recall(self) -> None:
         """Takes in what earlier commands found with the same code."""
         with suppress(OSError, msgspec.DecodeError):
@@ -146,7 +143,8 @@ class Runner:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Raises TimedOut, with what has ended in `attempts`."""
-        batches = [batch for job in jobs for batch in self._batches(job)]
+        shares = -(-self.build.setup.jobs // max(len(jobs), 1))
+        batches = [batch for job in jobs for batch in self._batches(job, shares)]
         # Neighbours need the same units, and would all wait for one compiler.
         random.Random(0).shuffle(batches)
         # A case starts again for each unit that it lacks, so the others should have called for those.
@@ -157,7 +155,7 @@ class Runner:
         def work(batch: Job) -> None:
             self._run_batch(batch, deadline)
             ended.append(len(batch.cases))
-            if batch.mode != "support":
+            if batch.mode in ORDERS:
                 ticker.show(f"{self.build.label}: {sum(ended)} of {total} runs")
 
         try:
@@ -170,13 +168,13 @@ class Runner:
     def _memory(self) -> Path:
         return self.build.program.with_name(f"{digest(self.build.digest, self.environment)}.attempts")
 
-    def _batches(self, job: Job) -> Iterator[Job]:
-        cases = [case for case in job.cases if case.key not in self.attempts[job.mode]]
-        batch, size = list[Listed](), 0.0
+    def _batches(self, job: Job, shares: int) -> Iterator[Job]:
+        cases = [case for case in job.cases if case.key not in self.attempts.get(job.mode, ())]
+        batch, size, most = list[Listed](), 0.0, min(_BATCH_CASES, max(-(-len(cases) // shares), _FEWEST_CASES))
         for case in cases:
             batch.append(case)
-            size += case.size * (job.mode != "support")
-            if len(batch) == _BATCH_CASES or size > _BATCH_SIZE or case is cases[-1]:
+            size += case.size * (job.mode in ORDERS)
+            if len(batch) == most or size > _BATCH_SIZE or case is cases[-1]:
                 yield Job(batch, job.mode, job.profiles)
                 batch, size = [], 0.0
 
@@ -184,10 +182,10 @@ class Runner:
         pending = {case.key: case for case in batch.cases}
         for side in _PROFILES:  # Only a process's first library would make its own.
             (batch.profiles / side).mkdir(exist_ok=True)
+        linked = self.dry_build if batch.mode == "dry" else self.build
         while pending:
-            libraries = (library for sides in self.build.libraries.values() for library in sides.values())
             variables = {name: f"{batch.profiles / side}/%p-%m%c.profraw" for side, name in _PROFILES.items()}
-            variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in libraries)
+            variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in linked.preloaded())
             words = [case.word for case in pending.values()]
             finished = self._start([batch.mode, *words], variables, deadline - time.monotonic(), self.log)
             given = list(pending.values())
@@ -197,6 +195,8 @@ class Runner:
                     running, findings, said = given[event.number], [], []
                 elif isinstance(event, _Again):
                     said = []
+                elif isinstance(event, Launches) and running:
+                    self.launches[running.key] = event
                 elif isinstance(event, PrintedFault):
                     findings.append(event)
                 elif isinstance(event, str):
@@ -207,7 +207,7 @@ class Runner:
             if finished.timed_out:
                 raise TimedOut
             if undefined := _UNDEFINED.search(finished.stderr):
-                self.build.provide(undefined[1])
+                linked.provide(undefined[1])
             elif running and not (finished.status < 0 and fault_of(finished)):
                 last_words = finished.stderr.strip().splitlines()[-1:] if "Aborted" in finished.stdout[-4000:] else []
                 self._record(
@@ -226,6 +226,8 @@ class Runner:
     def _record(
         self, mode: Mode, case: Listed, outcome: Outcome, said: list[str], findings: list[PrintedFault]
     ) -> None:
+        if mode == "dry":
+            return
         faults = tuple(dict.fromkeys(map(self.symbolizer.located, findings)))
         if gap := next((item for item in faults if item.kind == "gap"), None):
             raise Gap(gap.detail, f"in {case.name}" + "".join(f", at {place}." for place in gap.places[:1]))

@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from patchforge.cases.listed import Listed
+from patchforge.cases.variants import VALUES, varied
 from patchforge.cxx.source import Source
-from patchforge.emulator.runner import Listed
-from patchforge.emulator.variants import VALUES, varied
 from patchforge.results.cases import parameters_of
 
 _SECONDS = 20

@@ -1,126 +1,42 @@
 """The upstream's own tests on the emulator, on both arms."""
 
-import random
 import re
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from patchforge.cases.listed import Listed
+from patchforge.cxx.symbols import enumerators, short_name, with_enumerators
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
 from patchforge.emulator.build import EmulatedBuild, Gap
 from patchforge.emulator.comparison import attempts_of, case_of, compare, faults_of
 from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
-from patchforge.emulator.reach import reach_of
-from patchforge.emulator.runner import ORDERS, Job, Listed, Runner, TimedOut
+from patchforge.emulator.picking import Picker
+from patchforge.emulator.reach import focus_of, reach_of
+from patchforge.emulator.runner import ORDERS, Job, Runner, TimedOut
 from patchforge.emulator.shrinking import constructor_arguments, shrunk
-from patchforge.emulator.variants import asked_for, derived
+from patchforge.emulator.survey import Survey
+from patchforge.emulator.work import Filter, Work, by_operation, named, names_in
 from patchforge.measure.built_arms import log_path
 from patchforge.measure.changes import Change, Difference
 from patchforge.measure.testing import compared, operations_named_by, operations_of
 from patchforge.results.model import Case, Result, Run
 from patchforge.results.payloads import Emulated, Suite, Tests
 from patchforge.results.provenance import relevant_environment, this_machine
-from patchforge.support.errors import BadInput, Failed, listed, suggest
+from patchforge.support.errors import BadInput, Failed, listed
+from patchforge.support.process import in_parallel
 from patchforge.support.progress import say
 from patchforge.support.templating import templates_in
 
-_NAME = re.compile(r"[^,(\s]+(?:\([^)]*\))?")
-
-
-@dataclass(frozen=True)
-class Filter:
-    """What the arguments after -- ask for."""
-
-    only: str | None = None
-    pattern: re.Pattern[str] = re.compile("")
-
-    @staticmethod
-    def of(arguments: Sequence[str]) -> "Filter":
-        given = dict(zip(arguments[::2], arguments[1::2], strict=False))
-        if len(arguments) % 2 or given.keys() - {"-o", "-p"}:
-            raise BadInput(
-                f"the emulator cannot pass on '{' '.join(arguments)}'. It takes `-p REGEX` for the cases' parameters, "
-                "and `-o NAMES`."
-            )
-        try:
-            return Filter(given.get("-o"), re.compile(given.get("-p", "")))
-        except re.error as error:
-            raise BadInput(f"-p {given['-p']} is not a regular expression: {error}. Correct it.") from error
-
-    def narrowed(self, cases: Iterable[Listed]) -> list[Listed]:
-        return [case for case in cases if self.pattern.search(case.parameters)]
-
-
-def names_in(only: str, cases: Sequence[Listed]) -> list[str]:
-    """Each is an operation, or one whole case."""
-    names, operations = _NAME.findall(only), sorted({case.operation for case in cases})
-    known = {*operations, *(case.name for case in cases)}
-    for name in names or [only]:
-        if name not in known:
-            advice = suggest(name.partition("(")[0], (it.lower() for it in operations))
-            advice = re.sub(r"(?<=')\w+(?=')|(?<=: ).*", lambda found: found[0].upper(), advice)
-            raise BadInput(f"the tests have no operation or case '{name}'. {advice}")
-    return names
-
-
-def named(cases: Iterable[Listed], names: Iterable[str]) -> list[Listed]:
-    wanted = set(names)
-    return [case for case in cases if case.operation in wanted or case.name in wanted]
-
-
-def by_operation(cases: Iterable[Listed]) -> dict[str, list[Listed]]:
-    groups: dict[str, list[Listed]] = defaultdict(list)
-    for case in cases:
-        groups[case.operation].append(case)
-    return groups
-
-
-def sampled(cases: Sequence[Listed], count: int) -> list[Listed]:
-    """So many of each operation, always the same ones. The largest tenth comes last, and huge ones only if all are."""
-    chosen = []
-    for group in by_operation([case for case in cases if not case.is_huge] or cases).values():
-        limit = sorted(case.size for case in group)[len(group) * 9 // 10]
-        chosen += sorted(group, key=lambda case: (case.size > limit, random.Random(case.key).random()))[:count]
-    return sorted(chosen, key=lambda case: case.number)
-
-
-_TRIAL_CASES = 8
-# The operations, each arm's cases, and how many a sample left out.
-_Choice = tuple[list[str], list[Listed], list[Listed], int]
+# So many of the cases that the change takes away run in the baseline, to show that they worked.
+_LOST_CASES = 8
 _LESS_WORK = "Take a --sample, narrow the cases with `-- -p REGEX`, or raise --timeout"
-
-
-@dataclass(frozen=True)
-class Work:
-    """Which cases to run. Without `only`, the patches' operations, or else those that reach the changed lines."""
-
-    timeout: float
-    only: str | None = None
-    arguments: tuple[str, ...] = ()
-    # At most so many cases of each operation.
-    sample: int | None = None
-    # The user's own, in the place of all others.
-    cases: tuple[str, ...] = ()
-    shrinks: bool = True
-    mutates: bool = False
-
-    @property
-    def spelled(self) -> tuple[str, ...]:
-        only, sample = ("-o", self.only) if self.only else (), ("--sample", str(self.sample)) if self.sample else ()
-        return (
-            *only,
-            *sample,
-            *(f"--case={it}" for it in self.cases),
-            *["--mutate"] * self.mutates,
-            *(("--", *self.arguments) if self.arguments else ()),
-        )
 
 
 def run_emulated_tests(arms: EmulatedArms, work: Work) -> tuple[Run, list[Case]]:
@@ -150,75 +66,112 @@ class _Testing:
 
         def runner(build: EmulatedBuild) -> Runner:
             environment = self._run.environment | build.code.settings.environment
-            return Runner(build, environment, log_path(self._run, build.label), work.timeout, symbolizer)
+            return Runner(build, environment, log_path(self._run, build.label), work.timeout, symbolizer, scratch)
 
         self._old, self._new = runner(arms.reference), runner(arms.patched)
+        self._difference = Difference(arms.reference.code.text, arms.patched.code.text)
+        self._focus = focus_of(arms.patched.code, arms.all_changes)
+        self._survey = Survey(self._old, self._new, self._focus)
+        # Each arm's cases so far, and where each operation's coverage lies.
+        self._before, self._after, self._folders = list[Listed](), list[Listed](), dict[str, Path]()
+        self._unreached, self._not_sampled = set[str](), 0
 
     def result(self) -> tuple[Run, list[Case]]:
-        arms, old, new = self._arms, self._old, self._new
+        arms, old, new, work = self._arms, self._old, self._new, self._work
         say(f"building for an emulated {arms.patched.setup.gpu.architecture}")
         arms.patched.start(arms.changed_units)
         arms.reference.start()
         old.recall()
+        if not arms.all_changes and arms.patched.digest == arms.reference.digest:
+            new.attempts = old.attempts
+        problem = None
         try:
-            names, before, after, left_out = self._asked_for() if self._work.cases else self._chosen()
-            chosen = self._supported(new, after)
+            names, before, after = self._asked_for() if work.own else self._of_the_upstream()
+            picker = self._picker(before, after)
             if names:
-                say(f"testing {listed(names, 8)}: {len(chosen)} cases in both thread orders")
-            old.run([Job(self._supported(old, before), order, self._scratch) for order in ORDERS])
-            refused = {case.key for case in before if self._is_derived(case) and _was_refused(old, case)}
-            before, after, chosen = ([it for it in cases if it.key not in refused] for cases in (before, after, chosen))
+                say(f"testing {listed(names, 8)}: {len(picker.left_out)} cases to choose from, in both thread orders")
+            for cases in self._rounds(picker):
+                if problem := self._run_in_both_arms(cases):
+                    break
+            self._add_those_that_the_patched_arm_cannot_run(before, after, is_whole=not picker.left_out)
         except TimedOut:
             raise Failed(f"the tests timed out before the patched arm's began. {_LESS_WORK}.") from None
         finally:
             old.remember()
-        if not arms.all_changes and arms.patched.digest == arms.reference.digest:
-            new.attempts = old.attempts
-        folders, problem = self._run_patched(chosen)
-        return self._judged(names, before, after, folders, problem, left_out)
+        return self._judged(names, problem, picker)
 
-    def _chosen(self) -> _Choice:
-        names, old, new = self._names(), self._old, self._new
-        before, after = (self._filter.narrowed(named(runner.listed(), names)) for runner in (old, new))
+    def _of_the_upstream(self) -> tuple[list[str], list[Listed], list[Listed]]:
+        """The operations, and each arm's cases."""
+        names = self._names()
+        unreached = self._unreached
+        before, after = (self._filter.narrowed(named(it.listed, names)) for it in (self._old, self._new))
         if names and not before and not after:
             raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
-        supported = self._supported(new, after)
-        chosen = self._sample(supported, before)
-        left_out = {case.key for case in supported} - {case.key for case in chosen}
-        before, after = ([case for case in cases if case.key not in left_out] for cases in (before, after))
-        variants = derived(chosen, self._arms.patched.code.settings, self._work.sample)
-        # A shape that the operation does not allow stops the baseline as it builds the graph.
-        theirs = self._supported(old, self._in_the_baseline(variants))
-        allowed = {case.key for case in theirs}
-        return names, [*before, *theirs], [*after, *(it for it in variants if it.key in allowed)], len(left_out)
+        return names, [it for it in before if it.key not in unreached], [it for it in after if it.key not in unreached]
 
-    def _asked_for(self) -> _Choice:
-        sizes = self._arms.patched.code.settings.sizes
-        cases = list(
-            {it.key: it for it in (asked_for(text, self._new.listed(), sizes) for text in self._work.cases)}.values()
-        )
-        for runner, own in ((self._old, theirs := self._in_the_baseline(cases)), (self._new, cases)):
-            self._supported(runner, own)
-        for case in cases:
-            answers = [runner.attempts["support"].get(case.key) for runner in (self._old, self._new)]
-            if all(it is None or it.outcome != "passed" for it in answers):
-                why = (answers[1] and answers[1].detail) or "the backend does not support it"
-                raise BadInput(f"{case.name} cannot run: {why.rstrip('.')}. Choose other parameters.")
-        return list(dict.fromkeys(case.operation for case in cases)), theirs, cases, 0
+    def _asked_for(self) -> tuple[list[str], list[Listed], list[Listed]]:
+        old, new, own = self._old, self._new, self._work.own
+        cases = own.among(new.listed, self._arms.experiment.checkout, cut_down=True)
+        theirs = old.counterparts(cases)
+        runnable = {case.key for case in (*old.supported(theirs), *new.supported(cases))}
+        for case in (case for case in cases if case.key not in runnable and not own.model):
+            why = new.attempts["support"][case.key].detail or "the backend does not support it"
+            raise BadInput(f"{case.name} cannot run: {why.rstrip('.')}. Choose other parameters.")
+        return list(dict.fromkeys(case.operation for case in cases)), theirs, cases
 
-    def _in_the_baseline(self, variants: Iterable[Listed]) -> list[Listed]:
-        """Its cases may have other numbers."""
-        numbers = {case.key: case.number for case in self._old.listed()}
-        return [replace(case, number=numbers[case.origin]) for case in variants if case.origin in numbers]
+    def _picker(self, before: Sequence[Listed], after: Sequence[Listed]) -> Picker:
+        """Cases that the change adds were written for it, so they come first."""
+        cases, known = self._new.supported(after), {case.key for case in before}
+        meant = {case.key for case in self._meant_for_the_patches([case for case in cases if case.key in known])}
+        favours = {case.key: int(case.key not in meant) if case.key in known else -1 for case in cases}
+        picker = Picker(self._old, self._new, self._survey, self._focus, favours, derives=not self._work.own)
+        picker.add([case for case in cases if favours[case.key] < 1 or not self._work.sample])
+        self._not_sampled = sum(favour == 1 for favour in favours.values()) if self._work.sample else 0
+        return picker
+
+    def _rounds(self, picker: Picker) -> Iterator[list[Listed]]:
+        """A budget is not spent on a change that has failed already."""
+        work = self._work
+        if work.sample or work.own.cases:
+            yield from picker.sampled(work.sample or len(picker.left_out), even_huge=bool(work.own))
+            return
+        for cases in picker.within(work.budget):
+            yield cases
+            if self._new_failures([case for case in cases if not self._was_refused(case)]):
+                return
+
+    def _run_in_both_arms(self, cases: Sequence[Listed]) -> str | None:
+        """What kept the patched arm from ending."""
+        theirs = self._old.counterparts(cases)
+        self._old.run([Job(self._old.supported(theirs), order, self._scratch) for order in ORDERS])
+        self._before += [case for case in theirs if not self._was_refused(case)]
+        self._after += (cases := [case for case in cases if not self._was_refused(case)])
+        try:
+            self._run_patched(self._new.supported(cases))
+        except TimedOut:
+            return f"it timed out. {_LESS_WORK}"
+        return None
+
+    def _add_those_that_the_patched_arm_cannot_run(
+        self, before: Sequence[Listed], after: Sequence[Listed], *, is_whole: bool
+    ) -> None:
+        supported = {case.key for case in self._new.supported(after)}
+        others = [case for case in before if case.key not in supported]
+        lost = sorted(self._old.supported(others), key=lambda case: case.size)
+        tried = lost if is_whole else lost[:_LOST_CASES]
+        self._old.run([Job(tried, order, self._scratch) for order in ORDERS])
+        untried = {case.key for case in lost[len(tried) :]}
+        self._before += [case for case in others if case.key not in untried]
+        self._after += [case for case in after if case.key not in supported and case.key not in untried]
 
     def _names(self) -> list[str]:
-        arms, cases = self._arms, self._new.listed()
+        arms, cases = self._arms, self._new.listed
         asked = self._filter.only or self._work.only
         if only := asked or operations_of(arms.experiment):
-            known = [*cases, *self._old.listed()]
+            known = [*cases, *self._old.listed]
             names = names_in(only if asked else self._as_named_here(only, known), known)
             outside = arms.changes.get(NO_PATCH) if not asked else None
-            return list(dict.fromkeys((*names, *self._reaching(outside, cases)))) if outside else names
+            return list(dict.fromkeys((*names, *self._reaching(outside, cases, names)))) if outside else names
         if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
             return sorted({case.operation for case in cases})
         return self._reaching(arms.all_changes, cases)
@@ -229,32 +182,27 @@ class _Testing:
         kept = (it for it in only.split(",") if it in here or not test or here.isdisjoint(test.names_of(it)))
         return ",".join(kept)
 
-    def _reaching(self, changes: Sequence[Change], cases: Sequence[Listed]) -> list[str]:
-        arms = self._arms
+    def _reaching(self, changes: Sequence[Change], cases: Sequence[Listed], taken: Sequence[str] = ()) -> list[str]:
+        """Of an operation that only may reach them, the cases whose dry runs say otherwise are left out."""
+        arms, routes = self._arms, self._survey.routes
         reach = reach_of(arms.patched.code, changes, cases)
-        if not reach.possible:
-            return reach.likely
-        say(f"trying a few cases of {listed(reach.possible)}, which may reach the change")
-        trial = Runner(arms.patched, self._new.environment, self._new.log, self._work.timeout, self._new.symbolizer)
-        candidates = [
-            case
-            for case in self._filter.narrowed(named(cases, reach.possible))
-            if len(case.steps) > 1 or not reach.likely
-        ]
-        groups = by_operation(sampled(self._supported(trial, candidates), _TRIAL_CASES))
-        folders = {name: self._folder(f"trial-{number}") for number, name in enumerate(groups)}
-        trial.run([Job(group, "forward", folders[name]) for name, group in groups.items()])
-        entered = [name for name in groups if any(map(Coverage(arms, [folders[name]]).entered, changes))]
-        return sorted({*reach.likely, *entered})
+        possible = self._filter.narrowed(named(cases, set(reach.possible) - set(taken)))
+        groups = by_operation(self._new.supported([it for it in possible if len(it.steps) > 1 or not reach.likely]))
+        folders = {name: self._folder(f"dry-{number}") for number, name in enumerate(groups)}
+        self._survey.look_at([Job(group, "dry", folders[name]) for name, group in groups.items()])
+        on_the_host = [change for change in changes if change.place.file in arms.patched.started_with]
 
-    def _sample(self, cases: list[Listed], before: Sequence[Listed]) -> list[Listed]:
-        """Cases that the change adds were written for it, so they get a sample of their own."""
-        if not self._work.sample:
-            return cases
-        known = {case.key for case in before}
-        old, added = ([case for case in cases if (case.key in known) == is_old] for is_old in (True, False))
-        chosen = [*sampled(self._meant_for_the_patches(old), self._work.sample), *sampled(added, self._work.sample)]
-        return sorted(chosen, key=lambda case: case.number)
+        def reaching(name: str) -> list[Listed]:
+            if on_the_host and self._focus.has_host_code:
+                if any(map(Coverage(arms, [folders[name]]).entered, on_the_host)):
+                    return groups[name]
+                if len(on_the_host) == len(changes) and not self._focus.has_device_code:
+                    return []
+            return [case for case in groups[name] if case.key in routes and routes[case.key].reaches_the_change]
+
+        found = [case for group in in_parallel(reaching, groups, arms.patched.setup.jobs) for case in group]
+        self._unreached |= {case.key for group in groups.values() for case in group} - {case.key for case in found}
+        return sorted({*reach.likely, *(case.operation for case in found)})
 
     def _meant_for_the_patches(self, cases: Sequence[Listed]) -> list[Listed]:
         """Of each operation, those that its patches are `reached_by`. A hand edit may be reached by any."""
@@ -269,52 +217,44 @@ class _Testing:
             meant += matching if matching and not self._arms.changes.get(NO_PATCH) else group
         return meant
 
-    def _supported(self, runner: Runner, cases: Sequence[Listed]) -> list[Listed]:
-        runner.run([Job(cases, "support", self._scratch)])
-        return [case for case in cases if runner.attempts["support"][case.key].outcome == "passed"]
-
-    def _run_patched(self, cases: Sequence[Listed]) -> tuple[dict[str, Path], str | None]:
-        """Where each operation's coverage lies. That of the cases which fail in both arms is kept apart."""
+    def _run_patched(self, cases: Sequence[Listed]) -> None:
+        """The coverage of the cases that fail in both arms is kept apart."""
         groups, new = by_operation(cases), self._new
-        folders = {name: self._folder(f"operation-{number}") for number, name in enumerate(groups)}
+        for name in (name for name in groups if name not in self._folders):
+            self._folders[name] = self._folder(f"operation-{len(self._folders)}")
         doubtful = [case for case in cases if _has_failed(self._old, case)] if self._arms.all_changes else []
-        try:
-            new.run([Job(doubtful, order, self._scratch) for order in ORDERS])
-            failing = [case for case in doubtful if _has_failed(new, case)]
-            for case in doubtful:
-                del new.attempts["forward"][case.key]  # It runs again, now that its folder is known.
-            new.run([Job([case for case in failing if not self._is_derived(case)], "forward", self._unjudged)])
-            new.run([Job(failing, "forward", self._scratch)])
-            new.run([Job(group, order, folders[name]) for name, group in groups.items() for order in ORDERS])
-        except TimedOut:
-            return folders, f"it timed out. {_LESS_WORK}"
-        return folders, None
+        new.run([Job(doubtful, order, self._scratch) for order in ORDERS])
+        failing = [case for case in doubtful if _has_failed(new, case)]
+        for case in doubtful:
+            del new.attempts["forward"][case.key]  # It runs again, now that its folder is known.
+        new.run([Job([case for case in failing if not case.rule], "forward", self._unjudged)])
+        new.run([Job(failing, "forward", self._scratch)])
+        new.run([Job(group, order, self._folders[name]) for name, group in groups.items() for order in ORDERS])
 
-    def _is_derived(self, case: Listed) -> bool:
-        return bool(case.origin) and not self._work.cases
+    def _new_failures(self, cases: Sequence[Listed]) -> list[Listed]:
+        old, new = self._old, self._new
+        names = set(compare(cases, old.attempts, new.attempts, self._difference, new.build.label).new_failures)
+        return [case for case in cases if case.name in names]
 
-    def _judged(
-        self,
-        names: list[str],
-        before: list[Listed],
-        after: list[Listed],
-        folders: dict[str, Path],
-        problem: str | None,
-        left_out: int,
-    ) -> tuple[Run, list[Case]]:
+    def _was_refused(self, case: Listed) -> bool:
+        """An assertion of the baseline says that the operation does not allow this derived shape."""
+        faults = (fault for attempt in attempts_of(self._old.attempts, case) for fault in attempt.faults)
+        return bool(case.rule) and any((fault.kind, fault.detail) == ("crash", "Aborted") for fault in faults)
+
+    def _judged(self, names: list[str], problem: str | None, picker: Picker) -> tuple[Run, list[Case]]:
         arms, old, new, code = self._arms, self._old, self._new, self._arms.patched.code
-        difference = Difference(arms.reference.code.text, code.text)
-        found = compare(after, old.attempts, new.attempts, difference, arms.patched.label)
+        before, after = self._before, self._after
+        found = compare(after, old.attempts, new.attempts, self._difference, arms.patched.label)
         cases = [
             *found.cases,
             *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),
         ]
-        variants = {case.name for case in after if self._is_derived(case)}
+        variants = {case.name for case in after if case.rule}
         failing = Counter(case.name for case in cases if case.outcome == "failed" and case.name in variants)
         upstreams = {name for name, arms in failing.items() if arms > 1} - set(found.new_failures)
         findings = {case.name: case.detail for case in cases if case.name in upstreams}
         cases = [case for case in cases if case.name not in upstreams]
-        seen = witnessed(arms, folders, self._unjudged)
+        seen = witnessed(arms, self._folders, self._unjudged)
         emulated = Emulated(
             arms.patched.setup.gpu.architecture,
             seen.lines,
@@ -323,10 +263,11 @@ class _Testing:
             faults_of(found.upstream, code),
             faults_of(found.lockstep, code),
             tuple(found.lockstep_failures),
-            left_out,
+            len(picker.left_out) + self._not_sampled,
             len(variants - upstreams),
             findings,
-            *self._smallest([case for case in after if case.name in found.new_failures], difference),
+            *self._smallest([case for case in after if case.name in found.new_failures]),
+            instances_left_out=self._readable(picker.symbols_left_out),
         )
         suites = {
             runner.build.label: _suite(runner, cases, problem if runner is new else None) for runner in (old, new)
@@ -339,23 +280,28 @@ class _Testing:
             missing_cases=() if problem else tests.missing_cases,
             only=",".join(names),
             arguments=self._work.arguments,
+            has_own_cases=bool(self._work.own),
             emulated=emulated,
         )
         return seen.evidence.recorded_in(replace(self._run, details=tests), *seen.notes), cases
 
-    def _smallest(self, failures: Sequence[Listed], difference: Difference) -> tuple[str, str]:
+    def _readable(self, symbols: Sequence[str]) -> tuple[str, ...]:
+        code = self._arms.patched.code
+        known = enumerators("\n".join(map(code.text, sorted(code.device_files)))) if symbols else {}
+        return tuple(sorted({with_enumerators(short_name(symbol), known) for symbol in symbols}))
+
+    def _smallest(self, failures: Sequence[Listed]) -> tuple[str, str]:
         build = self._arms.patched
         if not (failures and build.code.settings.sizes and self._work.shrinks):
             return "", ""
 
         def failing(cases: list[Listed]) -> list[Listed]:
-            theirs = self._supported(self._old, self._in_the_baseline(cases))
+            theirs = self._old.supported(self._old.counterparts(cases))
             self._old.run([Job([case], order, self._scratch) for case in theirs for order in ORDERS])
             sound = {case.key for case in theirs if not _has_failed(self._old, case)}
-            own = self._supported(self._new, [case for case in cases if case.key in sound])
+            own = self._new.supported([case for case in cases if case.key in sound])
             self._new.run([Job([case], order, self._scratch) for case in own for order in ORDERS])
-            names = compare(own, self._old.attempts, self._new.attempts, difference, build.label).new_failures
-            return [case for case in own if case.name in names]
+            return self._new_failures(own)
 
         say("looking for a smaller case that fails")
         case = min(failures, key=lambda it: it.size)
@@ -373,12 +319,6 @@ class _Testing:
 
 def _has_failed(runner: Runner, case: Listed) -> bool:
     return any(attempt.outcome == "failed" for attempt in attempts_of(runner.attempts, case))
-
-
-def _was_refused(runner: Runner, case: Listed) -> bool:
-    """An assertion says that the operation does not allow this shape."""
-    faults = (fault for attempt in attempts_of(runner.attempts, case) for fault in attempt.faults)
-    return any((fault.kind, fault.detail) == ("crash", "Aborted") for fault in faults)
 
 
 def _suite(runner: Runner, cases: Sequence[Case], problem: str | None) -> Suite:

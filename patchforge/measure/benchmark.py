@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from patchforge.cases.own import NO_OWN_CASES, OwnCases
 from patchforge.devices.protocol import Gpu
 from patchforge.formats.logs import bench_reader
 from patchforge.formats.records import BenchRow
@@ -15,6 +16,7 @@ from patchforge.measure import rounds, witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
 from patchforge.measure.guard import Guard
 from patchforge.measure.models import Model
+from patchforge.measure.own_cases import selecting
 from patchforge.measure.recipes import recipe_of
 from patchforge.measure.rounds import BrokeDown
 from patchforge.measure.sightings import Sightings
@@ -45,6 +47,8 @@ class Workload:
     # What to time in the place of models.
     operations: str | None = None
     budget_s: float | None = None
+    # In the place of the operations' usual cases.
+    own: OwnCases = NO_OWN_CASES
 
     @property
     def tasks(self) -> Sequence[Model | None]:
@@ -54,7 +58,9 @@ class Workload:
     @property
     def options(self) -> tuple[str, ...]:
         """The command-line flags that ask for its tasks."""
-        return ("-o", self.operations) if self.operations else tuple(f"--model={it.spelled}" for it in self.models)
+        if self.operations:
+            return ("-o", self.operations, *self.own.spelled)
+        return tuple(f"--model={it.spelled}" for it in self.models)
 
 
 def name_of(task: Model | None) -> str:
@@ -89,6 +95,7 @@ class Benchmarker:
             self.program = checkout.part(checkout.layout.operation_bench, "a benchmark of single operations")
         else:
             self.program = checkout.part(checkout.layout.bench, "a benchmark")
+        self._variables = selecting(workload.own, built_arms)[1] if workload.own else {}
         self._warmed: set[tuple[str, str]] = set()
         self._read = bench_reader(self.program.reader)
         calls = [self._call(model) for model in workload.tasks]
@@ -114,12 +121,12 @@ class Benchmarker:
     def _of_a_patch(self, calls: Sequence[Call]) -> Run:
         built_arms, workload = self.built_arms, self._workload
         run, by_hand = (
-            built_arms.new_run(Benchmark(), calls),
+            built_arms.new_run(Benchmark(has_own_cases=bool(workload.own)), calls),
             [self._call(model, by_hand=True) for model in workload.tasks],
         )
         return replace(
             run,
-            recipe=recipe_of(built_arms, dict.fromkeys(run.arms, by_hand), workload.models),
+            recipe=None if workload.own else recipe_of(built_arms, dict.fromkeys(run.arms, by_hand), workload.models),
             repeat=built_arms.repeating("bench", *workload.options, arguments=workload.arguments),
         )
 
@@ -179,6 +186,7 @@ class Benchmarker:
                 arm, Sightings.joined(seen.values(), lambda it: it.replace(_BETWEEN_NAMES, " "))
             ),
             idle_tests=tuple((model, test) for model, test in idle),
+            has_own_cases=details.has_own_cases,
         )
         return best.recorded_in(replace(run, details=details), *missed)
 
@@ -211,7 +219,7 @@ class Benchmarker:
 
     def _witness_counts(self, arm: BuiltArm, task: Model | None) -> dict[str, int]:
         say(f"probing whether the patched code runs for {name_of(task)}")
-        environment = self.program.probe_environment | {witness.VARIABLE: "count"}
+        environment = self.program.probe_environment | self._variables | {witness.VARIABLE: "count"}
         call = dataclasses.replace(self._call(task), last_arguments=self.program.probe, environment=environment)
         return witness.counts_in(self._finished(arm, call).stderr)
 
@@ -246,7 +254,7 @@ class Benchmarker:
     def _call(self, model: Model | None, *, by_hand: bool = False) -> Call:
         workload = self._workload
         variables = {"model": model.file_name if by_hand else model.path} if model else {"only": workload.operations}
-        return Call(self.program, workload.arguments, variables, timeout=workload.timeout)
+        return Call(self.program, workload.arguments, variables, self._variables, workload.timeout)
 
     def _finished(self, arm: BuiltArm, call: Call) -> Finished:
         log = log_path(self.run, arm.label)

@@ -65,6 +65,14 @@ def resolve_models(names: Sequence[str], target: Target, backend: str, patches: 
     ]
 
 
+def shapes_file(name: str | None, target: Target) -> Path | None:
+    """The model whose shapes are to be tested. The target need have no program that runs it."""
+    if name and name.startswith(SYNTHETIC):
+        write_missing([model := _synthetic(name, target)], target)
+        return model.path
+    return _given(Path(name).expanduser(), name, target.model_files).path if name else None
+
+
 def reaching_work(patch: Patch, backend: str) -> ReachingWork:
     """Nothing reaches a patch on a backend that does not compile it."""
     return patch.manifest.reached_by if backend in (patch.manifest.backends or (backend,)) else ReachingWork()

@@ -8,11 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchforge.build.builder import BuildFailed
+from patchforge.cases.own import NO_OWN_CASES, OwnCases
 from patchforge.formats.logs import suite_reader
 from patchforge.formats.records import SuiteLog
 from patchforge.formats.text import Unreadable, is_fatal
 from patchforge.measure import witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
+from patchforge.measure.own_cases import selecting
 from patchforge.measure.preparing import Experiment
 from patchforge.measure.recipes import recipe_of
 from patchforge.measure.sightings import Sightings
@@ -41,15 +43,22 @@ class SuiteRun:
     path: Path
 
 
-def run_tests(built_arms: BuiltArms, store: Store, arguments: Sequence[str], only: str | None, timeout: float) -> Run:
+def run_tests(
+    built_arms: BuiltArms,
+    store: Store,
+    arguments: Sequence[str],
+    only: str | None,
+    timeout: float,
+    own: OwnCases = NO_OWN_CASES,
+) -> Run:
     """With no `only`, the operations that the patches name. The cases are stored, and the run is left to finish."""
     program = built_arms.experiment.checkout.part(built_arms.experiment.checkout.layout.test, "tests")
-    repeat = built_arms.repeating("test", *(("-o", only) if only else ()), arguments=arguments)
-    only = only or operations_of(built_arms.experiment)
-    call = Call(program, arguments, {"only": only}, timeout=timeout)
-    run = built_arms.new_run(Tests(), [call])
-    run = replace(run, repeat=repeat, recipe=recipe_of(built_arms, dict.fromkeys(run.arms, (call,))))
-    call = dataclasses.replace(call, environment={witness.VARIABLE: "launch"})
+    repeat = built_arms.repeating("test", *(("-o", only) if only else own.spelled), arguments=arguments)
+    only, variables = selecting(own, built_arms) if own else (only or operations_of(built_arms.experiment), {})
+    call = Call(program, arguments, {"only": only}, variables, timeout)
+    run = built_arms.new_run(Tests(has_own_cases=bool(own)), [call])
+    run = replace(run, repeat=repeat, recipe=None if own else recipe_of(built_arms, dict.fromkeys(run.arms, (call,))))
+    call = dataclasses.replace(call, environment=variables | {witness.VARIABLE: "launch"})
     attempts: dict[str, SuiteRun] = {}
     # The reference comes last, so that a patch's failure is seen soonest.
     for arm in reversed(built_arms.arms):
@@ -69,6 +78,7 @@ def run_tests(built_arms: BuiltArms, store: Store, arguments: Sequence[str], onl
     seen = _sightings(built_arms.candidate, call, tests, tried.finished.status, log_path(run, "probed"))
     lines = witness.changed_lines_of(built_arms.candidate, seen)
     details = replace(tests, witness=witness.counts_in(printed), only=only, arguments=tuple(arguments), lines=lines)
+    details = replace(details, has_own_cases=bool(own))
     return witness.evidence_of_each(built_arms, printed, seen).recorded_in(replace(run, details=details))
 
 

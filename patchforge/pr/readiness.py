@@ -18,7 +18,7 @@ from patchforge.pr.format_rules import findings
 from patchforge.reporting.phrases import change_of, device_of
 from patchforge.results.conclusions import conclusion_of
 from patchforge.results.model import Conclusion, Result, Run
-from patchforge.results.payloads import Execution, Kind, MachineCode, Tests
+from patchforge.results.payloads import Benchmark, Execution, Kind, MachineCode, Tests
 from patchforge.results.provenance import relevant_environment
 from patchforge.results.statistics import MAX_USEFUL_ROUNDS, MIN_ROUNDS, Comparison, comparisons_of
 from patchforge.support.errors import listed
@@ -160,6 +160,8 @@ class Readiness:
     def _why_none_counts(self, kind: Kind, results: Sequence[Result]) -> str:
         if all(self._lacks_a_model(result.run) for result in results):
             return "only single operations were timed, and no model"
+        if all(_has_own_cases(result.run) for result in results):
+            return "only cases of your own ran, which a reviewer cannot repeat"
         if kind == "asm":
             return "it compared no file"
         if kind == "check":
@@ -177,7 +179,7 @@ class Readiness:
     def _counts(self, result: Result) -> bool:
         """Whether it shows something of the patched code. A trace is of the workload, and the emulator is no GPU."""
         run = result.run
-        if not _is_good(_conclusion(result)) or self._lacks_a_model(run):
+        if not _is_good(_conclusion(result)) or self._lacks_a_model(run) or _has_own_cases(run):
             return False
         if isinstance(run.details, MachineCode):
             return any(compiled.files for compiled in run.details.architectures)
@@ -268,6 +270,10 @@ def _conclusion(result: Result) -> Conclusion:
 def _is_good(conclusion: Conclusion) -> bool:
     """Being slower has an item of its own."""
     return conclusion in (Conclusion.PASSED, Conclusion.DONE, Conclusion.SLOWER)
+
+
+def _has_own_cases(run: Run) -> bool:
+    return isinstance(run.details, Tests | Benchmark) and run.details.has_own_cases
 
 
 def _missed_the_code(result: Result) -> bool:

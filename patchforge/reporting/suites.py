@@ -98,7 +98,11 @@ def _add_emulated(emulated: Emulated, view: View) -> None:
     if emulated.derived:
         view.notes.append(f"{emulated.derived} of the cases are upstream's with other sizes or values.")
     if emulated.left_out:
-        view.notes.append(f"This is a sample: {emulated.left_out} more cases did not run.")
+        view.notes.append(
+            f"This is a sample: {emulated.left_out} more cases did not run. A larger --budget or --sample takes more."
+        )
+    if emulated.instances_left_out:
+        view.notes.append(f"Not run, though they may hold the change: {listed(emulated.instances_left_out, 4)}.")
 
 
 def lines_table(lines: Sequence[ChangedLines] | None) -> list[Table]:

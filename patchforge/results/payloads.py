@@ -29,7 +29,7 @@ class Payload(msgspec.Struct, frozen=True):
 
 class MutationFate(msgspec.Struct, frozen=True):
     name: str
-    # None when cases fail without the mutation too.
+    # None when cases fail without the mutation too, or ran out of time with it.
     caught: bool | None
     by: str
 
@@ -184,7 +184,7 @@ class Emulated(msgspec.Struct, frozen=True):
     lockstep: tuple[Fault, ...] = ()
     # New failures in cases that count on it anywhere.
     lockstep_failures: tuple[str, ...] = ()
-    # Supported cases that a sample left out.
+    # Supported cases that a sample or the budget left out.
     left_out: int = 0
     # How many of the cases are not the upstream's own, and why each other such case fails in both arms.
     derived: int = 0
@@ -194,6 +194,8 @@ class Emulated(msgspec.Struct, frozen=True):
     smallest_failure_line: str = ""
     # Of the changed lines. None unless they were asked for.
     mutations: tuple[MutationFate, ...] | None = None
+    # Kernel instances that only those cases launch and that may hold the change, or the functions that lead to some.
+    instances_left_out: tuple[str, ...] = ()
 
 
 class Tests(Payload, frozen=True):
@@ -215,6 +217,8 @@ class Tests(Payload, frozen=True):
     lines: tuple[ChangedLines, ...] | None = None
     # Cases that fail in the reference, and pass with the patches.
     fixed: tuple[str, ...] = ()
+    # It ran the cases of --case or --model, and not the upstream's.
+    has_own_cases: bool = False
 
 
 class Breakdown(msgspec.Struct, frozen=True):
@@ -278,6 +282,7 @@ class Benchmark(Payload, frozen=True):
     # As for Tests, and each model and test that ran none of them.
     lines: tuple[ChangedLines, ...] | None = None
     idle_tests: tuple[tuple[str, str], ...] = ()
+    has_own_cases: bool = False
 
 
 class KernelBenchmark(Payload, frozen=True):

@@ -17,7 +17,17 @@ from patchforge.workspace.sharing import SharedPaths, counterpart, inverted
 
 BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
 Borrowed = Literal[
-    "unbuilt", "backends", "build", "units", "test", "witness", "emulation", "bench", "operation_bench", "quality"
+    "unbuilt",
+    "backends",
+    "build",
+    "units",
+    "test",
+    "witness",
+    "emulation",
+    "own_cases",
+    "bench",
+    "operation_bench",
+    "quality",
 ]
 # A synthetic model's sizes. Under DEFAULT_ON it lists the backends that run it when no model is named.
 Shape = dict[str, bool | int | float | str | tuple[str, ...]]
@@ -193,6 +203,18 @@ class Emulation(Table, frozen=True):
             raise ValueError(f"`label` or `case_kinds` is not a regular expression: {error}. Correct it.") from error
 
 
+class OwnCaseHooks(Table, frozen=True):
+    """How --case and --model get into the upstream's tests, in a real build."""
+
+    # The tests' source, and the header in the target's folder that goes above it, along with the headers beside it.
+    file: str
+    header: str
+    # A Python script in the target's folder. It gets a model and, for the emulator, `small`, and prints a case a line.
+    of_a_model: str
+    # Exact texts in the file, and what takes their place. The emulation's substitutions are made too.
+    replacements: dict[str, str] = {}
+
+
 class ModelFiles(Table, frozen=True):
     """What the upstream's model files are like, and how to write a synthetic one."""
 
@@ -246,6 +268,7 @@ class Layout(Table, frozen=True):
     test: Program | None = None
     witness: Witness | None = None
     emulation: Emulation | None = None
+    own_cases: OwnCaseHooks | None = None
     bench: Program | None = None
     # Times the operations in `only`, with no model.
     operation_bench: Program | None = None

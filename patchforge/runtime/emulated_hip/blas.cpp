@@ -116,6 +116,9 @@ hipblasStatus_t hipblasGemmEx(
     if (!is_supported(a_type, b_type, c_type, compute)) {
         return HIPBLAS_STATUS_NOT_SUPPORTED;
     }
+    if (emulator::is_dry) {
+        return HIPBLAS_STATUS_SUCCESS;
+    }
     // An operand whose factor is 0 is not read, so it may hold NaN.
     const float product_factor = scalar(alpha, compute), old_factor = scalar(beta, compute);
     std::vector<float> sums = old_factor ? result.read() : std::vector<float>(size_t(m) * n);

@@ -1,9 +1,12 @@
 // The emulated device with its watch for faults: the one runtime under harnesses and under the upstream's tests.
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include <map>
+#include <set>
+#include <utility>
 
 #include <patchforge/emulator/watch.h>
 
@@ -12,14 +15,31 @@
 
 namespace emulator {
 
-void fail(const char * cause) {
-    tell_finding("crash", cause);
+static sigjmp_buf end_of_the_dry_run;
+static std::set<std::string> dry_kernels, dry_functions;
+
+// Host code may stumble in a dry run, since no kernel has given it a result.
+[[noreturn]] static void stop(const char * kind, const char * detail) {
+    if (is_dry) {
+        siglongjmp(end_of_the_dry_run, 1);
+    }
+    tell_finding(kind, detail);
     _exit(1);
 }
 
-void lack(const char * feature) {
-    tell_finding("gap", feature);
-    _exit(1);
+void fail(const char * cause) { stop("crash", cause); }
+void lack(const char * feature) { stop("gap", feature); }
+
+void stand_in_for(const char * symbol) { (is_launching ? dry_kernels : dry_functions).insert(symbol); }
+
+void watch::run_dry(void (*run)(size_t), size_t number) {
+    is_dry = true;
+    if (!sigsetjmp(end_of_the_dry_run, 1)) {
+        run(number);
+    }
+    is_dry = is_launching = false;
+    tell("launches", "\"kernels\": " + listed(std::exchange(dry_kernels, {})) + ", \"functions\": " +
+        listed(std::exchange(dry_functions, {})) + ", \"threads\": " + std::to_string(std::exchange(dry_threads, 0)));
 }
 
 static std::map<const char *, size_t> allocations;
@@ -30,7 +50,7 @@ void * allocate(size_t bytes) {
         return nullptr;
     }
     allocations[static_cast<char *>(data)] = bytes;
-    return memset(data, poison, bytes);
+    return is_dry ? data : memset(data, poison, bytes);
 }
 
 void release(void * data) {
@@ -51,14 +71,18 @@ static void check_transfer(const void * start, size_t bytes, bool is_store) {
 }
 
 void copy(void * to, const void * from, size_t bytes) {
-    check_transfer(from, bytes, false);
-    check_transfer(to, bytes, true);
-    memmove(to, from, bytes);
+    if (!is_dry) {
+        check_transfer(from, bytes, false);
+        check_transfer(to, bytes, true);
+        memmove(to, from, bytes);
+    }
 }
 
 void fill(void * to, int byte, size_t bytes) {
-    check_transfer(to, bytes, true);
-    memset(to, byte, bytes);
+    if (!is_dry) {
+        check_transfer(to, bytes, true);
+        memset(to, byte, bytes);
+    }
 }
 
 void suite::close_off(void * data, size_t bytes) { __asan_poison_memory_region(data, bytes); }
@@ -68,8 +92,7 @@ static void on_crash(int number, siginfo_t *, void * context) {
     if (number == SIGFPE && steps_over_division(*static_cast<ucontext_t *>(context))) {
         return;
     }
-    tell_finding("crash", strsignal(number));
-    _exit(1);
+    fail(strsignal(number));
 }
 
 static void on_tick(int, siginfo_t *, void *) {

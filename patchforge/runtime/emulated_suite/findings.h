@@ -21,6 +21,15 @@ inline std::string quoted(const std::string & text) {
     return result + "\"";
 }
 
+template <typename Texts>
+std::string listed(const Texts & texts) {
+    std::string items;
+    for (const std::string & text : texts) {
+        items += (items.empty() ? "" : ", ") + quoted(text);
+    }
+    return "[" + items + "]";
+}
+
 inline void tell(const char * type, const std::string & members) {
     printf("\npatchforge-emulator {\"type\": \"%s\", %s}\n", type, members.c_str());
     fflush(stdout);

@@ -1,5 +1,5 @@
-// The emulator's test program. Its arguments are `list`, or one of `support`, `forward` and `reversed` with a word for each
-// case: its number, and then the names and values of any parameters to change.
+// The emulator's test program. Its arguments are `list`, or one of `support`, `dry`, `forward` and `reversed` with a word
+// for each case: its number, and then the names and values of any parameters to change.
 // The GPU code is in preloaded libraries, and a call into one that is absent ends it with the loader's message.
 #include <unistd.h>
 
@@ -14,12 +14,8 @@ namespace emulator {
 
 static void tell_cases() {
     for (const suite::Case & item : suite::list()) {
-        std::string steps;
-        for (const std::string & step : item.steps) {
-            steps += (steps.empty() ? "" : ", ") + quoted(step);
-        }
         tell("case", "\"operation\": " + quoted(item.operation) + ", \"parameters\": " + quoted(item.parameters) +
-            ", \"steps\": [" + steps + "], \"maker\": " + quoted(item.maker) + ", \"size\": " + std::to_string(item.size));
+            ", \"steps\": " + listed(item.steps) + ", \"maker\": " + quoted(item.maker) + ", \"size\": " + std::to_string(item.size));
     }
 }
 
@@ -64,9 +60,16 @@ int main(int argc, char ** argv) {
             tell("end", "\"outcome\": \"failed\"");
             continue;
         }
-        const auto supported = [&] { return suite::is_supported(number) ? suite::Outcome::passed : suite::Outcome::unsupported; };
+        suite::Outcome outcome = suite::Outcome::passed;
+        if (mode == "dry") {
+            watch::run_dry([](size_t number) { suite::run(number); }, number);
+        } else if (mode != "support") {
+            outcome = run_case(number);
+        } else if (!suite::is_supported(number)) {
+            outcome = suite::Outcome::unsupported;
+        }
         const char * const names[] = {"passed", "failed", "unsupported"};
-        tell("end", "\"outcome\": " + quoted(names[int(mode == "support" ? supported() : run_case(number))]));
+        tell("end", "\"outcome\": " + quoted(names[int(outcome)]));
     }
     _exit(0);
 }

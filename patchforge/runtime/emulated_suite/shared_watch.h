@@ -24,7 +24,9 @@ public:
 
     void launch_starts(const void * site) override {
         site_ = site;
-        blocks_to_record_ = waves_keep_step ? 0 : records_all_ ? INT_MAX : recorded_blocks;
+        // A kernel of one wave is the likeliest to count on lockstep, and may crash before its case can be repeated.
+        const bool is_one_wave = blockDim.x * blockDim.y * blockDim.z <= wave_size;
+        blocks_to_record_ = waves_keep_step ? 0 : records_all_ || is_one_wave ? INT_MAX : recorded_blocks;
         needs_lockstep_ = waves_keep_step || lockstep_sites_.count(site);
     }
 

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+// While this is set, no kernel runs and no outcome counts, so `run` may spare itself the inputs and the reference.
+namespace emulator { extern bool is_dry; }
+
 namespace emulator::suite {
 
 struct Case {

@@ -6,7 +6,6 @@
 #include <memory>
 #include <random>
 #include <thread>
-#include <utility>
 
 #include <emulated_suite/suite.h>
 
@@ -69,11 +68,14 @@ bool supports(ggml_backend_t backend, const ggml_tensor * tensor) {
 
 struct Asked {};
 
+bool is_allocated, is_one_graph;
+
 // All of a case's tensors share one buffer, in which an overrun would only reach a neighbour.
 ggml_backend_buffer_t allocate_apart(ggml_context * context, ggml_backend_t backend) {
     if (purpose == Purpose::asking) {
         throw Asked{};
     }
+    is_allocated = true;
     const ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
     if (buffer) {
         emulator::suite::close_off(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
@@ -86,41 +88,42 @@ ggml_backend_buffer_t allocate_apart(ggml_context * context, ggml_backend_t back
     return buffer;
 }
 
-// How a variant's inputs are filled. Activations of real models reach both sizes.
-std::string values;
-const std::map<std::string, float> largest_values = {{"large", 400}, {"small", 0.001f}};
-
-void fill(ggml_tensor * tensor, const void * data, size_t offset, size_t bytes) {
-    if (values == "skewed" && tensor->type == GGML_TYPE_I32) { // Each row of experts is a permutation.
-        std::vector<int32_t> row((const int32_t *) data, (const int32_t *) data + bytes / 4);
-        std::sort(row.begin(), row.end());
-        return ggml_backend_tensor_set(tensor, row.data(), offset, bytes);
+// Once its tensors are allocated, a case builds its graph and then spends most of its time on the inputs.
+void build_or_launch(ggml_cgraph * graph, ggml_tensor * output) {
+    ggml_build_forward_expand(graph, output);
+    if (!emulator::is_dry || !is_allocated) {
+        return;
     }
-    if (!largest_values.count(values) || tensor->type != GGML_TYPE_F32) {
-        return ggml_backend_tensor_set(tensor, data, offset, bytes);
+    const std::vector<ggml_tensor *> nodes(ggml_graph_nodes(graph), ggml_graph_nodes(graph) + ggml_graph_n_nodes(graph));
+    for (size_t at = 0; at < (is_one_graph ? 1 : nodes.size()); ++at) {
+        if (!is_one_graph) {
+            ggml_graph_clear(graph);
+            ggml_graph_add_node(graph, nodes[at]);
+        }
+        ggml_backend_graph_compute(device(), graph);
     }
-    std::vector<float> scaled((const float *) data, (const float *) data + bytes / 4);
-    float largest = 0;
-    for (const float value : scaled) {
-        largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
-    }
-    for (float & value : scaled) {
-        value = largest ? value / largest * largest_values.at(values) : value;
-    }
-    ggml_backend_tensor_set(tensor, scaled.data(), offset, bytes);
+    throw Asked{};
 }
 
-bool is_far_off(const ggml_tensor * got, const ggml_tensor * expected);
-
-// A case's tolerance is made for its own values. With others, only an error that no rounding explains counts.
-template <typename... Rest>
-bool compare(ggml_backend_t one, ggml_backend_t other, ggml_cgraph * graph, ggml_backend_eval_callback judge, void * data, Rest... rest) {
-    static ggml_backend_eval_callback strict;
-    strict = judge;
-    const ggml_backend_eval_callback lenient = [](int index, ggml_tensor * got, ggml_tensor * expected, void * data) {
-        return (got->op != GGML_OP_NONE && !is_far_off(got, expected)) || strict(index, got, expected, data);
-    };
-    return ggml_backend_compare_graph_backend(one, other, graph, largest_values.count(values) ? lenient : judge, data, rest...);
+// To quantize to these types, each process would first search their grids for seconds. But any bytes are a block of
+// theirs, so one of a usual size is drawn.
+size_t quantize(ggml_type type, const float * values, void * out, int64_t start, int64_t rows, int64_t width, const float * weights) {
+    const std::string name = ggml_type_name(type);
+    if (name.rfind("iq1", 0) != 0 && name.rfind("iq2", 0) != 0) {
+        return ggml_quantize_chunk(type, values, out, start, rows, width, weights);
+    }
+    const size_t bytes = ggml_type_size(type);
+    std::vector<float> decoded(ggml_blck_size(type));
+    for (size_t at = start / decoded.size(); at < (start + rows * width) / decoded.size(); ++at) {
+        unsigned char * const block = static_cast<unsigned char *>(out) + at * bytes;
+        std::minstd_rand random(std::hash<float>{}(values[at * decoded.size()]) + at);
+        do {
+            std::generate_n(block, bytes, [&] { return random() >> 12; });
+            ggml_get_type_traits(type)->to_float(block, decoded.data(), decoded.size());
+        } while (!std::all_of(decoded.begin(), decoded.end(), [](float value) { return std::fabs(value) < 2; }) ||
+                 *std::max_element(decoded.begin(), decoded.end()) < 0.25f);
+    }
+    return rows * ggml_row_size(type, width);
 }
 
 } // namespace
@@ -155,29 +158,12 @@ __attribute__((optnone)) static std::vector<std::unique_ptr<test_case>> make_tes
 #define ggml_backend_name(backend) ((backend) ? ggml_backend_name(backend) : "")
 #define ggml_backend_supports_op supports
 #define ggml_backend_alloc_ctx_tensors allocate_apart
-#define ggml_backend_tensor_set fill
-#define ggml_backend_compare_graph_backend compare
+#define ggml_build_forward_expand build_or_launch
+#define ggml_quantize_chunk quantize
+#include "values.h"
 #define main static inline unused_main
 #include "tests/test-backend-ops.cpp"
 #undef main
-
-namespace {
-
-bool is_far_off(const ggml_tensor * got, const ggml_tensor * expected) {
-    const std::vector<float> ours = tensor_to_float(got), theirs = tensor_to_float(expected);
-    double error = 0, size = 0;
-    for (size_t at = 0; at < ours.size(); ++at) {
-        if (std::isfinite(theirs[at])) {
-            error += std::pow(double(ours[at]) - theirs[at], 2);
-            size  += std::pow(double(theirs[at]), 2);
-        }
-    }
-    // What is smaller than this in every place may be flushed to zero.
-    const double negligible = 1e-7;
-    return !(error <= 0.1 * size + negligible * negligible * ours.size());
-}
-
-} // namespace
 
 static test_case & numbered(size_t number) {
     static const auto cases = make_test_cases_eval();
@@ -188,17 +174,7 @@ static test_case & numbered(size_t number) {
 
 bool emulator::suite::vary(size_t number, const std::map<std::string, std::string> & changes) {
     parameters::restore();
-    parameters::wanted = changes;
-    values = parameters::wanted["values"];
-    parameters::wanted.erase("values");
-    numbered(number).vars();
-    if (!values.empty() && values != "skewed" && !largest_values.count(values)) {
-        parameters::wanted["values"] = values;
-    }
-    for (const auto & [name, value] : parameters::wanted) {
-        printf("%s cannot be %s, so\n", name.c_str(), value.c_str());
-    }
-    return std::exchange(parameters::wanted, {}).empty();
+    return parameters::set(numbered(number), changes);
 }
 
 std::vector<emulator::suite::Case> emulator::suite::list() {
@@ -228,6 +204,12 @@ emulator::suite::Outcome emulator::suite::run(size_t number) {
     purpose = Purpose::running;
     test_case & test = numbered(number);
     srand(random_state = std::hash<std::string>{}(test.vars()));
-    const test_status_t status = test.eval(device(), reference(), nullptr, nullptr);
-    return status == test_status_t::OK ? Outcome::passed : status == test_status_t::FAIL ? Outcome::failed : Outcome::unsupported;
+    is_allocated = false;
+    is_one_graph = test.run_whole_graph();
+    try {
+        const test_status_t status = test.eval(device(), reference(), nullptr, nullptr);
+        return status == test_status_t::OK ? Outcome::passed : status == test_status_t::FAIL ? Outcome::failed : Outcome::unsupported;
+    } catch (Asked) {
+        return Outcome::passed;
+    }
 }

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <array>
+#include <cstdio>
 #include <functional>
 #include <map>
 #include <sstream>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "ggml.h"
@@ -17,6 +19,10 @@ namespace parameters {
 // Those that are still to be set, and what puts the others back.
 inline std::map<std::string, std::string> wanted;
 inline std::vector<std::function<void()>> undoing;
+
+// How the inputs are filled. Activations of real models reach both sizes.
+inline thread_local std::string values;
+inline const std::map<std::string, float> largest_values = {{"large", 400}, {"small", 0.001f}};
 
 template <typename T>
 bool parse(const std::string & text, T & value) {
@@ -59,6 +65,21 @@ void visit(const char * name, const T & member) {
             wanted.erase(found);
         }
     }
+}
+
+// False if the case cannot take them all. It prints which.
+template <typename Case>
+bool set(Case & test, const std::map<std::string, std::string> & changes) {
+    wanted = changes;
+    values = wanted["values"];
+    if (values.empty() || values == "skewed" || largest_values.count(values)) {
+        wanted.erase("values");
+    }
+    test.vars();
+    for (const auto & [name, value] : wanted) {
+        printf("%s cannot be %s, so\n", name.c_str(), value.c_str());
+    }
+    return std::exchange(wanted, {}).empty();
 }
 
 inline void restore() {

@@ -97,6 +97,10 @@ struct Launch {
 // Set by a launch that a GPU would refuse, for the host to ask about.
 extern bool launch_was_refused;
 
+// In a dry run each kernel is a stand-in that only notes its name, and no memory is copied. This counts their threads.
+extern bool is_dry, is_launching;
+extern uint64_t dry_threads;
+
 void run_grid(const Launch & launch, void (*thread)(const void *), const void * arguments);
 
 // Called with a kernel's arguments, which are so evaluated once and not for each thread.

@@ -16,7 +16,8 @@ namespace emulator {
 
 int lane;
 void * dynamic_shared;
-bool launch_was_refused;
+bool launch_was_refused, is_dry, is_launching;
+uint64_t dry_threads;
 
 // Whether blocks, waves and lanes start with the last.
 inline bool is_reversed = getenv("PATCHFORGE_EMULATOR_REVERSED") && *getenv("PATCHFORGE_EMULATOR_REVERSED");
@@ -249,6 +250,13 @@ inline bool is_allowed(const Launch & launch) {
 void run_grid(const Launch & launch, void (*thread)(const void *), const void * arguments) {
     if (wave) {
         lack("launches from inside a kernel");
+    }
+    if (is_dry) {
+        dry_threads += uint64_t(launch.grid.x) * launch.grid.y * launch.grid.z * launch.block.x * launch.block.y * launch.block.z;
+        is_launching = true;
+        thread(arguments);
+        is_launching = false;
+        return;
     }
     if (!is_allowed(launch)) {
         launch_was_refused = true;

@@ -17,6 +17,9 @@ template <int wave_size>
 void start(const Rules & rules);
 void case_starts();
 
+// Tells which kernels the case would launch.
+void run_dry(void (*run)(size_t), size_t number);
+
 bool has_damaged_memory();
 size_t launches_in_lockstep();
 // Each says whether a case that failed should run again in that way, and sets it up.

@@ -1,13 +1,13 @@
 """Cases beside the upstream's own: its round shapes and tame values hide faults that others show."""
 
-import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from patchforge.emulator.runner import Listed
+from patchforge.cases.listed import Listed
 from patchforge.results.cases import parameters_of, parse
 from patchforge.support.errors import BadInput, suggest
 from patchforge.workspace.targets import Emulation
@@ -24,42 +24,22 @@ def varied(case: Listed, changes: Mapping[str, str]) -> Listed:
     return replace(case, parameters=spelled, changes=tuple(changes.items()), repeat=0, origin=case.origin or case.key)
 
 
-def derived(cases: Sequence[Listed], settings: Emulation, most: int | None) -> list[Listed]:
-    """From the smallest case of each kind. `most` is for each operation."""
-    smallest: dict[tuple[str, ...], Listed] = {}
-    for case in sorted((it for it in cases if not it.is_huge), key=lambda it: (it.size, it.number)):
-        smallest.setdefault((case.operation, *re.findall(settings.case_kinds, case.parameters)), case)
-    known, found = {case.name for case in cases}, dict[str, dict[str, tuple[int, Listed]]]()
-    for case in smallest.values():
-        for rank, changes in enumerate(_changes_for(case, settings)):
-            if (variant := varied(case, changes)).name not in known:
-                found.setdefault(case.operation, {})[variant.name] = rank, variant
-    return [case for group in found.values() for case in _each_change_in_turn(list(group.values()))[:most]]
-
-
-def _changes_for(case: Listed, settings: Emulation) -> Iterator[dict[str, str]]:
-    """Those whose parameters it has. For a list, one number takes the place of the first."""
+def derived(case: Listed, settings: Emulation) -> Iterator[Listed]:
+    """By each rule whose parameters it has. For a list, one number takes the place of the first."""
     own = parameters_of(case.parameters) | {VALUES: ""}
-    for pattern, variants in settings.variants.items():
-        for changes in map(parameters_of, variants if fnmatchcase(case.operation, pattern) else ()):
-            if own.keys() >= changes.keys():
-                yield {name: _in_place_of(own[name], value) for name, value in changes.items()}
+    for pattern, rules in settings.variants.items():
+        for rule in rules if fnmatchcase(case.operation, pattern) else ():
+            if own.keys() >= (changes := parameters_of(rule)).keys():
+                changes = {name: _in_place_of(own[name], value) for name, value in changes.items()}
+                yield replace(varied(case, changes), rule=rule)
 
 
 def _in_place_of(old: str, new: str) -> str:
     return re.sub(r"(?<=^\[)\d+", new, old) if old.startswith("[") and new.isdecimal() else new
 
 
-def _each_change_in_turn(ranked: list[tuple[int, Listed]]) -> list[Listed]:
-    turns, ordered = dict[int, int](), []
-    for rank, case in sorted(ranked, key=lambda it: random.Random(it[1].key).random()):
-        turns[rank] = turns.get(rank, 0) + 1
-        ordered.append((turns[rank], rank, case))
-    return [case for _, _, case in sorted(ordered, key=lambda it: it[:2])]
-
-
 def asked_for(spelled: str, cases: Sequence[Listed], sizes: Sequence[str]) -> Listed:
-    """The user's own case. What it leaves out is as in the upstream's case that is most like it."""
+    """The user's own case. What it leaves out is as in the most usual of the upstream's cases that are like it."""
     operation, parameters = parse("".join(spelled.split()))
     wanted, own = parameters_of(parameters), [case for case in cases if case.operation == operation.upper()]
     if not own:
@@ -78,7 +58,6 @@ def asked_for(spelled: str, cases: Sequence[Listed], sizes: Sequence[str]) -> Li
         raise BadInput(f"no case of {operation} has the parameter {unknown}. {suggest(unknown, known)}")
     # A number is easier to replace than a type or a mode, on which the other parameters may depend.
     fixed = {(name, value) for name, value in wanted.items() if not re.match(r"[\d\[]", value)}
-    _, closest = min(
-        fitting, key=lambda it: (-len(fixed & it[0].items()), -(wanted.items() <= it[0].items()), it[1].number)
-    )
+    usual = Counter(item for has, _ in listed for item in has.items() if item[0] not in wanted)
+    _, closest = max(fitting, key=lambda it: (len(fixed & it[0].items()), sum(usual[item] for item in it[0].items())))
     return varied(closest, wanted)

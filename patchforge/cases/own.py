@@ -1,0 +1,55 @@
+"""The user's own cases: shapes that they spell out, and those of a model."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchforge.cases.listed import Listed
+from patchforge.cases.variants import asked_for
+from patchforge.support import process
+from patchforge.support.errors import BadInput
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.targets import script_of
+
+
+@dataclass(frozen=True)
+class OwnCases:
+    """What --case and --model ask for. It is false if they ask for nothing."""
+
+    cases: tuple[str, ...] = ()
+    model: Path | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.cases or self.model)
+
+    @property
+    def spelled(self) -> tuple[str, ...]:
+        return (*(f"--case={it}" for it in self.cases), *[f"--model={self.model}"] * bool(self.model))
+
+    def among(self, listed: Sequence[Listed], checkout: Checkout, *, cut_down: bool) -> list[Listed]:
+        """As variants of these. A model's case that the tests cannot spell is left out."""
+        sizes = checkout.layout.emulation.sizes if checkout.layout.emulation else ()
+        found = [asked_for(text, listed, sizes) for text in self.cases]
+        for text in self._of_the_model(checkout, cut_down=cut_down):
+            with suppress(BadInput):
+                found.append(asked_for(text, listed, sizes))
+        if not found:
+            raise BadInput(f"{self.model} has no tensor that the tests have a case for. Name shapes with --case.")
+        return list({case.key: case for case in found}.values())
+
+    def _of_the_model(self, checkout: Checkout, *, cut_down: bool) -> list[str]:
+        if self.model is None:
+            return []
+        script = checkout.part(checkout.layout.own_cases, "cases of a model's shapes").of_a_model
+        argv = [sys.executable, str(script_of(checkout.target, script)), str(self.model), *["small"] * cut_down]
+        # On another machine, the script's libraries are those that were sent along.
+        finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+        if not finished.ok:
+            raise BadInput(f"cannot read the shapes of {self.model}: {finished.tail(1)}. Check that the file is whole.")
+        return finished.stdout.split()
+
+
+NO_OWN_CASES = OwnCases()

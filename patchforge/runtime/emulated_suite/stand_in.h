@@ -1,0 +1,6 @@
+// For a dry run: takes the place of a kernel, or of a function that returns nothing and whose unit is not loaded.
+#pragma once
+
+namespace emulator { void stand_in_for(const char * symbol); }
+
+#define STAND_IN(symbol) extern "C" void symbol() { emulator::stand_in_for(#symbol); }
