@@ -167,7 +167,8 @@ def emulated_tests(
 def _require_that_it_compiles(arms: EmulatedArms) -> None:
     """The emulator's compiler takes much that AMD's does not, such as a kernel that calls the host."""
     build, setup = arms.patched, arms.patched.setup
-    units = dict.fromkeys((*arms.changed_units, *filter(build.is_watched, reversed(build.libraries))))
+    launching = [unit for unit, sides in build.loader.libraries.items() if "device" in sides]
+    units = dict.fromkeys((*arms.changed_units, *filter(build.is_watched, reversed(launching))))
     if error := refusal_of(arms.experiment, list(units)[:_UNITS_COMPILED], setup.gpu.architecture, setup.defines):
         raise Failed(f"the {build.label} arm does not compile for {setup.gpu.architecture}:\n{error}")
 

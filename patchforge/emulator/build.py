@@ -1,7 +1,6 @@
 """One arm's test program, and the units of its GPU backend, each of which is compiled when a case first calls it."""
 
 import re
-import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,8 +14,9 @@ from patchforge.devices.emulator import EmulatedGpu
 from patchforge.devices.llvm import Llvm
 from patchforge.devices.machine_faults import fault_of, first_error
 from patchforge.emulator.code import SIDES, Code, Side
-from patchforge.emulator.sides import joined_by_kernels, symbols_of
-from patchforge.support import cache, process
+from patchforge.emulator.loader import Loader
+from patchforge.emulator.sides import joined_by_kernels
+from patchforge.support import cache
 from patchforge.support.errors import MachineFault
 from patchforge.support.files import decode, digest, encode, write_atomically
 from patchforge.support.process import in_parallel
@@ -56,42 +56,6 @@ def gap_in(error: str) -> Gap | None:
         return Gap("overloads that differ only in __host__ and __device__", f"here:\n{error}")
     found = next(filter(None, (re.search(pattern, first) for pattern in _GAPS)), None)
     return Gap(found[1], f"here:\n{error}") if found else None
-
-
-_NAME = re.compile(r"(\w+)(?:\[abi:\w+\])?(?:<(.*?)>)?(?:\((?!\w+\)-?\d)|$)")
-_CALL = re.compile(r"\w+\s*[(<]([^()<>]*)[)>]")
-_CONSTANT = re.compile(r"\b([A-Z]\w*)\s*=\s*(\d+)\s*[,}\n]")
-
-
-def likely_providers(code: Code, demangled: str) -> list[str]:
-    """All the units that see its name, the likeliest first."""
-    found = _NAME.search(demangled.replace("(anonymous namespace)", ""))
-    name, arguments = (found[1], _values(found[2] or "", {})) if found else (demangled, [])
-    word = re.compile(rf"\b{re.escape(name)}\b")
-    definition = re.compile(rf"\b{re.escape(name)}\s*(?:<[^<>;]*>\s*)?\([^;{{}}]*\)\s*\{{")
-    naming = {path for path in code.device_files if name in code.text(path) and word.search(code.text(path))}
-    headers = code.device_files - set(code.device_units) if arguments else ()
-    constants = {key: value for path in sorted(headers) for key, value in _CONSTANT.findall(code.text(path))}
-
-    def rank(unit: str) -> tuple[bool, int, bool, int]:
-        text = code.text(unit)
-        # A file of instances passes a template's arguments to a macro, and holds little else.
-        calls = (_values(call, constants) for call in _CALL.findall(text)) if arguments and "{" not in text else ()
-        fit = max((_fit(call, arguments) for call in calls), default=0)
-        return not (unit in naming and definition.search(text)), -fit, unit not in naming, len(text)
-
-    return sorted((unit for unit in code.device_units if naming & code.read_by(unit)), key=rank)
-
-
-def _values(arguments: str, constants: dict[str, str]) -> list[str]:
-    words = (re.sub(r"\(\w+\)|(?<=\d)[ul]+$", "", word).strip() for word in arguments.split(","))
-    return [constants.get(word, word) for word in words if word]
-
-
-def _fit(call: list[str], arguments: list[str]) -> int:
-    """How many arguments the call spells in a row, with one more if they are the last."""
-    starts = [at for at in range(len(arguments)) if call and arguments[at : at + len(call)] == call]
-    return 2 * len(call) + (starts[-1] + len(call) == len(arguments)) if starts else 0
 
 
 _DEVICE_PASS = "__HIP_DEVICE_COMPILE__"
@@ -137,15 +101,7 @@ class EmulatedBuild:
 
     def __init__(self, label: str, code: Code, setup: Setup, watched: Collection[str] = ()) -> None:
         self.label, self.code, self.setup, self.watched = label, code, setup, set(watched)
-        self._libraries: dict[str, dict[Side, Path]] = {}
-        self._symbols: set[str] = set()
-        self._lock = threading.Lock()
-
-    @property
-    def libraries(self) -> dict[str, dict[Side, Path]]:
-        """Of the units so far."""
-        with self._lock:
-            return dict(self._libraries)
+        self.loader = Loader(self)
 
     @cached_property
     def files(self) -> set[str]:
@@ -162,25 +118,18 @@ class EmulatedBuild:
 
     def start(self, units: Sequence[str] = ()) -> None:
         """Makes the program, the dispatcher's unit and these."""
-        self.started_with = first = tuple(dict.fromkeys((*units, self.code.dispatching_unit)))
-        jobs: list[Callable[[], object]] = [*(partial(self.load, unit) for unit in first), *self._objects()]
+        first = dict.fromkeys((*units, self.code.dispatching_unit))
+        jobs: list[Callable[[], object]] = [*(partial(self.loader.load, unit) for unit in first), *self._objects()]
         in_parallel(lambda job: job(), jobs, self.setup.jobs)
         objects = [str(make()) for make in self._objects()]
         self.program = self._make("the test program", (*objects, *PROGRAM), {}, ".run")
 
-    def load(self, unit: str) -> None:
-        tools = self.setup.llvm.tools
-        objects, kernels = joined_by_kernels({side: self._object(unit, side) for side in SIDES}, unit, tools)
-        libraries: dict[Side, Path] = {
-            "host": self._library(unit, objects["host"]),
-            "device": self._library(unit, objects["device"], kernels),
-        }
-        with self._lock:
-            self._libraries[unit] = libraries
-            self._symbols.update(symbols_of(libraries["host"], tools, "-D", "--defined-only"))
-
-    def preloaded(self) -> list[Path]:
-        return [library for sides in self.libraries.values() for library in sides.values()]
+    def both_sides(self, unit: str) -> dict[Side, Path]:
+        """Two libraries that go together."""
+        # Other threads mostly wait for the same unit.
+        compiled = in_parallel(partial(self._object, unit), SIDES, min(len(SIDES), self.setup.jobs))
+        objects, kernels = joined_by_kernels(dict(zip(SIDES, compiled, strict=True)), unit, self.setup.llvm.tools)
+        return {"host": self._library(unit, objects["host"]), "device": self._library(unit, objects["device"], kernels)}
 
     def host_side_alone(self, unit: str) -> Path:
         """A library that lacks its kernels."""
@@ -203,17 +152,6 @@ class EmulatedBuild:
             return self._make(unit, flags, {}, ".so")
         files = {_EXPORTS: f"{{ global: {''.join(f'{it}; ' for it in kernels) or 'none;'} local: *; }};"}
         return self._make(unit, (*flags, *_DEVICE_LIBRARY, f"-Wl,--version-script={_EXPORTS}"), files, ".so")
-
-    def demangled(self, symbol: str) -> str:
-        return process.output_of([self.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
-
-    def provide(self, symbol: str) -> None:
-        name = self.demangled(symbol)
-        for unit in likely_providers(self.code, name):
-            if symbol not in self._symbols and unit not in self.libraries:
-                self.load(unit)
-        if symbol not in self._symbols:
-            raise self._failure(f"error: undefined reference to {name}")
 
     def preprocessed(self, unit: str, side: Side) -> str:
         """With its macros defined, but not expanded."""
@@ -292,9 +230,9 @@ class EmulatedBuild:
         try:
             return self.setup.compiler.compile(unit)
         except DoesNotCompile as error:
-            raise fault_of(error.finished) or self._failure(str(error)) from error
+            raise fault_of(error.finished) or self.failure(str(error)) from error
 
-    def _failure(self, output: str) -> Exception:
+    def failure(self, output: str) -> Exception:
         log = cache.LOGS.use() / f"build-{digest(output)}.log"
         write_atomically(log, encode(output))
         error = first_error(output).removeprefix("./")

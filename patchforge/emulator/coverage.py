@@ -60,9 +60,9 @@ class Coverage:
 
 class _OneSide:
     def __init__(self, arms: EmulatedArms, folders: Iterable[Path], side: Side) -> None:
-        build = arms.patched
+        build, libraries = arms.patched, arms.patched.loader.libraries.items()
         self._code, self._preprocessing = build.code, arms.preprocessing[side]
-        self._units = {unit: sides[side] for unit, sides in build.libraries.items() if build.is_watched(unit)}
+        self._units = {unit: sides[side] for unit, sides in libraries if side in sides and build.is_watched(unit)}
         self._folders, self._tools = [it for it in folders if any(it.glob("*.profraw"))], build.setup.llvm.tools
 
     @cached_property

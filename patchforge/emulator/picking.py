@@ -5,12 +5,9 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
-from patchforge.build.builder import BuildFailed
 from patchforge.cases.listed import Listed
 from patchforge.cases.variants import derived
-from patchforge.emulator.build import EmulatedBuild
 from patchforge.emulator.ranking import Candidate, Ranked, ranked
 from patchforge.emulator.reach import Focus
 from patchforge.emulator.runner import Runner
@@ -21,6 +18,8 @@ from patchforge.support.process import in_parallel
 _FIRST_COST, _GROWTH, _ROUND_S = 2e6, 3, 6
 # For so long it compiles whatever the first cases need.
 _HEAD_START_S = 15
+# How often a round looks behind gates before it makes do with the cases whose kernels are known.
+_OPENINGS = 3
 
 
 class Picker:
@@ -53,7 +52,7 @@ class Picker:
         ran = {symbol for it in self._done for symbol in it.route.symbols}
         return sorted({name for it in self.left_out if it.route.reaches_the_change for name in it.route.symbols} - ran)
 
-    def sampled(self, count: int, *, even_huge: bool) -> Iterator[list[Listed]]:
+    def sampled(self, count: int, *, even_huge: bool) -> list[Listed]:
         """So many of each operation's cases, of the change's own, and of those derived. They are always the same."""
         takes_huge = even_huge or all(it.case.is_huge for it in self._pending.values())
 
@@ -61,14 +60,13 @@ class Picker:
             return candidate.case.operation, bool(candidate.case.rule), candidate.favour < 0 and not candidate.case.rule
 
         def first(order: Iterable[Ranked]) -> Iterator[Candidate]:
-            taken = Counter(map(share_of, self._done))
+            taken = Counter[object]()
             for candidate, _ in order:
                 if taken[share_of(candidate)] < count and (takes_huge or not candidate.case.is_huge):
                     taken[share_of(candidate)] += 1
                     yield candidate
 
-        while (cases := self._next(first)) is not None:
-            yield [it.case for it in cases]
+        return [it.case for it in self._next(first, math.inf)]
 
     def within(self, seconds: float) -> Iterator[list[Listed]]:
         """The time that a round takes sets the size of the next. Compiling gets about as much time as running."""
@@ -90,71 +88,62 @@ class Picker:
 
         while (left := deadline - time.monotonic()) > 0 or not self._done:
             may_compile = left > _ROUND_S and seconds - left < 2 * running + _HEAD_START_S
-            if (cases := self._next(first)) is None and not may_compile:
+            if not (cases := self._next(first, _OPENINGS)):
                 may_compile = True
-                cases = self._next(first)
-            if cases is None:
-                return
+                if not (cases := self._next(first, math.inf)):
+                    return
             started = time.monotonic()
             yield [it.case for it in cases]
-            if cases:
-                running += (spent := time.monotonic() - started)
-                cost_per_second = sum(it.cost for it in cases) / spent
-                allowed = min(_GROWTH * allowed, cost_per_second * min(_ROUND_S, deadline - time.monotonic()))
+            running += (spent := time.monotonic() - started)
+            cost_per_second = sum(it.cost for it in cases) / spent
+            allowed = min(_GROWTH * allowed, cost_per_second * min(_ROUND_S, deadline - time.monotonic()))
 
-    def _next(self, first: Callable[[Iterable[Ranked]], Iterable[Candidate]]) -> list[Candidate] | None:
-        """None if `first` takes no more."""
-        while chosen := list(first(ranked(self._pending.values(), self._done, self._built))):
-            if not (closed := {gate for it in chosen for gate in it.route.closed_gates}):
+    def _next(self, first: Callable[[Iterable[Ranked]], Iterable[Candidate]], openings: float) -> list[Candidate]:
+        """What lies behind a gate may change the order, so it looks behind those of the first, and chooses again."""
+        while True:
+            open_ones = (it for it in self._pending.values() if openings > 0 or not it.route.closed_gates)
+            chosen = list(first(ranked(open_ones, self._done, self._built)))
+            if closed := {gate for it in chosen for gate in it.route.closed_gates}:
+                self._survey.open(closed)
+                self._catch_up()
+                openings -= 1
+            elif not self._drop_those_not_allowed([it.case for it in chosen if it.case.rule]):
                 break
-            self._survey.open(closed)
-            self._catch_up()
-        if not chosen:
-            return None
-        gates = {gate for it in chosen for gate in it.route.gates}
-        self._try_out([it.case for it in chosen if not it.is_surveyed])
-        # A variant may not be allowed, or take another route than the case that it comes from.
-        kept = [
-            now
-            for it in chosen
-            if (now := self._pending.get(it.case.key))
-            and now.route.reaches_the_change >= it.route.reaches_the_change
-            and now.route.gates <= gates | self._built
-            and not now.route.closed_gates
-        ]
-        self._done += [self._pending.pop(it.case.key) for it in kept]
-        self._build({gate for it in kept for gate in it.route.gates} - self._built)
-        return kept
+        self._done += [self._pending.pop(it.case.key) for it in chosen]
+        self._build({gate for it in chosen for gate in it.route.gates} - self._built)
+        return chosen
 
-    def _try_out(self, variants: Sequence[Listed]) -> None:
-        """A shape that the operation does not allow stops the baseline as it builds the graph."""
+    def _drop_those_not_allowed(self, variants: Sequence[Listed]) -> bool:
+        """Whether the baseline refuses any."""
         allowed = {case.key for case in self._old.supported(self._old.counterparts(variants))}
-        for case in variants:
-            if case.key not in allowed:
-                del self._pending[case.key]
-        self._survey.add([case for case in variants if case.key in allowed])
-        self._catch_up()
+        return bool([self._pending.pop(case.key) for case in variants if case.key not in allowed])
 
     def _build(self, gates: set[str]) -> None:
-        def provide(build: EmulatedBuild, gate: str) -> None:
-            # The baseline may lack the function. Any other failure comes again when a case calls it.
-            with suppress(BuildFailed):
-                build.provide(gate)
-
+        """All at once, where the cases would call for them one by one."""
+        jobs, loaders = self._jobs, [runner.build.loader for runner in (self._new, self._old)]
+        work = [(loader, gate) for gate in sorted(gates) for loader in loaders]
+        homes = in_parallel(lambda it: (it[0], it[0].find(it[1])), work, jobs)
+        in_parallel(lambda it: it[0].load(it[1]), [(loader, unit) for loader, unit in homes if unit], jobs)
         self._built |= gates
-        work = [(runner.build, gate) for gate in sorted(gates) for runner in (self._new, self._old)]
-        in_parallel(lambda it: provide(*it), work, self._jobs)
 
     def _catch_up(self) -> None:
         """With the survey. Variants come from the cheapest case of each kind and shape."""
-        routes = self._survey.routes
+        routes, variants = self._survey.routes, list[Candidate]()
         for key, old in self._pending.items():
-            if (route := routes.get(key) or routes.get(old.case.origin)) and route is not old.route:
-                self._pending[key] = dataclasses.replace(old, route=route, is_surveyed=key in routes)
-        own = (it for it in self._pending.values() if self._derives and not (it.case.rule or it.case.is_huge))
-        for origin in sorted(own, key=lambda it: (it.cost, it.case.number)):
+            if routes.get(key, old.route) is not old.route:
+                self._pending[key] = dataclasses.replace(old, route=routes[key])
+        own = [it for it in self._pending.values() if self._derives and not (it.case.rule or it.case.is_huge)]
+        reaching = [it for it in own if it.route.reaches_the_change]
+        for origin in sorted(reaching or own, key=lambda it: (it.cost, it.case.number)):
             if (sort := (origin.kind, frozenset(origin.route.shapes))) not in self._origins:
                 self._origins.add(sort)
                 for case in (it for it in derived(origin.case, self._settings) if it.name not in self._names):
                     self._names.add(case.name)
-                    self._pending[case.key] = dataclasses.replace(origin, case=case, is_surveyed=False)
+                    variants.append(dataclasses.replace(origin, case=case))
+        self._survey.add([it.case for it in variants])
+        for variant in variants:
+            route = routes.get(variant.case.key, Route())
+            # One that launches nothing where its origin does is a shape that the operation does not allow.
+            is_idle = variant.route.symbols and not route.symbols
+            if route.reaches_the_change or not (variant.route.reaches_the_change or is_idle):
+                self._pending[variant.case.key] = dataclasses.replace(variant, route=route)

@@ -45,7 +45,7 @@ class Preprocessing:
         """A unit may name a header and still leave it out."""
         if not self._readers.get(file):
             build = self._patched
-            units = (unit for unit in sorted(build.libraries) if file in build.code.read_by(unit))
+            units = (unit for unit in sorted(build.loader.libraries) if file in build.code.read_by(unit))
             self._readers[file] = next(
                 (it for it in units if any(_lines_of(build.preprocessed(it, self._side), file))), None
             )

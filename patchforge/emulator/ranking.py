@@ -29,8 +29,6 @@ class Candidate:
     focus: Focus
     # Lower comes first: the cases that the change adds, and those that a patch says reach it.
     favour: int = 0
-    # For a variant that has had no dry run, the route is that of the case which it comes from.
-    is_surveyed: bool = True
 
     @cached_property
     def cost(self) -> float:
@@ -51,18 +49,17 @@ class Candidate:
     def traits(self) -> Sequence[_Traits]:
         """By aspect. The first two are quickly covered, and the others share the time."""
         operation, rule, route = self.case.operation, self.case.rule, self.route
-        known = route if self.is_surveyed else Route()
         settings = [it for it in parameters_of(self.case.parameters).items() if it[0] not in self.settings.sizes]
-        families = (split_name(gate)[0] for gate in known.gates)
+        families = (split_name(gate)[0] for gate in route.gates)
         aspects: list[Iterable[Hashable]] = [
-            ((operation, name) for name in ("", *known.templates, *families) if not rule),
+            ((operation, name) for name in ("", *route.templates, *families) if not rule),
             ((operation, template, rule) for template in ("", *route.templates)),
-            known.gates,
-            known.kernels,
-            itertools.product(known.templates, settings),
+            route.gates,
+            route.kernels,
+            itertools.product(route.templates, settings),
             ((operation, shape, rule) for shape in route.shapes),
             [(self.kind, rule)],
-            ((operation, symbol) for symbol in known.kernels),
+            ((operation, symbol) for symbol in route.kernels),
         ]
         return [set(aspect) for aspect in aspects]
 

@@ -15,7 +15,6 @@ import msgspec
 from patchforge.cases.listed import Listed
 from patchforge.devices.machine_faults import fault_of
 from patchforge.emulator.build import EmulatedBuild, Gap
-from patchforge.emulator.dry_build import DryBuild
 from patchforge.emulator.faults import MARK, FaultReport, PrintedFault, Symbolizer
 from patchforge.results.model import Outcome
 from patchforge.support import process
@@ -27,7 +26,8 @@ from patchforge.support.progress import Ticker
 Mode = Literal["support", "dry", "forward", "reversed"]
 ORDERS: tuple[Mode, ...] = ("forward", "reversed")
 
-_UNDEFINED = re.compile(r"symbol lookup error: .*undefined symbol: (\w+)")
+# As the system's loader and the stand-ins say it.
+_UNDEFINED = re.compile(r"symbol lookup error: (.*): undefined (symbol|kernel): (\w+)")
 _PROFILES = {"host": "LLVM_PROFILE_FILE", "device": "EMULATOR_DEVICE_PROFILE_FILE"}
 _BATCH_CASES, _FEWEST_CASES = 400, 8
 _BATCH_SIZE = 3e7
@@ -44,6 +44,8 @@ class Launches(msgspec.Struct, frozen=True, tag="launches"):
     # Those whose units were not loaded, and behind which more kernels may lie.
     functions: frozenset[str] = frozenset()
     threads: int = 0
+    # A hash of their grids, blocks and shared memory.
+    geometry: int = 0
 
 
 class CaseRun(msgspec.Struct, frozen=True):
@@ -96,10 +98,6 @@ class Runner:
     )
     # By a case's key, from its latest dry run.
     launches: dict[str, Launches] = field(default_factory=dict)
-
-    @cached_property
-    def dry_build(self) -> DryBuild:
-        return DryBuild(self.build)
 
     @cached_property
     def listed(self) -> list[Listed]:
@@ -182,10 +180,11 @@ class Runner:
         pending = {case.key: case for case in batch.cases}
         for side in _PROFILES:  # Only a process's first library would make its own.
             (batch.profiles / side).mkdir(exist_ok=True)
-        linked = self.dry_build if batch.mode == "dry" else self.build
+        loader, is_dry = self.build.loader, batch.mode == "dry"
         while pending:
+            libraries = loader.preloaded(is_dry=is_dry)
             variables = {name: f"{batch.profiles / side}/%p-%m%c.profraw" for side, name in _PROFILES.items()}
-            variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in linked.preloaded())
+            variables["LD_PRELOAD"] = " ".join(f"./{library.name}" for library in libraries)
             words = [case.word for case in pending.values()]
             finished = self._start([batch.mode, *words], variables, deadline - time.monotonic(), self.log)
             given = list(pending.values())
@@ -207,7 +206,10 @@ class Runner:
             if finished.timed_out:
                 raise TimedOut
             if undefined := _UNDEFINED.search(finished.stderr):
-                linked.provide(undefined[1])
+                caller, kind, symbol = undefined.groups()
+                loader.provide(symbol, Path(caller).name, is_a_kernel=kind == "kernel")
+                if loader.preloaded(is_dry=is_dry) == libraries:
+                    raise loader.lack_of(symbol)
             elif running and not (finished.status < 0 and fault_of(finished)):
                 last_words = finished.stderr.strip().splitlines()[-1:] if "Aborted" in finished.stdout[-4000:] else []
                 self._record(

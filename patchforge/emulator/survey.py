@@ -68,9 +68,11 @@ class Survey:
 
     def open(self, gates: Collection[str]) -> None:
         """Looks behind them, and behind the other functions of their units."""
-        dry = self._new.dry_build
-        in_parallel(dry.provide, sorted(gates), self._new.build.setup.jobs)
-        opened = {it for route in self.routes.values() for it in route.closed_gates if it in gates or dry.defines(it)}
+        loader, runners = self._new.build.loader, (self._new, self._old)[: 1 + self._focus.has_host_code]
+        work = [(runner.build.loader, gate) for gate in sorted(gates) for runner in runners]
+        in_parallel(lambda it: it[0].find(it[1]), work, self._new.build.setup.jobs)
+        closed = {gate for route in self.routes.values() for gate in route.closed_gates}
+        opened = {gate for gate in closed if gate in gates or loader.defines(gate)}
         self._opened |= opened
         stale = [self._cases[key] for key, route in self.routes.items() if route.closed_gates & opened]
         self.look_at([Job(stale, "dry", self._new.scratch)])
@@ -81,16 +83,19 @@ class Survey:
         while cases:
             old.run([Job(cases, "dry", self._new.scratch)])
             lacking = {it.key: old.launches.get(it.key, Launches()).functions for it in cases}
-            wanted = set(filter(self._new.dry_build.defines, set[str]().union(*lacking.values()))) - asked
-            in_parallel(old.dry_build.provide, sorted(wanted), old.build.setup.jobs)
+            wanted = set(filter(self._new.build.loader.defines, set[str]().union(*lacking.values()))) - asked
+            in_parallel(old.build.loader.find, sorted(wanted), old.build.setup.jobs)
             cases, asked = [case for case in cases if lacking[case.key] & wanted], asked | wanted
 
     def _route_of(self, case: Listed) -> Route:
         found = self._new.launches.get(case.key, Launches())
         symbols = found.kernels | found.functions
         own = frozenset(it for it in symbols if split_name(it)[0] in self._focus.names)
-        is_rerouted = self._old.launches.get(case.key, found) != found
+        before = self._old.launches.get(case.key, found)
+        # The baseline's real runs may have opened a gate that is still closed here.
+        is_rerouted = before != found and not any(map(self._old.build.loader.defines, found.functions))
         gates = self.routes.get(case.key, Route()).gates | found.functions
-        return Route(
-            own or symbols, bool(own) or is_rerouted, is_rerouted, gates, found.functions - self._opened, found.threads
-        )
+        # Changed host code may lie on the way and name no kernel.
+        is_on_the_way = self._focus.has_host_code and any(split_name(it)[0] in self._focus.names for it in gates)
+        reaches, closed = bool(own) or is_rerouted or is_on_the_way, found.functions - self._opened
+        return Route(own or symbols, reaches, is_rerouted, gates, closed, found.threads)

@@ -133,7 +133,7 @@ class _Testing:
         """A budget is not spent on a change that has failed already."""
         work = self._work
         if work.sample or work.own.cases:
-            yield from picker.sampled(work.sample or len(picker.left_out), even_huge=bool(work.own))
+            yield picker.sampled(work.sample or len(picker.left_out), even_huge=bool(work.own))
             return
         for cases in picker.within(work.budget):
             yield cases
@@ -187,10 +187,10 @@ class _Testing:
         arms, routes = self._arms, self._survey.routes
         reach = reach_of(arms.patched.code, changes, cases)
         possible = self._filter.narrowed(named(cases, set(reach.possible) - set(taken)))
-        groups = by_operation(self._new.supported([it for it in possible if len(it.steps) > 1 or not reach.likely]))
+        groups = by_operation(case for case in possible if len(case.steps) > 1 or not reach.likely)
         folders = {name: self._folder(f"dry-{number}") for number, name in enumerate(groups)}
         self._survey.look_at([Job(group, "dry", folders[name]) for name, group in groups.items()])
-        on_the_host = [change for change in changes if change.place.file in arms.patched.started_with]
+        on_the_host = [change for change in changes if change.place.file in arms.changed_units]
 
         def reaching(name: str) -> list[Listed]:
             if on_the_host and self._focus.has_host_code:

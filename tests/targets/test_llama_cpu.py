@@ -82,6 +82,21 @@ def test_the_whole_pipeline_on_the_newest_snapshot(snapshot, tmp_path, monkeypat
     assert "pp64" in compared.stdout and "Speedup" in compared.stdout, compared.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_real_build_tests_and_times_the_users_own_shapes(snapshot, tmp_path):
+    tree = tmp_path / "llama.cpp"
+    git(tmp_path, "clone", "-q", snapshot("0.3.38"), tree)
+    where = ("-C", tree, *QUICK, "--baseline", "HEAD")
+    product, large = "MUL_MAT(type_a=q4_0,m=2881,n=1,k=2880)", "CLAMP(type=f32,ne=[33,1,1,1],values=large)"
+    first, second, *_ = (it["name"] for it in pf_json("test", *where, "--case", product, "--case", large)["cases"])
+    assert "m=2881,n=1,k=2880,bs=[1,1]" in first and second.endswith(",values=large)")
+    assert "type_a cannot be q4_9" in pf("test", *where, "--case", "MUL_MAT(type_a=q4_9)", code=2).stderr
+    assert "MUL_MAT_ID" in pf_json("test", *where, "--model", "synthetic:moe-small")["only"]
+    (timed,) = pf_json("bench", *where, "--margin", "50", "--case", product)["comparisons"]
+    assert "m=2881" in timed["test"]
+
+
 @pytest.mark.parametrize(
     ("name", "types"),
     [("gpt-oss-20b", ("MXFP4", "Q8_0")), ("dense-8b-mxfp4", ("MXFP4", "MXFP4")), ("dense-8b-q4_0", ("Q4_0", "Q4_0"))],

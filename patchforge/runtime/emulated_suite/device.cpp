@@ -30,7 +30,13 @@ static std::set<std::string> dry_kernels, dry_functions;
 void fail(const char * cause) { stop("crash", cause); }
 void lack(const char * feature) { stop("gap", feature); }
 
-void stand_in_for(const char * symbol) { (is_launching ? dry_kernels : dry_functions).insert(symbol); }
+void stand_in_for(const char * symbol, const void * caller) {
+    if (Dl_info library; !is_dry && dladdr(caller, &library)) {
+        fprintf(stderr, "symbol lookup error: %s: undefined %s: %s\n", library.dli_fname, wave ? "kernel" : "symbol", symbol);
+        _exit(127);
+    }
+    (is_launching ? dry_kernels : dry_functions).insert(symbol);
+}
 
 void watch::run_dry(void (*run)(size_t), size_t number) {
     is_dry = true;
@@ -38,8 +44,17 @@ void watch::run_dry(void (*run)(size_t), size_t number) {
         run(number);
     }
     is_dry = is_launching = false;
+    uint64_t threads = 0;
+    uint32_t geometry = 0;
+    for (const auto & [grid, block, shared_bytes] : std::exchange(dry_launches, {})) {
+        threads += uint64_t(grid.x) * grid.y * grid.z * block.x * block.y * block.z;
+        for (const uint32_t size : {grid.x, grid.y, grid.z, block.x, block.y, block.z, uint32_t(shared_bytes)}) {
+            geometry = geometry * 1000003 + size;
+        }
+    }
     tell("launches", "\"kernels\": " + listed(std::exchange(dry_kernels, {})) + ", \"functions\": " +
-        listed(std::exchange(dry_functions, {})) + ", \"threads\": " + std::to_string(std::exchange(dry_threads, 0)));
+        listed(std::exchange(dry_functions, {})) + ", \"threads\": " + std::to_string(threads) +
+        ", \"geometry\": " + std::to_string(geometry));
 }
 
 static std::map<const char *, size_t> allocations;

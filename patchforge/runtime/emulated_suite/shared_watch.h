@@ -81,6 +81,12 @@ public:
         }
     }
 
+    void barriers_pair_wrongly() override {
+        if (is_news(site_, this)) {
+            tell_finding("barrier", "some waves skipped an earlier barrier, and have ended before this one");
+        }
+    }
+
     bool holds(const char * data) const {
         return std::any_of(watched_.begin(), watched_.end(), [&](const Watched & item) { return size_t(data - item.region.data) < item.region.bytes; });
     }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <sstream>
@@ -23,6 +24,9 @@ inline std::vector<std::function<void()>> undoing;
 // How the inputs are filled. Activations of real models reach both sizes.
 inline thread_local std::string values;
 inline const std::map<std::string, float> largest_values = {{"large", 400}, {"small", 0.001f}};
+
+// Of values such as `v:1000`, which fill the input of that name with numbers of one sign, up to that size.
+inline float named_size() { return values.find(':') == std::string::npos ? 0 : atof(&values[values.find(':') + 1]); }
 
 template <typename T>
 bool parse(const std::string & text, T & value) {
@@ -72,7 +76,7 @@ template <typename Case>
 bool set(Case & test, const std::map<std::string, std::string> & changes) {
     wanted = changes;
     values = wanted["values"];
-    if (values.empty() || values == "skewed" || largest_values.count(values)) {
+    if (values.empty() || values == "skewed" || values == "gaps" || largest_values.count(values) || named_size() > 0) {
         wanted.erase("values");
     }
     test.vars();

@@ -11,7 +11,46 @@ static std::vector<float> tensor_to_float(const ggml_tensor * tensor);
 
 namespace parameters {
 
+// The first float input that has several matrices gets a row's gap after each, as a view into a larger tensor has.
+inline ggml_tensor * with_any_gaps(ggml_context * context, ggml_tensor * tensor) {
+    bool wants_gaps = values == "gaps" && tensor->ne[2] > 1 && (tensor->type == GGML_TYPE_F32 || tensor->type == GGML_TYPE_F16);
+    for (ggml_tensor * other = ggml_get_first_tensor(context); wants_gaps && other; other = ggml_get_next_tensor(context, other)) {
+        wants_gaps = other->view_src || ggml_is_contiguous(other);
+    }
+    if (wants_gaps) {
+        tensor->nb[2] += tensor->nb[1];
+        tensor->nb[3] = tensor->nb[2] * tensor->ne[2];
+    }
+    return tensor;
+}
+
+inline void fill_between_gaps(ggml_tensor * tensor, const char * data, size_t bytes) {
+    const size_t matrix = tensor->nb[1] * tensor->ne[1];
+    for (size_t done = 0; done < bytes; done += matrix) {
+        ggml_backend_tensor_set(tensor, data + done, done / matrix * tensor->nb[2], std::min(matrix, bytes - done));
+    }
+}
+
+inline thread_local bool has_other_sizes;
+
+inline void fill_with_one_sign(ggml_tensor * tensor, float largest) {
+    std::vector<float> numbers(ggml_nelements(tensor));
+    for (size_t at = 0; at < numbers.size(); ++at) {
+        numbers[at] = largest * (1 - at * 7919 % 1024 / 4096.0f);
+    }
+    std::vector<char> encoded(ggml_nbytes(tensor));
+    ggml_quantize_chunk(tensor->type, numbers.data(), encoded.data(), 0, ggml_nrows(tensor), tensor->ne[0], nullptr);
+    ggml_backend_tensor_set(tensor, encoded.data(), 0, encoded.size());
+}
+
 inline void fill(ggml_tensor * tensor, const void * data, size_t offset, size_t bytes) {
+    if (named_size() > 0 && values.rfind(tensor->name + std::string(":"), 0) == 0) {
+        has_other_sizes = true;
+        return fill_with_one_sign(tensor->view_src ? tensor->view_src : tensor, named_size());
+    }
+    if (values == "gaps" && !tensor->view_src && !ggml_is_contiguous(tensor) && bytes == ggml_nelements(tensor) * tensor->nb[0]) {
+        return fill_between_gaps(tensor, static_cast<const char *>(data), bytes);
+    }
     if (values == "skewed" && tensor->type == GGML_TYPE_I32) { // Each row of experts is a permutation.
         std::vector<int32_t> row((const int32_t *) data, (const int32_t *) data + bytes / 4);
         std::sort(row.begin(), row.end());
@@ -20,6 +59,7 @@ inline void fill(ggml_tensor * tensor, const void * data, size_t offset, size_t 
     if (!largest_values.count(values) || tensor->type != GGML_TYPE_F32) {
         return ggml_backend_tensor_set(tensor, data, offset, bytes);
     }
+    has_other_sizes = true;
     std::vector<float> scaled((const float *) data, (const float *) data + bytes / 4);
     float largest = 0;
     for (const float value : scaled) {
@@ -53,10 +93,26 @@ bool compare(ggml_backend_t one, ggml_backend_t other, ggml_cgraph * graph, ggml
     const ggml_backend_eval_callback lenient = [](int index, ggml_tensor * got, ggml_tensor * expected, void * data) {
         return (got->op != GGML_OP_NONE && !is_far_off(got, expected)) || strict(index, got, expected, data);
     };
-    return ggml_backend_compare_graph_backend(one, other, graph, largest_values.count(values) ? lenient : judge, data, rest...);
+    return ggml_backend_compare_graph_backend(one, other, graph, std::exchange(has_other_sizes, false) ? lenient : judge, data, rest...);
 }
 
 } // namespace parameters
 
+// The tests have member functions of these names, which call the global ones.
+inline ggml_tensor * own_tensor(ggml_context * context, ggml_type type, int dimensions, const int64_t * ne) {
+    return parameters::with_any_gaps(context, ggml_new_tensor(context, type, dimensions, ne));
+}
+
+inline ggml_tensor * own_tensor_4d(ggml_context * context, ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2, int64_t ne3) {
+    return parameters::with_any_gaps(context, ggml_new_tensor_4d(context, type, ne0, ne1, ne2, ne3));
+}
+
+inline ggml_tensor * own_tensor_3d(ggml_context * context, ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2) {
+    return own_tensor_4d(context, type, ne0, ne1, ne2, 1);
+}
+
+#define ggml_new_tensor own_tensor
+#define ggml_new_tensor_3d own_tensor_3d
+#define ggml_new_tensor_4d own_tensor_4d
 #define ggml_backend_tensor_set parameters::fill
 #define ggml_backend_compare_graph_backend parameters::compare

@@ -162,7 +162,7 @@ EMULATOR_INLINE T atomicAdd(T * total, emulator::Same<T> amount) {
     return emulator::change_atomically(total, [=](T before) { return emulator::wrapping_sum(before, amount); });
 }
 
-EMULATOR_INLINE void __syncthreads() { emulator::wait_for_block(); }
+EMULATOR_INLINE void __syncthreads(int line = __builtin_LINE()) { emulator::wait_for_block(false, line); }
 
 // A lane may read from an earlier group of `width` lanes. For a later one it keeps its own value.
 template <typename T>

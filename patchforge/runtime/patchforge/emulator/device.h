@@ -56,7 +56,7 @@ uint64_t read_lane(uint64_t offer, int from, int line);
 
 struct Votes { int yes, all; };
 
-Votes wait_for_block(bool vote = false);
+Votes wait_for_block(bool vote, int line);
 
 // An atomic operation's accesses stand between these two, and are no race.
 void begin_atomic();
@@ -97,9 +97,8 @@ struct Launch {
 // Set by a launch that a GPU would refuse, for the host to ask about.
 extern bool launch_was_refused;
 
-// In a dry run each kernel is a stand-in that only notes its name, and no memory is copied. This counts their threads.
-extern bool is_dry, is_launching;
-extern uint64_t dry_threads;
+// In a dry run each kernel is a stand-in that only notes its name, and no memory is copied.
+extern bool is_dry;
 
 void run_grid(const Launch & launch, void (*thread)(const void *), const void * arguments);
 

@@ -55,9 +55,9 @@ inline T reduce_lanes(uint64_t mask, T value, Combine combine, int line) {
 
 EMULATOR_INLINE unsigned __lane_id() { return emulator::lane; }
 
-EMULATOR_INLINE int __syncthreads_count(int vote) { return emulator::wait_for_block(vote).yes; }
-EMULATOR_INLINE int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
-EMULATOR_INLINE int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+EMULATOR_INLINE int __syncthreads_count(int vote, int line = __builtin_LINE()) { return emulator::wait_for_block(vote, line).yes; }
+EMULATOR_INLINE int __syncthreads_or(int vote, int line = __builtin_LINE()) { return __syncthreads_count(vote, line) != 0; }
+EMULATOR_INLINE int __syncthreads_and(int vote, int line = __builtin_LINE()) { return __syncthreads_count(!vote, line) == 0; }
 
 EMULATOR_INLINE void __syncwarp(unsigned long long mask = emulator::all_lanes, int line = __builtin_LINE()) {
     emulator::meet(&mask, 0, line);

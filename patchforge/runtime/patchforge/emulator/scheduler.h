@@ -16,8 +16,11 @@ namespace emulator {
 
 int lane;
 void * dynamic_shared;
-bool launch_was_refused, is_dry, is_launching;
-uint64_t dry_threads;
+bool launch_was_refused, is_dry;
+
+// Of a dry run: all its launches, and whether one is under way.
+inline std::vector<Launch> dry_launches;
+inline bool is_launching;
 
 // Whether blocks, waves and lanes start with the last.
 inline bool is_reversed = getenv("PATCHFORGE_EMULATOR_REVERSED") && *getenv("PATCHFORGE_EMULATOR_REVERSED");
@@ -36,6 +39,7 @@ struct Observer {
     virtual void block_uses(Region /* shared memory */) {}
     virtual void block_ends() {}
     virtual void lanes_meet_apart() {}
+    virtual void barriers_pair_wrongly() {}
 };
 
 inline Observer no_observer;
@@ -56,6 +60,9 @@ inline bool waves_keep_step;
 inline Meeting meetings[2];
 inline Meeting * gathering = meetings, * held;
 inline Votes votes_cast, votes_counted;
+// Where the first thread waits, whether any of this block have waited elsewhere, and how many threads there were then.
+inline int barrier_line, met_apart;
+inline bool has_barriers_apart;
 inline std::vector<Region> block_regions;
 // Without the lasting regions, which may be other kernels'.
 inline size_t block_shared_bytes;
@@ -146,10 +153,20 @@ uint64_t read_lane(uint64_t offer, int from, int line) {
     return offer;
 }
 
-Votes wait_for_block(bool vote) {
+// A GPU only counts who comes to a barrier. Waves may so meet on different lines, and some may end early. But where
+// both happen in one block, some have skipped a barrier, and the later ones hold nothing together.
+Votes wait_for_block(bool vote, int line) {
     votes_cast.yes += vote;
-    ++votes_cast.all;
+    if (!votes_cast.all++) {
+        barrier_line = line;
+    }
+    has_barriers_apart |= line != barrier_line;
     wait_among(at_barrier);
+    if (has_barriers_apart && !met_apart) {
+        met_apart = votes_counted.all;
+    } else if (votes_counted.all < met_apart) {
+        observer->barriers_pair_wrongly();
+    }
     return votes_counted;
 }
 
@@ -217,6 +234,7 @@ inline bool take_turns(Waiting * waiting, int waves, bool is_released) {
 inline void run_block(int threads, size_t shared_bytes) {
     observer->block_starts();
     block_regions.clear();
+    has_barriers_apart = met_apart = 0;
     block_shared_bytes = shared_bytes;
     if (shared_bytes) {
         take_into_block({static_cast<char *>(dynamic_shared), shared_bytes});
@@ -252,7 +270,7 @@ void run_grid(const Launch & launch, void (*thread)(const void *), const void * 
         lack("launches from inside a kernel");
     }
     if (is_dry) {
-        dry_threads += uint64_t(launch.grid.x) * launch.grid.y * launch.grid.z * launch.block.x * launch.block.y * launch.block.z;
+        dry_launches.push_back(launch);
         is_launching = true;
         thread(arguments);
         is_launching = false;
