@@ -18,6 +18,8 @@ from patchforge.support.process import in_parallel
 _FIRST_COST, _GROWTH, _ROUND_S = 2e6, 3, 6
 # For so long it compiles whatever the first cases need.
 _HEAD_START_S = 15
+# Of the budget, for running.
+_LEAST_SHARE = 1 / 3
 # How often a round looks behind gates before it makes do with the cases whose kernels are known.
 _OPENINGS = 3
 
@@ -72,12 +74,13 @@ class Picker:
         """The time that a round takes sets the size of the next. Compiling gets about as much time as running."""
         deadline, allowed, cost_per_second = time.monotonic() + seconds, _FIRST_COST * self._jobs, math.inf
         may_compile, running = True, 0.0
+        self._look_for_other_launches(until=deadline - seconds / 2)
 
         def first(order: Iterable[Ranked]) -> Iterator[Candidate]:
             cost, gates, has_waiting = 0.0, set[str](), False
-            most = cost_per_second * max(deadline - time.monotonic(), _ROUND_S / 2)
+            most = cost_per_second * max(deadline - time.monotonic(), _ROUND_S)
             for candidate, has_a_new_trait in (it for it in order if it.candidate.cost <= most):
-                if (cost and cost >= allowed) or (has_waiting and not has_a_new_trait):
+                if (cost and cost >= allowed) or (has_waiting and not has_a_new_trait and time.monotonic() < deadline):
                     return
                 needed = (gates | candidate.route.gates) - self._built
                 if needed == gates or (may_compile and (not cost or len(needed) <= self._jobs)):
@@ -86,17 +89,29 @@ class Picker:
                 else:
                     has_waiting = True
 
-        while (left := deadline - time.monotonic()) > 0 or not self._done:
+        # Where compiling has taken most of the time, what it gave is still worth running.
+        while (left := deadline - time.monotonic()) > 0 or running < seconds * _LEAST_SHARE:
             may_compile = left > _ROUND_S and seconds - left < 2 * running + _HEAD_START_S
-            if not (cases := self._next(first, _OPENINGS)):
-                may_compile = True
-                if not (cases := self._next(first, math.inf)):
+            if not (cases := self._next(first, _OPENINGS * may_compile)):
+                may_compile = left > 0 or not self._done
+                if not (may_compile and (cases := self._next(first, math.inf))):
                     return
             started = time.monotonic()
             yield [it.case for it in cases]
             running += (spent := time.monotonic() - started)
             cost_per_second = sum(it.cost for it in cases) / spent
-            allowed = min(_GROWTH * allowed, cost_per_second * min(_ROUND_S, deadline - time.monotonic()))
+            allowed = min(_GROWTH * allowed, cost_per_second * min(_ROUND_S, seconds))
+
+    def _look_for_other_launches(self, until: float) -> None:
+        """Changed host code may launch something else for one shape in thousands. Dry runs are the way to find it."""
+        while self._focus.has_host_code and not self._focus.has_device_code and time.monotonic() < until:
+            reaching = [it for it in self._pending.values() if it.route.reaches_the_change]
+            by_cost = sorted(reaching, key=lambda it: it.case.size)
+            gates = list(dict.fromkeys(gate for it in by_cost for gate in sorted(it.route.closed_gates)))
+            if not gates or any(it.route.is_rerouted for it in reaching):
+                return
+            self._survey.open({gates[0], gates[-1]})
+            self._catch_up()
 
     def _next(self, first: Callable[[Iterable[Ranked]], Iterable[Candidate]], openings: float) -> list[Candidate]:
         """What lies behind a gate may change the order, so it looks behind those of the first, and chooses again."""

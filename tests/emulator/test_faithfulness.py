@@ -41,6 +41,21 @@ def test_launch_bounds_hold(tiny, bounds, is_exceeded):
 
 
 @pytest.mark.parametrize(
+    ("barriers", "is_wrong"),
+    [
+        ("if (i % 64 < 32) __syncthreads();\n__syncthreads();", True),
+        ("if (i % 64 < 32) __syncthreads();\nelse __syncthreads();\n__syncthreads();", False),
+        ("__syncthreads();\nif (i % 64 < 32) __syncthreads();", False),
+    ],
+    ids=["a wave skips one", "waves meet on two lines", "a wave ends early"],
+)
+def test_barriers_must_pair_up(tiny, barriers, is_wrong):
+    patched(tiny, "scale.cu", DOUBLING, f"{DOUBLING}\n{barriers}")
+    result = emulate(tiny, "--", "-p", "n=64", code=int(is_wrong))
+    assert [kind for kind, _ in faults(result)] == ["barrier"] * is_wrong
+
+
+@pytest.mark.parametrize(
     ("statement", "code"),
     [
         ("\n#if __has_builtin(__builtin_amdgcn_perm)\ny[i] = 0;\n#else\ny[i] = x[i] * 2;\n#endif", 1),

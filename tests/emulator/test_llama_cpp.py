@@ -52,6 +52,13 @@ def assert_that_cases_of_other_sizes_and_values_bite(tree):
     assert f"new test_clamp(GGML_TYPE_F32, {{{sizes[1:-1].replace(',', ', ')}}}, " in found["smallest_failure_line"]
     assert "Did you mean 'ne'" in pf_json(*command, "--case", "CLAMP(nee=[1,1,1,1])", code=2)["error"]
 
+    def errors_of_the_last(*sizes):
+        cases = [word for size in sizes for word in ("--case", f"CLAMP(type=f32,ne=[{size},1,1,1])")]
+        return [it["detail"] for it in pf_json(*command, *cases, code=1)["cases"] if it["outcome"] == "failed"]
+
+    # A case's inputs do not depend on what ran before it.
+    assert errors_of_the_last(21) == errors_of_the_last(2, 21)
+
     edit(kernel, "k % 2 && k > 20", "(float) x[i] > 300")
     failures = pf_json(*command, "-o", "CLAMP", code=1)["new_failures"]
     assert failures and all("values=large" in name for name in failures)

@@ -130,17 +130,19 @@ size_t quantize(ggml_type type, const float * values, void * out, int64_t start,
 
 // Both arms and both thread orders must get the same inputs, or a case near its tolerance would blame the patch.
 namespace std {
-struct seeded_device {
+// Some engines outlive a case, so all draw from the one state.
+struct seeded_engine {
     using result_type = unsigned;
+    explicit seeded_engine(unsigned = 0) {}
+    void seed(unsigned) {}
     static constexpr unsigned min() { return 0; }
     static constexpr unsigned max() { return ~0u; }
     unsigned operator()() { return (random_state = random_state * 6364136223846793005ull + 1) >> 32; }
 };
 
-// Such engines outlive a case, so they draw from the one state too.
-struct seeded_engine : seeded_device {
-    explicit seeded_engine(unsigned = 0) {}
-    void seed(unsigned) {}
+// Only a process's first case seeds those, so a seed must not move the state on.
+struct seeded_device {
+    unsigned operator()() { return random_state >> 32; }
 };
 
 template <>
