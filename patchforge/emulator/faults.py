@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from patchforge.devices.llvm import Llvm
+from patchforge.emulator.outline import outline_of
 from patchforge.measure.changes import Difference, Place
 from patchforge.support import process
 
@@ -20,6 +21,7 @@ Frame = tuple[str, int]
 LOCKSTEP_KINDS = ("lockstep", "divergence")
 # A helper's line stands for many accesses, so its caller's counts too.
 _COMPARED_PLACES = 2
+_WIDTH = re.compile(r"^\d+ bytes, ")
 _AMOUNT = re.compile(r"just|\d+(?: bytes)?")
 
 
@@ -89,9 +91,18 @@ def is_same_fault(difference: Difference, new: FaultReport, old: FaultReport) ->
 
     # Other code may move a fault by some bytes. On a line that the patch wrote, that is another fault.
     is_rewritten = any(map(difference.is_changed, new.places[:1]))
-    details = {it.detail if is_rewritten else _AMOUNT.sub("", it.detail) for it in (new, old)}
+    # But rewritten code may read the same row past a tensor's end on other lines, and in other widths.
+    is_a_read = is_rewritten and new.kind == "bad read"
+    ignored = _WIDTH if is_a_read else None if is_rewritten else _AMOUNT
+    details = {ignored.sub("", it.detail) if ignored else it.detail for it in (new, old)}
     if new.kind != old.kind or bool(new.places) != bool(old.places) or len(details) > 1:
         return False
     pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
     pairs += [(new.other, old.other)] if new.other and old.other else []
-    return all(corresponds(*pair) for pair in pairs)
+    return all(corresponds(*pair) for pair in pairs[is_a_read and _share_a_function(difference, *pairs[0]) :])
+
+
+def _share_a_function(difference: Difference, now: Place, then: Place) -> bool:
+    texts = (difference.new(now.file), difference.old(then.file))
+    new, old = (outline_of(text).entity_at(place.line) for text, place in zip(texts, (now, then), strict=True))
+    return bool(new and old and (now.file, new.names) == (then.file, old.names))

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from patchforge.cases.listed import Listed
 from patchforge.cases.variants import derived
@@ -33,6 +33,7 @@ class Picker:
         self._old, self._new, self._survey, self._focus, self._favours = old, new, survey, focus, favours
         self._derives, self._settings, self._jobs = derives, new.build.code.settings, new.build.setup.jobs
         self._pending, self._done = dict[str, Candidate](), list[Candidate]()
+        self._too_slow, self._deadline, self._last_round = list[Candidate](), math.inf, 0
         self._names, self._origins, self._built = set[str](), set[object](), set[str]()
 
     def add(self, cases: Sequence[Listed]) -> None:
@@ -46,7 +47,17 @@ class Picker:
     @property
     def left_out(self) -> list[Candidate]:
         """Of the cases that were added."""
-        return [it for it in self._pending.values() if not it.case.rule]
+        return [it for it in (*self._pending.values(), *self._too_slow) if not it.case.rule]
+
+    @property
+    def patience(self) -> float:
+        """The seconds that the baseline may take for this round. A case's cost is only a guess."""
+        is_first = len(self._done) <= self._last_round
+        return math.inf if is_first else max((self._deadline - time.monotonic()) / 2, 2 * _ROUND_S)
+
+    def give_up(self, keys: Collection[str]) -> None:
+        self._too_slow += [it for it in self._done if it.case.key in keys]
+        self._done = [it for it in self._done if it.case.key not in keys]
 
     @property
     def symbols_left_out(self) -> list[str]:
@@ -73,7 +84,7 @@ class Picker:
     def within(self, seconds: float) -> Iterator[list[Listed]]:
         """The time that a round takes sets the size of the next. Compiling gets about as much time as running."""
         deadline, allowed, cost_per_second = time.monotonic() + seconds, _FIRST_COST * self._jobs, math.inf
-        may_compile, running = True, 0.0
+        may_compile, running, self._deadline = True, 0.0, deadline
         self._look_for_other_launches(until=deadline - seconds / 2)
 
         def first(order: Iterable[Ranked]) -> Iterator[Candidate]:
@@ -125,6 +136,7 @@ class Picker:
             elif not self._drop_those_not_allowed([it.case for it in chosen if it.case.rule]):
                 break
         self._done += [self._pending.pop(it.case.key) for it in chosen]
+        self._last_round = len(chosen)
         self._build({gate for it in chosen for gate in it.route.gates} - self._built)
         return chosen
 

@@ -1,5 +1,6 @@
 """Run cases of one arm's test program, many to a process, and go on past any that crashes."""
 
+import math
 import random
 import re
 import time
@@ -139,8 +140,8 @@ class Runner:
     def remember(self) -> None:
         write_atomically(self._memory, msgspec.json.encode(self.attempts))
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        """Raises TimedOut, with what has ended in `attempts`."""
+    def run(self, jobs: Sequence[Job], patience: float = math.inf) -> None:
+        """Raises TimedOut, with what has ended in `attempts`. After `patience` seconds it just returns."""
         shares = -(-self.build.setup.jobs // max(len(jobs), 1))
         batches = [batch for job in jobs for batch in self._batches(job, shares)]
         # Neighbours need the same units, and would all wait for one compiler.
@@ -150,14 +151,17 @@ class Runner:
         deadline, ticker = time.monotonic() + self.seconds_left, Ticker()
         total, ended = sum(len(batch.cases) for batch in batches), list[int]()
 
+        end = min(deadline, time.monotonic() + patience)
+
         def work(batch: Job) -> None:
-            self._run_batch(batch, deadline)
+            self._run_batch(batch, end)
             ended.append(len(batch.cases))
             if batch.mode in ORDERS:
                 ticker.show(f"{self.build.label}: {sum(ended)} of {total} runs")
 
         try:
-            in_parallel(work, batches, self.build.setup.jobs)
+            with suppress(*[TimedOut] * (end < deadline)):
+                in_parallel(work, batches, self.build.setup.jobs)
         finally:
             self.seconds_left = deadline - time.monotonic()
             ticker.clear()

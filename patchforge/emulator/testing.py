@@ -26,6 +26,7 @@ from patchforge.emulator.work import Filter, Work, by_operation, named, names_in
 from patchforge.measure.built_arms import log_path
 from patchforge.measure.changes import Change, Difference
 from patchforge.measure.testing import compared, operations_named_by, operations_of
+from patchforge.results.cases import parameters_of
 from patchforge.results.model import Case, Result, Run
 from patchforge.results.payloads import Emulated, Suite, Tests
 from patchforge.results.provenance import relevant_environment, this_machine
@@ -35,7 +36,8 @@ from patchforge.support.progress import say
 from patchforge.support.templating import templates_in
 
 # So many of the cases that the change takes away run in the baseline, to show that they worked.
-_LOST_CASES = 8
+_LOST_CASES = 3
+_SIMILAR_CASES = 3
 _LESS_WORK = "Take a --sample, narrow the cases with `-- -p REGEX`, or raise --timeout"
 
 
@@ -91,7 +93,7 @@ class _Testing:
             if names:
                 say(f"testing {listed(names, 8)}: {len(picker.left_out)} cases to choose from, in both thread orders")
             for cases in self._rounds(picker):
-                if problem := self._run_in_both_arms(cases):
+                if problem := self._run_in_both_arms(cases, picker):
                     break
             self._add_those_that_the_patched_arm_cannot_run(before, after, is_whole=not picker.left_out)
         except TimedOut:
@@ -140,17 +142,33 @@ class _Testing:
             if self._new_failures([case for case in cases if not self._was_refused(case)]):
                 return
 
-    def _run_in_both_arms(self, cases: Sequence[Listed]) -> str | None:
-        """What kept the patched arm from ending."""
-        theirs = self._old.counterparts(cases)
-        self._old.run([Job(self._old.supported(theirs), order, self._scratch) for order in ORDERS])
-        self._before += [case for case in theirs if not self._was_refused(case)]
-        self._after += (cases := [case for case in cases if not self._was_refused(case)])
+    def _run_in_both_arms(self, cases: Sequence[Listed], picker: Picker) -> str | None:
+        """What kept the patched arm from ending. Only the baseline's slowness drops a case, or a hang would pass."""
+        old, theirs = self._old, self._old.counterparts(cases)
+        runnable = old.supported(theirs)
+        old.run([Job(runnable, order, self._scratch) for order in ORDERS], picker.patience)
+        slow = {case.key for case in runnable if any(case.key not in old.attempts[it] for it in ORDERS)}
+        picker.give_up(slow)
+        dropped = slow | {case.key for case in theirs if self._was_refused(case)}
+        self._before += [case for case in theirs if case.key not in dropped]
+        self._after += (cases := [case for case in cases if case.key not in dropped])
         try:
             self._run_patched(self._new.supported(cases))
         except TimedOut:
             return f"it timed out. {_LESS_WORK}"
+        known = {case.key for case in runnable}
+        self._run_the_likes_of([case for case in self._new_failures(cases) if case.key not in known])
         return None
+
+    def _run_the_likes_of(self, cases: Sequence[Listed]) -> None:
+        """In the baseline, which cannot run these. Its faults in the most similar ones are not the change's."""
+        old, likes = self._old, dict[str, Listed]()
+        for case in cases[:_SIMILAR_CASES]:
+            own = parameters_of(case.parameters).items()
+            others = [it for it in old.supported(named(old.listed, [case.operation])) if not it.is_huge]
+            others.sort(key=lambda it: (-len(own & parameters_of(it.parameters).items()), it.size))
+            likes |= {it.key: it for it in others[:_SIMILAR_CASES]}
+        old.run([Job(list(likes.values()), order, self._scratch) for order in ORDERS])
 
     def _add_those_that_the_patched_arm_cannot_run(
         self, before: Sequence[Listed], after: Sequence[Listed], *, is_whole: bool
@@ -158,9 +176,12 @@ class _Testing:
         supported = {case.key for case in self._new.supported(after)}
         others = [case for case in before if case.key not in supported]
         lost = sorted(self._old.supported(others), key=lambda case: case.size)
-        tried = lost if is_whole else lost[:_LOST_CASES]
+        # A change that adds a parameter renames the cases, and has lost none.
+        listed_now = {case.key for case in after}
+        telling = [case for case in lost if case.key in listed_now or len(after) < len(before)]
+        tried = lost if is_whole and telling else telling[:_LOST_CASES]
         self._old.run([Job(tried, order, self._scratch) for order in ORDERS])
-        untried = {case.key for case in lost[len(tried) :]}
+        untried = {case.key for case in lost} - {case.key for case in tried}
         self._before += [case for case in others if case.key not in untried]
         self._after += [case for case in after if case.key not in supported and case.key not in untried]
 

@@ -39,11 +39,11 @@ class Difference:
 
     def __init__(self, old: Callable[[str], str], new: Callable[[str], str]) -> None:
         """Each gives the text of a file, by its path."""
-        self._old, self._new = old, new
+        self.old, self.new = old, new
         self._hunks: dict[str, list[Hunk]] = {}
 
     def changes(self, path: str) -> Iterator[Change]:
-        old, new = _lines(self._old(path)), _lines(self._new(path))
+        old, new = _lines(self.old(path)), _lines(self.new(path))
         for hunk in self._hunks_of(path):
             if squeeze("".join(old[hunk.old_start : hunk.old_end])) == squeeze(
                 "".join(new[hunk.new_start : hunk.new_end])
@@ -92,18 +92,18 @@ class Difference:
     def replaced_by(self, change: Change) -> list[str]:
         """The old lines of its hunk, without comments."""
         hunk = self.hunk_of(change)
-        return _lines(self._old(change.place.file))[hunk.old_start : hunk.old_end] if hunk else []
+        return _lines(self.old(change.place.file))[hunk.old_start : hunk.old_end] if hunk else []
 
     def undone(self, changes: Sequence[Change]) -> str:
         """The new text of the file that they are in, with the old lines of their hunks."""
-        old, new = (text(changes[0].place.file).split("\n") for text in (self._old, self._new))
+        old, new = (text(changes[0].place.file).split("\n") for text in (self.old, self.new))
         for hunk in sorted(set(filter(None, map(self.hunk_of, changes))), reverse=True):
             new[hunk.new_start : hunk.new_end] = old[hunk.old_start : hunk.old_end]
         return "\n".join(new)
 
     def _hunks_of(self, path: str) -> list[Hunk]:
         if path not in self._hunks:
-            old, new = (list(map(squeeze, _lines(text(path)))) for text in (self._old, self._new))
+            old, new = (list(map(squeeze, _lines(text(path)))) for text in (self.old, self.new))
             self._hunks[path] = hunks(old, new) if old != new else []
         return self._hunks[path]
 

@@ -72,6 +72,18 @@ def test_a_worse_access_on_the_line_of_the_baselines_fault_is_new(tiny):
     assert faults(emulate(tiny, code=1)) == [("bad read", "gpu/shift.cu:6")]
 
 
+def test_the_baselines_bad_read_stays_its_own_when_another_line_of_the_function_does_it_too(tiny):
+    patched(tiny, "shift.cu", "? next : 0;", "? next + 0 * x[i + 1] : 0;")
+    assert faults(emulate(tiny)) == []
+
+
+def test_the_baselines_fault_is_not_new_in_a_case_that_only_the_change_has(tiny):
+    edit(tiny / "tests/expected.h", '{"SUM",', '{"SHIFT", OP_SHIFT, 16}, {"SUM",')
+    patched(tiny, "shift.cu", "? next : 0;", "? next + 0 : 0;")
+    result = emulate(tiny, "--", "-p", "n=16")
+    assert (faults(result), faults(result, "upstream_faults")) == ([], [("bad read", "gpu/shift.cu:6")])
+
+
 def test_a_case_that_the_baseline_fails_is_no_evidence(tiny):
     edit(tiny / "gpu/sum.cu", "distance = 16", "distance = 8")
     commit_all(tiny)
