@@ -102,7 +102,7 @@ class Picker:
 
         # Where compiling has taken most of the time, what it gave is still worth running.
         while (left := deadline - time.monotonic()) > 0 or running < seconds * _LEAST_SHARE:
-            may_compile = left > _ROUND_S and seconds - left < 2 * running + _HEAD_START_S
+            may_compile = not self._done or (left > _ROUND_S and seconds - left < 2 * running + _HEAD_START_S)
             if not (cases := self._next(first, _OPENINGS * may_compile)):
                 may_compile = left > 0 or not self._done
                 if not (may_compile and (cases := self._next(first, math.inf))):

@@ -36,7 +36,7 @@ def test_the_walkthrough_reaches_a_verdict_and_a_broken_moe_map_does_not(snapsho
     assert {fault["kind"] for fault in result["emulated"]["upstream_faults"]} == {"bad read", "conversion"}
     assert pf_json(*command, "--mutation", "search-off-by-one", *cases, code=1)["new_failures"]
     cut_short = pf_json(*command[:-2], "--budget", "1", *cases)["emulated"]
-    assert cut_short["left_out"] > 30 and "mul_mat_q<GGML_TYPE_Q4_0, " in cut_short["instances_left_out"][0]
+    assert cut_short["left_out"] > 30 and "mul_mat_q<GGML_TYPE_Q4_0, " in "".join(cut_short["instances_left_out"])
     assert_that_cases_of_other_sizes_and_values_bite(isolated / "llama.cpp")
 
 

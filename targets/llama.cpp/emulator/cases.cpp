@@ -81,7 +81,10 @@ ggml_backend_buffer_t allocate_apart(ggml_context * context, ggml_backend_t back
         emulator::suite::close_off(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
     }
     for (ggml_tensor * tensor = ggml_get_first_tensor(context); tensor; tensor = ggml_get_next_tensor(context, tensor)) {
-        if (tensor->buffer && !tensor->view_src && std::string(tensor->name).rfind("sent_", 0) != 0) {
+        if (tensor->buffer && std::string(tensor->name).rfind("sent_", 0) == 0) {
+            // Some cases do not fill their sentinels, and count on fresh memory not being NaN.
+            ggml_backend_tensor_memset(tensor, 0, 0, ggml_nbytes(tensor));
+        } else if (tensor->buffer && !tensor->view_src) {
             emulator::suite::open_up(tensor->data, ggml_backend_buffer_get_alloc_size(tensor->buffer, tensor));
         }
     }
