@@ -19,7 +19,7 @@ from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
 from patchforge.emulator.picking import Picker
 from patchforge.emulator.reach import focus_of, reach_of
-from patchforge.emulator.runner import ORDERS, Job, Runner, TimedOut
+from patchforge.emulator.runner import ORDERS, Job, Launches, Runner, TimedOut
 from patchforge.emulator.shrinking import constructor_arguments, shrunk
 from patchforge.emulator.survey import Survey
 from patchforge.emulator.work import Filter, Work, by_operation, named, names_in
@@ -163,11 +163,16 @@ class _Testing:
     def _run_the_likes_of(self, cases: Sequence[Listed]) -> None:
         """In the baseline, which cannot run these. Its faults in the most similar ones are not the change's."""
         old, likes = self._old, dict[str, Listed]()
+
+        def traits(case: Listed) -> tuple[frozenset[str], set[tuple[str, str]]]:
+            found = self._new.launches.get(case.key, Launches())
+            return found.kernels | found.functions, set(parameters_of(case.parameters).items())
+
         for case in cases[:_SIMILAR_CASES]:
-            own = parameters_of(case.parameters).items()
-            others = [it for it in old.supported(named(old.listed, [case.operation])) if not it.is_huge]
-            others.sort(key=lambda it: (-len(own & parameters_of(it.parameters).items()), it.size))
-            likes |= {it.key: it for it in others[:_SIMILAR_CASES]}
+            symbols, parameters = traits(case)
+            others = [(it, *traits(it)) for it in old.supported(named(old.listed, [case.operation])) if not it.is_huge]
+            others.sort(key=lambda it: (-len(symbols & it[1]), -len(parameters & it[2]), it[0].size))
+            likes |= {it.key: it for it, _, _ in others[:_SIMILAR_CASES]}
         old.run([Job(list(likes.values()), order, self._scratch) for order in ORDERS])
 
     def _add_those_that_the_patched_arm_cannot_run(
