@@ -1,7 +1,5 @@
 """The user's own cases: shapes that they spell out, and those of a model."""
 
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +7,9 @@ from pathlib import Path
 
 from patchforge.cases.listed import Listed
 from patchforge.cases.variants import asked_for
-from patchforge.support import process
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
-from patchforge.workspace.targets import script_of
+from patchforge.workspace.scripts import run_script
 
 
 @dataclass(frozen=True)
@@ -44,9 +41,7 @@ class OwnCases:
         if self.model is None:
             return []
         script = checkout.part(checkout.layout.own_cases, "cases of a model's shapes").of_a_model
-        argv = [sys.executable, str(script_of(checkout.target, script)), str(self.model), *["small"] * cut_down]
-        # On another machine, the script's libraries are those that were sent along.
-        finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+        finished = run_script(checkout.target, script, str(self.model), *["small"] * cut_down)
         if not finished.ok:
             raise BadInput(f"cannot read the shapes of {self.model}: {finished.tail(1)}. Check that the file is whole.")
         return finished.stdout.split()

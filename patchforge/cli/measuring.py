@@ -149,7 +149,7 @@ case_option = click.option(
     "--budget",
     type=options.Amount(min=0, min_open=True),
     metavar="SECONDS",
-    help=f"On the emulator: start no more cases after this long.  [default: {DEFAULT_BUDGET_S:g}]",
+    help=f"On the emulator: about how long to spend on cases.  [default: {DEFAULT_BUDGET_S:g}]",
 )
 @case_option
 @click.option(

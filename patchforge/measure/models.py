@@ -1,8 +1,6 @@
 """The models of a benchmark: the user's files, or synthetic ones that a script of the target writes on demand."""
 
 import hashlib
-import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +8,12 @@ from pathlib import Path
 from patchforge.devices.backends import BACKENDS, CPU
 from patchforge.patching.catalog import Patch, spell
 from patchforge.patching.manifest import ReachingWork
-from patchforge.support import cache, process
+from patchforge.support import cache
 from patchforge.support.errors import BadInput, suggest
 from patchforge.support.files import digest, encode, locked
 from patchforge.support.progress import say
-from patchforge.workspace.targets import DEFAULT_ON, ModelFiles, Target, script_of
+from patchforge.workspace.scripts import run_script
+from patchforge.workspace.targets import DEFAULT_ON, ModelFiles, Target
 
 SYNTHETIC = "synthetic:"
 _HASHED_BYTES = 1 << 20
@@ -90,9 +89,7 @@ def _write(model: Model, target: Target) -> None:
     say(f"writing the model {model.name} into {model.path.parent}")
     (script, _, *shape), partial = model.writer, model.path.with_suffix(".part")
     try:
-        # On another machine, the script's libraries are those that were sent along.
-        argv = [sys.executable, str(script_of(target, script)), str(partial), *shape]
-        finished = process.run(argv, env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+        finished = run_script(target, script, str(partial), *shape)
         if not finished.ok:
             advice = "Check the room on that disk, and the model's table in the target file"
             raise BadInput(f"cannot write {model.name} to {model.path}: {finished.tail(1)}. {advice}.")
