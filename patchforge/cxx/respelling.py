@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from patchforge.cxx.source import Source
 
@@ -20,6 +20,7 @@ _ASSEMBLY = re.compile(r"\b(?:asm|__asm__|__asm)\b\s*(?:volatile|__volatile__)?\
 _KERNEL_ATTRIBUTE = re.compile(
     r"\b(?:clang::)?amdgpu_(flat_work_group_size|waves_per_eu|num_[sv]gpr|max_num_work_groups)\s*\("
 )
+_BOUNDS = "__launch_bounds__"
 _CALLEE = re.compile(r"(?:\b(?!(?:if|for|while|else|return|constexpr)\b)\w+|>)$")
 _HEAD_STOP = re.compile(r"[({;]")
 _EXPLICIT_INSTANCE = re.compile(r"(\bextern\s+)?\btemplate\s+$")
@@ -33,9 +34,9 @@ _Replacement = tuple[int, int, str]
 
 def respelled(text: str, *, for_host: bool = False) -> str:
     """For the host's side, kernels are only declared."""
-    steps: dict[str, Callable[[Source], Iterator[_Replacement]]] = {
+    steps: dict[str, Callable[[Source], Iterable[_Replacement]]] = {
         "amdgpu_": _kernel_attributes,
-        **({"__global__": _kernels_as_declarations} if for_host else {"__launch_bounds__": _launch_bounds}),
+        **({"__global__": _kernels_as_declarations} if for_host else {_BOUNDS: lambda it: sorted(_launch_bounds(it))}),
         "<<": _launches,
         "__shared__": _shared_memory,
         "asm": _assembly,
@@ -96,14 +97,18 @@ def _without_statements(source: Source, start: int, end: int) -> str:
 
 def _launch_bounds(source: Source) -> Iterator[_Replacement]:
     """The kernel's first statement checks them."""
-    by_body: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for found in re.finditer(r"\b__launch_bounds__\s*\(", source.skeleton):
-        end = source.after_brackets(found.end() - 1)
-        if end and (stop := _end_of_head(source, end)) and source.skeleton[stop] == "{":
-            by_body[stop].append((found.start(), end))
+    by_head: dict[int, list[tuple[int, str]]] = defaultdict(list)
+    for found in re.finditer(rf"\b{_BOUNDS}\s*\(", source.skeleton):
+        if (end := source.after_brackets(found.end() - 1)) and (stop := _end_of_head(source, end)):
+            arguments = source.code[found.end() - 1 : end].replace("\\\n", " ")
+            by_head[stop].append((found.start(), " ".join(arguments.split())))
+    by_body = {stop: bounds for stop, bounds in by_head.items() if source.skeleton[stop] == "{"}
+    # A declaration may repeat them.
+    checked = {arguments for bounds in by_body.values() for _, arguments in bounds}
+    for start in (start for bounds in by_head.values() for start, arguments in bounds if arguments in checked):
+        yield start, start + len(_BOUNDS), "EMULATOR_SEE_BODY"
     for brace, bounds in by_body.items():
-        texts = (" ".join(source.code[start:end].replace("\\\n", " ").split()) for start, end in bounds)
-        checks = [text.replace("__launch_bounds__", "EMULATOR_BOUND") for text in texts]
+        checks = [f"EMULATOR_BOUND{arguments}" for _, arguments in bounds]
         first = source.declaration_start(brace)
         if any(first < span.start < brace for span in source.directives) and first < bounds[0][0]:
             counted = f"emulator_counted_{source.line_number(brace)}_{zlib.crc32(source.text[first:brace].encode())}"

@@ -15,7 +15,7 @@ HOW_TO_GET = (
     "on Debian or Ubuntu, `apt install clang-19 llvm-19 libclang-rt-19-dev`; on Fedora or Arch, the packages clang, "
     f"llvm and compiler-rt. {VARIABLE} names a clang++ that is not on PATH"
 )
-_TOOLS = ("llvm-symbolizer", "llvm-cov", "llvm-profdata", "llvm-nm", "llvm-objcopy", "llvm-cxxfilt")
+_TOOLS = ("llvm-symbolizer", "llvm-cov", "llvm-profdata", "llvm-nm", "llvm-objcopy")
 
 
 @dataclass(frozen=True)

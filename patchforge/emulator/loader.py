@@ -15,7 +15,6 @@ from patchforge.cxx.symbols import demangle, split_name
 from patchforge.emulator.code import Side
 from patchforge.emulator.providers import likely_providers
 from patchforge.emulator.sides import symbols_of
-from patchforge.support import process
 
 if TYPE_CHECKING:
     from patchforge.emulator.build import EmulatedBuild
@@ -57,8 +56,7 @@ class Loader:
     def find(self, symbol: str) -> str | None:
         """Loads the host side that defines it, if any does, and gives that unit."""
         if not self.defines(symbol):
-            name = process.output_of([self._build.setup.llvm.tools["llvm-cxxfilt"], symbol]) or symbol
-            for unit in likely_providers(self._build.code, name):
+            for unit in likely_providers(self._build.code, demangle(symbol)):
                 if not self.defines(symbol):
                     self._load_host_side(unit)
         return self._homes.get(symbol)

@@ -13,7 +13,7 @@ from patchforge.emulator.arms import EmulatedArms
 from patchforge.emulator.build import EmulatedBuild, Gap
 from patchforge.emulator.code import Code
 from patchforge.emulator.outline import outline_of
-from patchforge.emulator.testing import run_emulated_tests
+from patchforge.emulator.testing import NoVerdict, run_emulated_tests
 from patchforge.emulator.work import Work
 from patchforge.measure.changes import RAN, Place
 from patchforge.results.model import Run
@@ -63,13 +63,14 @@ def _fate_of(mutation: _Mutation, arms: EmulatedArms, work: Work) -> MutationFat
     code.builtins, name = build.code.builtins, f"{place}:{found.start() + 1}: `{found[0]}` to `{new}`"
     say(f"trying the mutation {name}")
     mutated = dataclasses.replace(arms, patched=EmulatedBuild(build.label, code, build.setup, build.watched))
+    timed_out = MutationFate(name, None, "it timed out")
     try:
         tests = run_emulated_tests(mutated, work)[0].details
     except (BuildFailed, Gap):
         return None
+    except NoVerdict:
+        return timed_out
     assert isinstance(tests, Tests)
     if by := next(iter((*tests.new_failures, *tests.newly_unsupported)), None):
         return MutationFate(name, True, by)
-    return (
-        MutationFate(name, None, "it timed out") if tests.suites[build.label].problem else MutationFate(name, False, "")
-    )
+    return timed_out if tests.suites[build.label].problem else MutationFate(name, False, "")

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchforge.cases.listed import Listed
+from patchforge.cases.own import OwnCases
 from patchforge.cxx.symbols import enumerators, short_name, with_enumerators
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
@@ -39,6 +40,10 @@ from patchforge.support.templating import templates_in
 _LOST_CASES = 3
 _SIMILAR_CASES = 3
 _LESS_WORK = "Take a --sample, narrow the cases with `-- -p REGEX`, or raise --timeout"
+
+
+class NoVerdict(Failed):
+    """The time was up before the arms could be compared."""
 
 
 def run_emulated_tests(arms: EmulatedArms, work: Work) -> tuple[Run, list[Case]]:
@@ -97,7 +102,7 @@ class _Testing:
                     break
             self._add_those_that_the_patched_arm_cannot_run(before, after, is_whole=not picker.left_out)
         except TimedOut:
-            raise Failed(f"the tests timed out before the patched arm's began. {_LESS_WORK}.") from None
+            raise NoVerdict(f"the tests timed out in the baseline or in a dry run. {_LESS_WORK}.") from None
         finally:
             old.remember()
         return self._judged(names, problem, picker)
@@ -112,11 +117,12 @@ class _Testing:
         return names, [it for it in before if it.key not in unreached], [it for it in after if it.key not in unreached]
 
     def _asked_for(self) -> tuple[list[str], list[Listed], list[Listed]]:
-        old, new, own = self._old, self._new, self._work.own
-        cases = own.among(new.listed, self._arms.experiment.checkout, cut_down=True)
+        old, new, own, checkout = self._old, self._new, self._work.own, self._arms.experiment.checkout
+        cases = own.among(new.listed, checkout, cut_down=True)
         theirs = old.counterparts(cases)
         runnable = {case.key for case in (*old.supported(theirs), *new.supported(cases))}
-        for case in (case for case in cases if case.key not in runnable and not own.model):
+        spelled = OwnCases(own.cases).among(new.listed, checkout, cut_down=True) if own.cases else []
+        for case in (case for case in spelled if case.key not in runnable):
             why = new.attempts["support"][case.key].detail or "the backend does not support it"
             raise BadInput(f"{case.name} cannot run: {why.rstrip('.')}. Choose other parameters.")
         return list(dict.fromkeys(case.operation for case in cases)), theirs, cases
@@ -184,7 +190,10 @@ class _Testing:
         # A change that adds a parameter renames the cases, and has lost none.
         listed_now = {case.key for case in after}
         telling = [case for case in lost if case.key in listed_now or len(after) < len(before)]
-        tried = lost if is_whole and telling else telling[:_LOST_CASES]
+        telling.sort(key=lambda case: case.key not in listed_now)
+        # The cases that it adds must not make up for those.
+        added = max(len(self._after) - len(self._before), 0)
+        tried = lost if is_whole and telling else telling[: _LOST_CASES + added]
         self._old.run([Job(tried, order, self._scratch) for order in ORDERS])
         untried = {case.key for case in lost} - {case.key for case in tried}
         self._before += [case for case in others if case.key not in untried]

@@ -3,11 +3,12 @@
 import pytest
 
 from tests.emulator.commands import DOUBLING, emulate, faults, lines, patched, refused
-from tests.helpers import edit
+from tests.helpers import commit_all, edit
 
 pytestmark = pytest.mark.slow
 
 KERNEL = "static __global__ void scale_kernel"
+DECLARED = f"{KERNEL}(const int *, int *, int)"
 SWAPPED = "__builtin_amdgcn_update_dpp(0, {}, 0xb1, 0xf, 0xf, true)"
 
 
@@ -29,6 +30,7 @@ def test_host_and_device_each_get_their_own_value(tiny, index, code):
     ("bounds", "is_exceeded"),
     [
         ("__launch_bounds__(32, 1)", True),
+        (f"__launch_bounds__(32) {DECLARED};\ntemplate <int>\n__launch_bounds__(32)", True),
         ("__attribute__((amdgpu_waves_per_eu(1, 2))) __attribute__((amdgpu_flat_work_group_size(1, 32)))", True),
         ("#ifdef __GFX9__\n__launch_bounds__(32)\n#else\n__launch_bounds__(threads)\n#endif", False),
         ("#ifdef __GFX9__\n__launch_bounds__(threads)\n#else\n__launch_bounds__(32)\n#endif", True),
@@ -38,6 +40,16 @@ def test_launch_bounds_hold(tiny, bounds, is_exceeded):
     edit(tiny / "gpu/scale.cu", DOUBLING, "y[i] = x[i] + x[i];")
     patched(tiny, "scale.cu", KERNEL, f"template <int = 0>\n{bounds}\n{KERNEL}")
     assert [kind for kind, _ in faults(emulate(tiny, code=int(is_exceeded)))] == ["launch"] * is_exceeded
+
+
+@pytest.mark.parametrize(
+    "head",
+    [f"#define BOUNDS __launch_bounds__(32)\nBOUNDS {KERNEL}", f"__launch_bounds__(32) {DECLARED};\n{KERNEL}"],
+    ids=["from a macro", "on a declaration"],
+)
+def test_launch_bounds_that_cannot_be_checked_are_no_pass(tiny, head):
+    patched(tiny, "scale.cu", KERNEL, head)
+    assert "the emulator lacks __launch_bounds__ that" in refused(tiny)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +120,14 @@ def test_mutations_show_what_the_cases_cannot_tell_apart(tiny, statement, caught
     patched(tiny, "scale.cu", "2 * x[i];", f"{statement};")
     result = emulate(tiny, "--mutate")
     assert [fate["caught"] for fate in result["emulated"]["mutations"]] == caught
+
+
+def test_a_mutation_that_times_out_is_not_judged(tiny, monkeypatch):
+    monkeypatch.setattr("patchforge.emulator.mutating.HANG_SECONDS", 1)
+    edit(tiny / "gpu/scale.cu", "void scale(const", "#include <unistd.h>\nvoid scale(const")
+    commit_all(tiny)
+    patched(tiny, "scale.cu", "scale_kernel<<<", "sleep(false * 'z');\nscale_kernel<<<")
+    emulate(tiny)  # The limit follows the first run's time, so that must not include the build.
+    result = emulate(tiny, "--mutate", code=1)
+    assert [fate["caught"] for fate in result["emulated"]["mutations"]] == [None]
+    assert result["conclusion"] == "undecided"

@@ -83,3 +83,16 @@ def test_an_instance_that_a_sample_leaves_out_is_named(with_two_kernels):
 )
 def test_flags_that_do_not_go_together_are_refused(tiny, arguments, cause):
     assert cause in refused(tiny, *arguments)
+
+
+@pytest.mark.slow
+def test_a_few_new_cases_do_not_make_up_for_many_that_go(tiny):
+    def cases(sizes):
+        return "".join(f'{{"SCALE", OP_SCALE, {n}}}, ' for n in sizes)
+
+    edit(tiny / "tests/expected.h", '{"SUM"', cases(range(1, 9)) + '{"SUM"')
+    commit_all(tiny)
+    edit(tiny / "tests/expected.h", cases(range(1, 9)), cases(range(11, 15)))
+    patched(tiny, "scale.cu", "2 * x[i]", "x[i] + x[i]")
+    result = emulate(tiny, "--sample", "4", "-o", "SCALE", code=1)
+    assert result["missing_cases"] and not result["new_failures"]

@@ -11,23 +11,26 @@ static std::vector<float> tensor_to_float(const ggml_tensor * tensor);
 
 namespace parameters {
 
-// The first float input that has several matrices gets a row's gap after each, as a view into a larger tensor has.
+// The first float input that has several rows gets gaps, as a view into a larger tensor has. Each is a row long, and
+// follows a matrix or, if there is only one, a row.
 inline ggml_tensor * with_any_gaps(ggml_context * context, ggml_tensor * tensor) {
-    bool wants_gaps = values == "gaps" && tensor->ne[2] > 1 && (tensor->type == GGML_TYPE_F32 || tensor->type == GGML_TYPE_F16);
+    bool wants_gaps = values == "gaps" && tensor->ne[1] * tensor->ne[2] > 1 && (tensor->type == GGML_TYPE_F32 || tensor->type == GGML_TYPE_F16);
     for (ggml_tensor * other = ggml_get_first_tensor(context); wants_gaps && other; other = ggml_get_next_tensor(context, other)) {
         wants_gaps = other->view_src || ggml_is_contiguous(other);
     }
     if (wants_gaps) {
-        tensor->nb[2] += tensor->nb[1];
+        const size_t row = tensor->nb[1];
+        tensor->nb[1] += tensor->ne[2] > 1 ? 0 : row;
+        tensor->nb[2] = tensor->nb[1] * tensor->ne[1] + (tensor->ne[2] > 1 ? row : 0);
         tensor->nb[3] = tensor->nb[2] * tensor->ne[2];
     }
     return tensor;
 }
 
 inline void fill_between_gaps(ggml_tensor * tensor, const char * data, size_t bytes) {
-    const size_t matrix = tensor->nb[1] * tensor->ne[1];
-    for (size_t done = 0; done < bytes; done += matrix) {
-        ggml_backend_tensor_set(tensor, data + done, done / matrix * tensor->nb[2], std::min(matrix, bytes - done));
+    const size_t length = tensor->nb[0] * tensor->ne[0];
+    for (size_t row = 0; row < bytes / length; ++row) {
+        ggml_backend_tensor_set(tensor, data + row * length, row / tensor->ne[1] * tensor->nb[2] + row % tensor->ne[1] * tensor->nb[1], length);
     }
 }
 
@@ -111,7 +114,12 @@ inline ggml_tensor * own_tensor_3d(ggml_context * context, ggml_type type, int64
     return own_tensor_4d(context, type, ne0, ne1, ne2, 1);
 }
 
+inline ggml_tensor * own_tensor_2d(ggml_context * context, ggml_type type, int64_t ne0, int64_t ne1) {
+    return own_tensor_4d(context, type, ne0, ne1, 1, 1);
+}
+
 #define ggml_new_tensor own_tensor
+#define ggml_new_tensor_2d own_tensor_2d
 #define ggml_new_tensor_3d own_tensor_3d
 #define ggml_new_tensor_4d own_tensor_4d
 #define ggml_backend_tensor_set parameters::fill

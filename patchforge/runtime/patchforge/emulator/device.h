@@ -7,13 +7,16 @@
 // On the host's side patchforge makes each kernel a declaration, and takes this word off it.
 #ifdef EMULATOR_HOST_SIDE
 #define __global__ __attribute__((unavailable("the emulator lacks kernels whose __global__ comes from a macro")))
+#define __launch_bounds__(...)
 #else
 #define __global__
+// On the device's side patchforge renames the bounds that the kernel's body checks. Others would pass unseen.
+#define __launch_bounds__(...) __attribute__((unavailable("the emulator lacks __launch_bounds__ that the kernel's definition does not spell out")))
 #endif
+#define EMULATOR_SEE_BODY(...)
 #define __device__
 #define __host__
 #define __forceinline__ inline
-#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one after another, so one copy serves them all.
 #define __shared__ static
@@ -82,7 +85,7 @@ void keep_to_bound(long long threads);
 
 #define EMULATOR_BOUND(...) { constexpr long long emulator_bound[] = {__VA_ARGS__}; emulator::keep_to_bound(emulator_bound[0]); }
 // Expands its arguments and drops them, so that __COUNTER__ can tell which branch of an #if was taken.
-#define EMULATOR_COUNT(...) __launch_bounds__(__VA_ARGS__)
+#define EMULATOR_COUNT(...) EMULATOR_SEE_BODY(__VA_ARGS__)
 
 #ifdef __clang__
 __attribute__((error("this GPU lacks the builtin on this line"))) void absent_builtin();
