@@ -44,9 +44,13 @@ class Draft:
         file = commonest_file(edits)
         keys = {**keys, "file": file} if file else keys
         draft = cls(name, {MANIFEST: "".join(as_toml(key, value) for key, value in keys.items())})
-        stored = [draft.stored(edit, number) for number, edit in enumerate(edits, 1)]
-        draft.files[MANIFEST] += "".join(f"\n{_table(keys_of(edit, file))}" for edit in stored)
+        draft.add("edits", edits, file)
         return draft
+
+    def add(self, kind: str, edits: Sequence[Edit], default_file: str = "") -> None:
+        """Edits with literal text, as tables of that name at the end."""
+        stored = [self.stored(edit, number) for number, edit in enumerate(edits, 1)]
+        self.files[MANIFEST] += "".join(f"\n{_table(keys_of(edit, default_file), kind)}" for edit in stored)
 
     @contextmanager
     def loaded(self) -> Iterator[Patch]:
@@ -71,6 +75,9 @@ class Draft:
         else:
             document.pop(key, None)
         self.files[MANIFEST] = document.as_string()
+
+    def add_parameter(self, name: str, keys: Mapping[str, object]) -> None:
+        self.files[MANIFEST] += f"\n[parameters.{name}]\n" + "".join(as_toml(*pair) for pair in keys.items())
 
     def stored(self, edit: Edit, number: int, template: str | None = None) -> Edit:
         """An edit with literal text as a manifest holds it: one line in place, and more in a template file."""
@@ -139,8 +146,8 @@ def _files_in(folder: Path) -> dict[str, str]:
     return {path.as_posix(): decode((folder / path).read_bytes()) for path in paths if ".git" not in path.parts}
 
 
-def _table(keys: Keys) -> str:
-    return "[[edits]]\n" + "".join(as_toml(key, value) for key, value in keys.items())
+def _table(keys: Keys, kind: str = "edits") -> str:
+    return f"[[{kind}]]\n" + "".join(as_toml(key, value) for key, value in keys.items())
 
 
 def _rewrite(table: Any, before: Keys, after: Keys) -> str:

@@ -35,6 +35,7 @@ from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.sources import Sources
 from patchforge.workspace.targets import BackendName, BackendSettings, BuildRecipe
 
+COMMANDS_FILE = "compile_commands.json"
 _ATTEMPTS = 2
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]|\s*Compiling ")
 
@@ -313,6 +314,8 @@ class Builder:
             copy = partial / "bin" / relative
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy, follow_symlinks=False)
+        if self.recipe.keeps_commands and (commands := self._work.root / "build" / COMMANDS_FILE).exists():
+            shutil.copy(commands, partial)
         hashes = [file_sha256(file) for file in outputs.values() if not file.is_symlink()]
         (partial / "content").write_text(digest(hashes))
         inputs.save(partial / "sizes.json", _sizes(partial, map(str, outputs)))

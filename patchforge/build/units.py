@@ -23,7 +23,7 @@ from patchforge.build.inputs import Inputs
 from patchforge.devices import host
 from patchforge.support import cache, process
 from patchforge.support.errors import Failed, MachineFault, listed
-from patchforge.support.files import digest, encode, locked
+from patchforge.support.files import decode, digest, encode, locked, write_atomically
 from patchforge.support.process import Finished
 from patchforge.support.progress import Ticker, say, warn_once
 
@@ -41,6 +41,8 @@ class Unit:
     ending: str = ""
     # Stands for whatever it reads in the compiler's `own_folders`.
     own_inputs: object = None
+    # For `messages_of`.
+    keeps_messages: bool = False
 
 
 class DoesNotCompile(Failed):
@@ -81,6 +83,8 @@ class UnitCompiler:
                 raise DoesNotCompile(self._failures[key])
             if not afresh:
                 with suppress(FileNotFoundError):
+                    if unit.keeps_messages:
+                        os.utime(_messages_file(output))
                     os.utime(output)
                     return output
             self._ticker.show(f"compiling {unit.title}")
@@ -117,6 +121,8 @@ class UnitCompiler:
             self._remember(Inputs.of(driver.reads, self._environment, self._own, complete=is_complete), started)
             with made.open("rb") as stream:
                 os.fsync(stream.fileno())
+            if unit.keeps_messages:
+                write_atomically(_messages_file(output), encode(finished.stderr + finished.stdout))
             os.replace(made, output)
 
     def _current(self) -> _Generation:
@@ -150,6 +156,15 @@ class UnitCompiler:
 
     def _record_lock(self) -> AbstractContextManager[None]:
         return locked(self._record.with_suffix(".lock"), "the compiler's cache")
+
+
+def messages_of(output: Path) -> str:
+    """What the compiler said while it made this."""
+    return decode(_messages_file(output).read_bytes())
+
+
+def _messages_file(output: Path) -> Path:
+    return output.with_suffix(".messages")
 
 
 @functools.cache

@@ -31,7 +31,7 @@ COMMANDS = {
     "test": "Run the upstream's own tests on both arms.",
     "bench": "Benchmark two arms, or rank many, in alternated rounds.",
     "bisect": "Find the commit that made a benchmark slower or a test fail.",
-    "tune": "Search a patch's parameters on this GPU.",
+    "tune": "Search the launch tables for a model, or a patch's parameters.",
     "profile": "Find the share of GPU time in a patch's kernels, and the verdict.",
     "logits": "Count the decided mismatches between two logit traces.",
     "guard": "Run any command under the GPU guard.",
@@ -49,7 +49,8 @@ COMMANDS = {
 _MODULES = {
     "patches": ("list", "checkout", "status", "apply", "revert"),
     "authoring": ("new", "refresh", "rebase", "drift", "export"),
-    "measuring": ("run", "check", "asm", "build", "test", "bench", "bisect", "tune", "profile", "logits", "guard"),
+    "measuring": ("run", "check", "asm", "build", "test", "bench", "bisect", "profile", "logits", "guard"),
+    "tuning": ("tune",),
     "results": ("import", "results", "report", "pr"),
     "machine": ("doctor", "cache"),
 }

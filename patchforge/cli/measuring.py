@@ -10,7 +10,7 @@ from patchforge.cli import measuring_options, options
 from patchforge.cli.output import answer, wants_json
 from patchforge.cli.serving import on_option, present, print_results, serve
 from patchforge.commands.asm import asm
-from patchforge.commands.bench import bench, tune
+from patchforge.commands.bench import bench
 from patchforge.commands.bisect import MOST_ROUNDS, bisect
 from patchforge.commands.profile import profile
 from patchforge.commands.requests import (
@@ -23,7 +23,6 @@ from patchforge.commands.requests import (
     ProfileRequest,
     RunRequest,
     TestRequest,
-    TuneRequest,
 )
 from patchforge.commands.run import run, snapshot_for
 from patchforge.commands.setup import guard_for
@@ -241,37 +240,6 @@ def bisect_command(project: Project, **given: Any) -> int:
     confirmed.
     """
     return present(bisect(project, BisectRequest(arguments=measuring_options.passed_arguments(), **given)))
-
-
-@click.command("tune", cls=measuring_options.PassingThrough)
-@options.patch_name
-@options.settings_option("--set", "settings", "Hold a parameter fixed.")
-@click.option("--budget", type=options.Amount(min=0), default=1800, show_default=True, metavar="SECONDS")
-@click.option("--leaders", type=click.IntRange(1, 20), default=3, show_default=True, help="Variants to measure again.")
-@click.option("--restart", is_flag=True, help="Do not resume an unfinished search.")
-@measuring_options.model_option
-@measuring_options.rounds_option
-@measuring_options.measuring_option
-@measuring_options.build_or_emulator_options
-@measuring_options.guard_options
-@options.with_project
-@on_option
-def tune_command(
-    project: Project,
-    name: str,
-    settings: dict[str, str],
-    measuring: MeasuringMode,
-    addresses: tuple[str, ...],
-    **given: Any,
-) -> int:
-    """Search a patch's parameters on this GPU, and print the `apply` command for the best.
-
-    The checkout is not changed. Arguments after -- go to the benchmark.
-    With --backend emulator every variant is checked and run, and none is timed.
-    """
-    choice, arguments = ComparisonFlags((name,), settings, measuring=measuring), measuring_options.passed_arguments()
-    request = TuneRequest(choice=choice, arguments=arguments, apply_flags=project.flags, **given)
-    return serve(project, tune, request, addresses)
 
 
 _FILE = click.Path(exists=True, dir_okay=False)

@@ -10,10 +10,11 @@ import msgspec
 from patchforge.cli import options
 from patchforge.cli.serving import present
 from patchforge.commands import requests
-from patchforge.commands.bench import bench, tune
+from patchforge.commands.bench import bench
 from patchforge.commands.requests import SentRequest
 from patchforge.commands.run import run
 from patchforge.commands.test import build, check, test
+from patchforge.commands.tune import tune
 from patchforge.patching.project import Project
 from patchforge.reporting.answers import Answer
 

@@ -16,6 +16,8 @@ from patchforge.results.store import Store
 from patchforge.support.progress import printable
 
 R = TypeVar("R", bound=Request)
+# Does on this machine what the results call for, wherever they come from.
+Keep = Callable[[Sequence[Result]], None]
 
 on_option = click.option(
     "--on",
@@ -26,9 +28,18 @@ on_option = click.option(
 )
 
 
-def serve(project: Project, workflow: Callable[[Project, R], Answer], request: R, addresses: Sequence[str]) -> int:
+def serve(
+    project: Project,
+    workflow: Callable[[Project, R], Answer],
+    request: R,
+    addresses: Sequence[str],
+    keep: Keep = lambda results: None,
+) -> int:
     """Returns the exit code."""
-    return _serve_elsewhere(project, request, addresses) if addresses else present(workflow(project, request))
+    if addresses:
+        return _serve_elsewhere(project, request, addresses, keep)
+    keep((given := workflow(project, request)).results)
+    return present(given)
 
 
 def present(given: Answer) -> int:
@@ -46,17 +57,22 @@ def print_results(results: Sequence[Result]) -> None:
         print_view(view_of(result))
 
 
-def _serve_elsewhere(project: Project, request: Request, addresses: Sequence[str]) -> int:
+def _serve_elsewhere(project: Project, request: Request, addresses: Sequence[str], keep: Keep) -> int:
+    from patchforge.remote.jobs import Job
     from patchforge.remote.sending import send
 
     jobs = send(project, request, addresses)
+
+    def results_of(job: Job) -> list[Result]:
+        return Store().get_all([item["id"] for item in job.answer.get("results", [job.answer]) if "id" in item])
+
+    keep([result for job in jobs for result in results_of(job)])
 
     def show() -> None:
         for job in jobs:
             outcome = job.answer.get("error", "failed" if job.status else "done")
             print(printable(f"{job.destination.address}: {outcome}"))
-            documents = job.answer.get("results", [job.answer])
-            print_results(Store().get_all([item["id"] for item in documents if "id" in item]))
+            print_results(results_of(job))
 
     machines = [
         {"on": job.destination.address, "exit_code": job.status, "sent_files": job.sent_files, **job.answer}

@@ -1,9 +1,8 @@
-"""`bench` and `tune`: how fast a change is."""
+"""`bench`: how fast a change is."""
 
 import dataclasses
 import functools
 import io
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stderr, suppress
 
@@ -18,19 +17,15 @@ from patchforge.commands.setup import (
     chosen_patches,
     guard_for,
     lack_of_a_gpu,
-    workload_for,
 )
 from patchforge.devices.backends import BACKENDS
 from patchforge.devices.protocol import Backend, Gpu
-from patchforge.kernels.dry_run import dry_run_benchmark, dry_run_search
+from patchforge.kernels.dry_run import dry_run_benchmark
 from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import run_kernel_benchmark
-from patchforge.kernels.tuning import Search, variant_arms
-from patchforge.kernels.variants import BuildVariants, KernelVariants
-from patchforge.measure.arms import Arm, BuildOptions, ComparisonFlags, Design, design_of
+from patchforge.measure.arms import Arm, BuildOptions, ComparisonFlags, Design
 from patchforge.measure.benchmark import Workload, run_benchmark
 from patchforge.measure.building import backend_for, builder_for
-from patchforge.measure.models import write_missing
 from patchforge.measure.preparing import PreparedArm, prepare
 from patchforge.patching.catalog import Patch, check_settings
 from patchforge.patching.project import Project
@@ -42,7 +37,6 @@ from patchforge.results.payloads import Benchmark
 from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput, listed, suggest
-from patchforge.support.files import digest
 from patchforge.workspace.config import FILE_NAME, DeclaredArm
 from patchforge.workspace.revisions import other_sources
 
@@ -134,7 +128,7 @@ _ARM_ROUNDS = 5
 def bench(project: Project, request: BenchRequest) -> Answer:
     store = Store().check()
     if request.cases:
-        request = replace(request, operations=_operations_of_own_cases(request))
+        request = replace(request, operations=operations_of_own_cases(request))
     if request.kernel and not request.arms:
         return _bench_kernels(project, request, store)
     wanted: ComparisonFlags | Design = request.choice
@@ -164,8 +158,8 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     return Answer.of([run_benchmark(built_arms, store, guard, workload)])
 
 
-def _operations_of_own_cases(request: BenchRequest) -> str:
-    if request.kernel or request.models:
+def operations_of_own_cases(request: BenchRequest | TuneRequest) -> str:
+    if request.models or (isinstance(request, BenchRequest) and request.kernel):
         raise BadInput("--case times single operations in the upstream's tests. Leave out --kernel and --model.")
     names = dict.fromkeys(parse(case)[0].strip().upper() for case in request.cases)
     if request.operations and set(request.operations.upper().split(",")) != set(names):
@@ -198,31 +192,3 @@ def _workload(
 ) -> Workload:
     workload = benchmark_workload(project, request, backend, patches, usual_rounds)
     return dataclasses.replace(workload, resume=request.resume, budget_s=request.budget)
-
-
-def tune(project: Project, request: TuneRequest) -> Answer:
-    store, choice, started = Store().check(), request.choice, time.monotonic()
-    patch = project.catalog.named(choice.names[0], project.checkout.target.name)
-    if not any(parameter.tune for parameter in patch.manifest.parameters.values()):
-        raise BadInput(f"{patch.name} has no parameter with `tune = true`, so there is nothing to search.")
-    if patch.manifest.harness is None and patch.manifest.tune_with == "kernel":
-        raise BadInput(f'{patch.name} has no harness to time. Add one, or set tune_with = "bench" in its manifest.')
-    compiler = HarnessCompiler.for_timing(backend := backend_for(project, request.build))
-    with project.planning() as plan:
-        measuring = design_of(plan, choice).arms[-1].measuring
-        arms = variant_arms(patch, plan.values(patch, choice.settings), choice.settings, measuring)
-    by_build = patch.manifest.tune_with == "bench" and not backend.is_emulated
-    workload = workload_for(project, request, backend if by_build else None, [patch])
-    write_missing(workload.models, project.checkout.target)
-    kernels = KernelVariants(project, patch, compiler, workload)
-    if backend.is_emulated:
-        return Answer.of([dry_run_search(kernels, arms, store, request.budget)])
-
-    guard = guard_for(project, request.guarding, compiler.gpu)
-    variants = BuildVariants(kernels, request.build, guard) if by_build else kernels
-    run, workload = variants.new_run(arms[0]), kernels.workload
-    what = (run.fingerprint, run.subject.arm_sources, run.compiler, run.flags, run.models, workload.arguments)
-    run = replace(run, fingerprint=digest(what, sorted(choice.settings), run.machine.host, run.machine.device))
-    command = ("patchforge", "apply", patch.name, *request.apply_flags)
-    search = Search(arms, variants, store, guard, request.budget, request.leaders, workload.rounds, command, started)
-    return Answer.of([search.run(run, restart=request.restart)])

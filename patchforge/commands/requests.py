@@ -89,6 +89,10 @@ class TuneRequest(TimedRequest, frozen=True, kw_only=True):
     restart: bool = False
     # The flags that lead `apply` to the asker's checkout and patches, wherever the search runs.
     apply_flags: tuple[str, ...] = ()
+    operations: str | None = None
+    cases: tuple[str, ...] = ()
+    # With no patch named, the launch tables are searched, and this is the name of the patch that comes of it.
+    new_name: str = ""
 
 
 class RunRequest(TimedRequest, frozen=True, kw_only=True):

@@ -29,6 +29,8 @@ class Cuda(Backend):
     )
     other_tools = (_NSIGHT_SYSTEMS, _NSIGHT_COMPUTE)
     needs_gpu = True
+    spill_flags = ("-Xptxas=-v",)
+    plugin_flags = ("-cudart=none",)
     example_architecture = "sm_90"
     visibility_variables = ("CUDA_VISIBLE_DEVICES",)
     compiler_variables = (

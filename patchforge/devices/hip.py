@@ -36,6 +36,8 @@ class Hip(Backend):
     other_tools = (CLANG, _PROFILER)
     needs_gpu = True
     takes_amd_branches = True
+    spill_flags = ("-Rpass-analysis=kernel-resource-usage",)
+    plugin_flags = ("-no-hip-rt",)
     example_architecture = "gfx1151"
     visibility_variables = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
     compiler_variables = (

@@ -58,6 +58,9 @@ class Backend:
     takes_amd_branches = False
     # For a harness that does not compile without them, since it defines a name that the backend has gained.
     fallback_flags: tuple[str, ...] = ()
+    # Make its compiler say what each kernel spills, and link a library that uses the runtime of whoever loads it.
+    spill_flags: tuple[str, ...] = ()
+    plugin_flags: tuple[str, ...] = ()
     example_architecture = ""
     # The first is the one to recommend.
     visibility_variables: tuple[str, ...] = ()

@@ -132,7 +132,9 @@ class _Testing:
         cases, known = self._new.supported(after), {case.key for case in before}
         meant = {case.key for case in self._meant_for_the_patches([case for case in cases if case.key in known])}
         favours = {case.key: int(case.key not in meant) if case.key in known else -1 for case in cases}
-        picker = Picker(self._old, self._new, self._survey, self._focus, favours, derives=not self._work.own)
+        derives = not (self._work.own or self._work.only_new_cases)
+        picker = Picker(self._old, self._new, self._survey, self._focus, favours, derives=derives)
+        cases = [case for case in cases if favours[case.key] < 0 or not self._work.only_new_cases]
         picker.add([case for case in cases if favours[case.key] < 1 or not self._work.sample])
         self._not_sampled = sum(favour == 1 for favour in favours.values()) if self._work.sample else 0
         return picker
@@ -140,8 +142,8 @@ class _Testing:
     def _rounds(self, picker: Picker) -> Iterator[list[Listed]]:
         """A budget is not spent on a change that has failed already."""
         work = self._work
-        if work.sample or work.own.cases:
-            yield picker.sampled(work.sample or len(picker.left_out), even_huge=bool(work.own))
+        if work.sample or work.own.cases or work.only_new_cases:
+            yield picker.sampled(work.sample or len(picker.left_out), even_huge=bool(work.own) or work.only_new_cases)
             return
         for cases in picker.within(work.budget):
             yield cases

@@ -74,6 +74,8 @@ class Work:
     budget: float = DEFAULT_BUDGET_S
     # In the place of all others.
     own: OwnCases = NO_OWN_CASES
+    # All those that the change adds, and no others.
+    only_new_cases: bool = False
     shrinks: bool = True
     mutates: bool = False
 

@@ -183,6 +183,13 @@ class NvidiaListing(Listing):
         return re.sub(r"(\$L__BB|__local_depot)\d+", r"\1", re.sub(r"\s*//.*", "", text))
 
 
+def spilling_kernels(messages: str) -> list[str]:
+    """From what a compiler said with its backend's `spill_flags`."""
+    reports = re.split(r"Compiling entry function '|remark: .*Function Name: ", messages)[1:]
+    spills = r"\b[1-9]\d* bytes spill|VGPRs Spill: [1-9]"
+    return [re.split(r"['\s]", report)[0] for report in reports if re.search(spills, report)]
+
+
 def _from_ptxas(report: str, code_bytes: int) -> KernelFigures:
     def told(pattern: str) -> int:
         """Functions that were not inlined have lines of their own."""

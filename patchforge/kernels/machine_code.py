@@ -104,20 +104,21 @@ class Assembler:
         missing = {}
         for header, script in units_of(self.checkout).stand_ins.items():
             try:
-                self._compile(header, "probe.cpp", {"probe.cpp": f"#include <{header}>\n"})
+                self.compiler.units.compile(self._unit(header, "probe.cpp", {"probe.cpp": f"#include <{header}>\n"}))
             except DoesNotCompile:
                 missing[header] = script_of(self.checkout.target, script).read_text()
         return missing
 
-    def output(self, arm: UnitSources, path: str) -> _Output:
-        if path not in arm.device_units:
-            return None
+    def unit(self, arm: UnitSources, path: str) -> Unit:
         files = {file: arm.text(file) for file in sorted(arm.read_by(path))}
         files |= {f"{_STAND_INS}/{header}": text for header, text in self.stand_ins.items()}
         if definitions := units_of(self.checkout).definitions:
             files[_DEFINITIONS] = script_of(self.checkout.target, definitions).read_text()
+        return self._unit(f"{path} for {self.architecture}", path, files)
+
+    def output(self, arm: UnitSources, path: str) -> _Output:
         try:
-            return self._compile(f"{path} for {self.architecture}", path, files)
+            return self.compiler.units.compile(self.unit(arm, path)) if path in arm.device_units else None
         except DoesNotCompile as error:
             if fault := fault_of(error.finished):
                 raise fault from error
@@ -127,11 +128,11 @@ class Assembler:
         text = output.read_text(errors="replace") if output else ""
         return AmdListing(text) if self.compiler.backend is HIP else NvidiaListing(text, self.architecture)
 
-    def _compile(self, title: str, path: str, files: dict[str, str]) -> Path:
+    def _unit(self, title: str, path: str, files: dict[str, str]) -> Unit:
         folders = (f"-I{folder}" for folder in (*units_of(self.checkout).include_folders, _STAND_INS))
         first = ("-include", _DEFINITIONS) if _DEFINITIONS in files else ()
         arguments = (*self.compiler.flags, *self.flags, *folders, *first, path)
-        return self.compiler.units.compile(Unit(title, arguments, files, ".s"))
+        return Unit(title, arguments, files, ".s")
 
 
 def refusal_of(experiment: Experiment, paths: Sequence[str], architecture: str, macros: Sequence[str]) -> str | None:

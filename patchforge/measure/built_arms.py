@@ -77,11 +77,15 @@ class BuiltArm:
         wanted = self.builder.environment(call.program.environment, self._variables(call) | instead)
         return {**wanted, **self.prepared.arm.environment, **call.environment}
 
+    def whole_environment(self, call: Call) -> dict[str, str]:
+        """With what leads a program to this arm's libraries."""
+        return self.environment(call) | self._loader_environment()
+
     def run(self, call: Call, log: Path, launcher: Sequence[str] = ()) -> Finished:
         ticker = Ticker()
         finished = process.run(
             [*launcher, *self.argv(call)],
-            env=self.environment(call) | self._loader_environment(),
+            env=self.whole_environment(call),
             log=log,
             timeout=call.timeout,
             on_line=lambda line: ticker.show(f"{self.label}: {clean_lines(without_marks(line))[0].strip()[:100]}"),

@@ -80,7 +80,7 @@ class Guard:
         self._settings = settings
         self._foreign = foreign
         self._waited = 0.0
-        self._needs_quiet = True
+        self._needs_quiet, self._is_held = True, False
         self._ticker = Ticker()
         self._announced = ""
         self.blind = self._why_blind()
@@ -103,7 +103,9 @@ class Guard:
     @contextmanager
     def holding(self) -> Iterator["Guard"]:
         with ExitStack() as stack:
-            if self._settings:
+            if self._settings and not self._is_held:
+                self._is_held = True
+                stack.callback(setattr, self, "_is_held", False)
                 if self.blind:
                     say(f"warning: {self.blind}, so the result is marked unguarded")
                 # Shared, because a machine-wide guard must wait for us while our other GPUs stay usable.

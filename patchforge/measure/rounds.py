@@ -17,6 +17,7 @@ from patchforge.support.progress import say
 
 # Takes an arm's label.
 Measure = Callable[[str], list[Sample]]
+Tell = Callable[[str], None]
 
 
 class BrokeDown(Failed):
@@ -100,10 +101,12 @@ def under(guard: Guard, run: Run) -> Run:
     )
 
 
-def alternate(store: Store, run: Run, arms: Sequence[str], measure: Measure, guard: Guard, rounds: int) -> None:
+def alternate(
+    store: Store, run: Run, arms: Sequence[str], measure: Measure, guard: Guard, rounds: int, tell: Tell = say
+) -> None:
     """Add rounds until the stored run has that many clean ones of these arms."""
     for index, title in _counted(len(clean_rounds(store.get(run.id), arms)), rounds):
-        add_round(store, run, arms, index, {"": measure}, guard, title)
+        add_round(store, run, arms, index, {"": measure}, guard, title, tell)
 
 
 def _in_turn(run: Run, arms: Sequence[str], index: int, model: str) -> list[str]:
@@ -115,7 +118,14 @@ def _in_turn(run: Run, arms: Sequence[str], index: int, model: str) -> list[str]
 
 
 def add_round(
-    store: Store, run: Run, arms: Sequence[str], index: int, measures: Mapping[str, Measure], guard: Guard, title: str
+    store: Store,
+    run: Run,
+    arms: Sequence[str],
+    index: int,
+    measures: Mapping[str, Measure],
+    guard: Guard,
+    title: str,
+    tell: Tell = say,
 ) -> tuple[Run, list[Sample]]:
     """Stores each attempt. Returns the run with any arms that have dropped out, and the clean attempt."""
 
@@ -125,12 +135,13 @@ def add_round(
         for model, measure in measures.items():
             for arm in _in_turn(run, arms, index, model):
                 run, own = _unless_it_drops_out(run, measure, model, arm)
-                readings = sensors(guard.gpu)
+                # Asking the driver takes longer than many a variant's timing.
+                readings = {} if run.kind == "tune" else sensors(guard.gpu)
                 samples += [replace(sample, arm=arm, sensors=readings) for sample in own]
         return samples
 
     first = next((arm for model in measures for arm in _in_turn(run, arms, index, model)), None)
-    say(f"{title}: {first} first" if first else f"{title}: no arm is left")
+    tell(f"{title}: {first} first" if first else f"{title}: no arm is left")
     number = max((sample.round for sample in store.get(run.id).samples), default=0)
     for samples, culprits in guard.attempts(attempt):
         number += 1

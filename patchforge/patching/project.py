@@ -40,6 +40,14 @@ class Project:
         vars(other).pop("checkout", None)
         return other
 
+    def with_patches(self, folder: Path) -> "Project":
+        """The same, with one more folder of patches."""
+        other = copy.copy(self)
+        if folder.resolve() not in map(Path.resolve, self.folders):
+            other.folders, other._named_folders = (*self.folders, folder), (*self._named_folders, folder)
+            vars(other).pop("catalog", None)
+        return other
+
     @property
     def flags(self) -> tuple[str, ...]:
         """Those that lead another command to the same checkout and patches."""

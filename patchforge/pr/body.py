@@ -36,6 +36,7 @@ _DISCLOSURE = "**TODO (author): say whether and how AI was used.**"
 _TITLES = {
     "build": "Build",
     "bench": "Speed",
+    "tune": "The search",
     "test": "Tests",
     "quality": "Outputs",
     "kernel-bench": "Kernel times",
@@ -115,8 +116,9 @@ def _section(title: str, result: Result, patch: Patch, evidence: Evidence) -> st
     """Whatever went wrong, now or earlier, is never folded away."""
     run, view, earlier = result.run, view_of(result), _earlier_trouble(result, evidence)
     omissions = omission_notes(patch) if run.kind in ("check", "kernel-bench") else ()
-    counts = [f"Cases: {count_of_cases(result)}."] if result.cases and run.kind != "test" else []
-    notes = dict.fromkeys((*counts, *_conditions(run), *earlier, *omissions, *view.notes))
+    counts = [f"Cases: {count_of_cases(result)}."] if result.cases and run.kind not in ("test", "tune") else []
+    # A search's notes are advice for its author.
+    notes = dict.fromkeys((*counts, *_conditions(run), *earlier, *omissions, *view.notes * (run.kind != "tune")))
     parts = [*_tables(result, view.tables), *map(markdown.escape, notes)]
     if run.kind in _FOLDED and not (run.conclusion.is_trouble or earlier):
         return markdown.folded(title, parts)

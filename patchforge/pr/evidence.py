@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from patchforge.results.conclusions import conclusion_of
 from patchforge.results.model import Conclusion, Result, Run, Subject
-from patchforge.results.payloads import Kind, Outputs, Shares
+from patchforge.results.payloads import Kind, Outputs, Shares, Tuning
 from patchforge.results.selection import Filter, staleness
 from patchforge.results.store import Store
 
@@ -26,7 +26,7 @@ class Evidence:
     @staticmethod
     def gather(store: Store, subject: Subject) -> "Evidence":
         runs = Filter(patch=subject.patches[0].name).select(store.runs())
-        runs = [run for run in runs if not run.subject.mutation and run.kind != "tune"]
+        runs = [run for run in runs if not run.subject.mutation and (run.kind != "tune" or _wrote_it(run))]
         stale = {run.id: run for run in runs if staleness(run, subject)}
         results = store.get_all(
             [run.id for run in runs if run.id not in stale or run.subject.diff_hash == subject.diff_hash]
@@ -49,7 +49,8 @@ class Evidence:
 
     @property
     def concluded(self) -> list[Result]:
-        return [result for result in self.results if result.run.conclusion is not Conclusion.UNFINISHED]
+        """A search that its budget ended has written its patch all the same."""
+        return [it for it in self.results if it.run.conclusion is not Conclusion.UNFINISHED or _wrote_it(it.run)]
 
     def of(self, kind: Kind) -> list[Result]:
         """Only comparisons with the plain baseline can settle a requirement."""
@@ -61,6 +62,11 @@ class Evidence:
             item for item in self.results if isinstance(shares := item.run.details, Shares) and shares.verdict == "skip"
         )
         return next(profiles, None)
+
+
+def _wrote_it(run: Run) -> bool:
+    """A search of a patch's parameters is about many diffs."""
+    return isinstance(run.details, Tuning) and bool(run.details.patch)
 
 
 def place_of(run: Run) -> tuple[str, ...]:

@@ -25,6 +25,8 @@ from patchforge.support.errors import listed
 
 _LINE_CHECKS = {"ascii": "ASCII only", "whitespace": "no whitespace errors", "format": "the checkout's format rules"}
 _NOT_FOR_A_FIX: tuple[Kind, ...] = ("profile", "quality", "bench")
+# `tune` has changed only launch shapes, and has looked at each variant's spills and at the model's logits with it.
+_NOT_FOR_TABLES: tuple[Kind, ...] = ("asm", "quality")
 _NO_BENCHMARK = "unknown: no benchmark of the patched code as it ships"
 
 
@@ -59,9 +61,8 @@ class Readiness:
             "quality": layout.quality and self._command("test", "--model MODEL --text TEXT"),
             "bench": (layout.bench or layout.operation_bench) and self._bench_command("--model MODEL"),
         }
-        wanted = {
-            kind: str(it) for kind, it in needed.items() if it and not (self._is_a_fix and kind in _NOT_FOR_A_FIX)
-        }
+        spared = (*_NOT_FOR_A_FIX * self._is_a_fix, *_NOT_FOR_TABLES * bool(self.evidence.of("tune")))
+        wanted = {kind: str(it) for kind, it in needed.items() if it and kind not in spared}
         return [
             *itertools.starmap(self._evidence_item, wanted.items()),
             *([] if self._is_a_fix else [self._guarded()]),
@@ -149,7 +150,8 @@ class Readiness:
                 yield _named(result), result if _is_the_patchs_failure(result) else None
         if not (counted := [result.run for result in results if self._counts(result)]):
             yield self._why_none_counts(kind, results), None
-        elif kind == "test" and (untested := self._untested(counted)):
+        # `tune` runs every case of the types whose entries it changes.
+        elif kind == "test" and not self.evidence.of("tune") and (untested := self._untested(counted)):
             yield f"{', '.join(untested)} of the patch's `operations` did not run in full", None
 
     def _untested(self, runs: Sequence[Run]) -> list[str]:
@@ -236,7 +238,7 @@ class Readiness:
         evidence, harness = self.evidence, self.patch.manifest.harness
         kernels, has_whole_kernels = evidence.of("kernel-bench"), bool(harness and not harness.omits)
         earlier = [result for result in evidence.left_behind if result.run.has_plain_baseline]
-        kinds: tuple[Kind, ...] = ("build", "asm", *_NOT_FOR_A_FIX * self._is_a_fix)
+        kinds: tuple[Kind, ...] = ("build", "asm", *(_NOT_FOR_A_FIX if self._is_a_fix else ("quality",)))
         optional = [it for kind in kinds if kind not in required for it in evidence.of(kind)]
         found = [result for result in (*optional, *kernels, *earlier) if _is_the_patchs_failure(result)]
         timed = [result for result in (*kernels, *earlier) if result.run.kind == "bench" or has_whole_kernels]

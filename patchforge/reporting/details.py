@@ -16,6 +16,7 @@ from patchforge.reporting.phrases import (
     with_spread,
 )
 from patchforge.reporting.suites import add_tests, lines_table, mutations_table
+from patchforge.reporting.tuning import add_tuning
 from patchforge.results.model import PATCHED, Result
 from patchforge.results.payloads import (
     AssemblyFigures,
@@ -82,7 +83,7 @@ def add_details(result: Result, view: View) -> None:
         case MachineCode() as code:
             add_machine_code(code, view)
         case Tuning() as tuning:
-            _tune(result, tuning, view)
+            add_tuning(result, tuning, view)
         case Shares() as shares:
             _profile(shares, view)
         case Outputs() as outputs:
@@ -225,24 +226,6 @@ def _registers(assembly: AssemblyFigures) -> Table:
     if assembly.held_fixed == 0:
         caption += " None had to, so this does not show that other kernels are unchanged."
     return Table(("kernel", *_REGISTER_COLUMNS.values()), rows, caption)
-
-
-def _tune(result: Result, tuning: Tuning, view: View) -> None:
-    rows = [
-        (
-            rank.variant,
-            f"{rank.screened:.2f}x",
-            f"{rank.final:.2f}x" if rank.final else "",
-            " to ".join(f"{1 + bound / 100:.2f}x" for bound in rank.interval_percent or ()),
-        )
-        for rank in tuning.ranking
-    ]
-    caption = "Speed against the default parameters, as a geometric mean. Only the second measurement picks the winner."
-    view.tables.append(Table(("variant", "first look", "measured again", "95% interval"), rows, caption))
-    if dropped := [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]:
-        view.tables.append(listing("dropped variant", dropped, "why"))
-    if tuning.apply:
-        view.notes.append(f"To use the best: {tuning.apply}")
 
 
 def _profile(shares: Shares, view: View) -> None:

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from patchforge.reporting.details import bandwidth_of
 from patchforge.reporting.phrases import device_of, patches_of
 from patchforge.reporting.rankings import Rankings, captions_of
+from patchforge.reporting.tuning import name_of_entry
 from patchforge.results.model import Result
-from patchforge.results.payloads import Shares
+from patchforge.results.payloads import Shares, Tuning
 from patchforge.results.points import is_ranked, points_of
 from patchforge.results.ranking import RankedRow
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean
@@ -27,6 +28,7 @@ _ACCENT, _SLOWER, _MUTED = "#2f81f7", "#e5534b", "#a3aab5"
 _COLOURS = (_ACCENT, "#e8833a", "#2da44e", _SLOWER, "#a371f7", "#1fb5c4", "#d665a9", "#b59a1b")
 _MARKERS = "os^Dv"
 _MOST_CURVES = 12
+_LOWEST_CHANGE = -20
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon"), False),
@@ -56,10 +58,10 @@ def _shortened(label: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 14]}...{text[-11:]}"
 
 
-def _rows(labels: Sequence[str], unit: str) -> tuple[Figure, Axes]:
-    figure = Figure((5.6, 0.8 + 0.25 * len(labels)), layout="constrained")
+def _rows(labels: Sequence[str], unit: str, width: float = 5.6, letters: int = 34) -> tuple[Figure, Axes]:
+    figure = Figure((width, 0.8 + 0.25 * len(labels)), layout="constrained")
     axes = figure.subplots()
-    axes.set_yticks(range(len(labels)), [_shortened(label, 34) for label in labels])
+    axes.set_yticks(range(len(labels)), [_shortened(label, letters) for label in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.set_xlabel(textwrap.fill(_shortened(unit, 200), 50))
     return figure, axes
@@ -67,7 +69,7 @@ def _rows(labels: Sequence[str], unit: str) -> tuple[Figure, Axes]:
 
 def plots_of(result: Result) -> list[Plot]:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        return [*_change(result), *_bandwidth(result), *_shares(result), *_of_arms(result)]
+        return [*_change(result), *_bandwidth(result), *_shares(result), *_of_arms(result), *_search(result)]
 
 
 def _of_arms(result: Result) -> Iterator[Plot]:
@@ -155,6 +157,22 @@ def _shares(result: Result) -> Iterator[Plot]:
         colours = [_ACCENT if item.matched else _MUTED for item in kernels]
         axes.barh(range(len(kernels)), [item.share_percent for item in kernels], 0.7, color=colours)
         yield Plot(f"profile-{result.run.id}", "The patch's kernels are blue.", figure)
+
+
+def _search(result: Result) -> Iterator[Plot]:
+    if isinstance(tuning := result.run.details, Tuning) and tuning.entries:
+        names = list(map(name_of_entry, tuning.entries))
+        figure, axes = _rows(names, f"change in the model's speed, %, on {device_of(result.run)}", width=9, letters=70)
+        axes.axvline(0, color=INK, linewidth=0.8)
+        for row, entry in enumerate(tuning.entries):
+            looks = [max(100 * (rank.screened - 1), _LOWEST_CHANGE) for rank in entry.ranking]
+            axes.plot(looks, [row] * len(looks), ".", color=_MUTED, markersize=5)
+            for final in (rank.final for rank in entry.ranking if rank.variant == entry.setting and rank.final):
+                axes.plot(100 * (final - 1), row, "o", color=_ACCENT, markersize=6)
+        description = (
+            f"A grey dot is a variant's first look, cut off at {_LOWEST_CHANGE}%. Blue are the winners, measured again."
+        )
+        yield Plot(f"search-{result.run.id}", description, figure)
 
 
 def across_commits(results: Sequence[Result]) -> Iterator[Plot]:

@@ -301,12 +301,40 @@ class Rank(msgspec.Struct, frozen=True):
     interval_percent: tuple[float, float] | None
 
 
+class Gain(msgspec.Struct, frozen=True):
+    """A model's speed in one test with one entry changed, against without."""
+
+    model: str
+    test: str
+    ratio: float
+    interval_percent: tuple[float, float] | None
+
+
+class TunedEntry(msgspec.Struct, frozen=True):
+    """One entry of a launch table that was searched."""
+
+    table: str
+    key: dict[str, int | str]
+    # None where no row said.
+    was: str | None
+    # None if it stays as it is, and then the remark says why.
+    setting: str | None
+    # A guess of its part in the test where that is largest.
+    share_percent: float
+    ranking: tuple[Rank, ...]
+    gains: tuple[Gain, ...] = ()
+    remark: str = ""
+
+
 class Tuning(Payload, frozen=True):
     kind = "tune"
     ranking: tuple[Rank, ...] = ()
     best: dict[str, Any] | None = None
     apply: str | None = None
     variants: int = 0
+    # For launch tables. With a gain, also the files of the patch's folder.
+    entries: tuple[TunedEntry, ...] = ()
+    patch: dict[str, str] = {}
 
 
 class KernelShare(msgspec.Struct, frozen=True):

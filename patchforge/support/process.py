@@ -144,6 +144,32 @@ def supervised(child: "subprocess.Popen[bytes]", *, has_group: bool = True) -> I
             _end_family(child, has_group=has_group)
 
 
+@dataclass(frozen=True)
+class Conversation:
+    """With a program that answers each line of its input with one line."""
+
+    child: "subprocess.Popen[bytes]"
+
+    def answer_to(self, line: str | None, timeout: float) -> str | None:
+        """With no line, what it says unasked. Empty if it has ended, and None if it took too long."""
+        assert self.child.stdin and self.child.stdout
+        with suppress(BrokenPipeError):
+            os.write(self.child.stdin.fileno(), b"" if line is None else os.fsencode(f"{line}\n"))
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.child.stdout, selectors.EVENT_READ)
+            return self.child.stdout.readline().decode(errors="replace").strip() if selector.select(timeout) else None
+
+
+@contextmanager
+def conversation(argv: Argv, env: Mapping[str, str], log: Path) -> Iterator[Conversation]:
+    """Its stderr goes to the log."""
+    words = tuple(map(str, argv))
+    with log.open("ab", buffering=0) as log_file:
+        log_file.write(os.fsencode(f"\n$ {shlex.join(words)}\n"))
+        with _started(words, env=env, stdin=subprocess.PIPE, output=log_file.fileno(), stdout=subprocess.PIPE) as child:
+            yield Conversation(child)
+
+
 def run_attached(argv: Argv, *, stdout_to_stderr: bool = False) -> int:
     """Run on our own terminal, and return the exit status as a shell would."""
     with _started(tuple(map(str, argv)), stdin=None, stdout=2 if stdout_to_stderr else None) as child:
@@ -177,7 +203,7 @@ def _started(
             cwd=cwd,
             env=environment(env),
             stdin=stdin,
-            stdout=output or stdout,
+            stdout=stdout or output,
             stderr=output,
             process_group=0 if captured else None,
         )

@@ -67,6 +67,8 @@ class BuildRecipe(Table, frozen=True):
     outputs_from: str = "{{ build }}"
     # For each name, the newest file that matches the pattern.
     newest_outputs: dict[str, str] = {}
+    # Whether the build folder's compile_commands.json is kept beside them.
+    keeps_commands: bool = False
     targets: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     environment: dict[str, str] = {}
@@ -273,6 +275,8 @@ class Layout(Table, frozen=True):
     # Times the operations in `only`, with no model.
     operation_bench: Program | None = None
     quality: Quality | None = None
+    # The file in the target's folder that describes its launch tables.
+    tables: str | None = None
     profile_environment: dict[str, str] = {}
     pr_templates: tuple[str, ...] = (".github/pull_request_template.md", ".github/PULL_REQUEST_TEMPLATE.md")
 

@@ -20,13 +20,15 @@ from numpy.typing import NDArray
 
 Type = gguf.GGMLQuantizationType
 
-# The bytes with which a block starts, for weights of about 0.005. Those with a sign come in both.
+# The bytes with which a block starts, or for Q6_K ends, for weights of about 0.005. Those with a sign come in both.
 _SCALES = {
     "Q4_0": np.array([[-0.001], [0.001]], np.float16).view(np.uint8),
     "Q8_0": np.array([[-0.00007], [0.00007]], np.float16).view(np.uint8),
     "MXFP4": np.array([[117], [118]], np.uint8),
+    "Q4_K": np.array([[0.00002, 0.00015]], np.float16).view(np.uint8),
+    "Q6_K": np.array([[-0.000004], [0.000004]], np.float16).view(np.uint8),
 }
-_FILE_TYPES = {"Q4_0": "MOSTLY_Q4_0", "Q8_0": "MOSTLY_Q8_0", "MXFP4": "MOSTLY_MXFP4_MOE"}
+_FILE_TYPES = {"MXFP4": "MXFP4_MOE", "Q4_K": "Q4_K_M"}
 _ARCHITECTURES = ("qwen3moe", "qwen3", "gpt-oss")
 # Puts about half of all tokens on the most popular tenth of the experts.
 _SKEW = 0.7
@@ -51,11 +53,15 @@ class Shape:
     # The type of the feed-forward matrices, and that of attention and the output.
     type: str = "Q4_0"
     other_type: str = "Q4_0"
+    # As in llama.cpp's mixes: for the output, and for the values and down matrices of half the layers.
+    finer_type: str = ""
     quantized_embeddings: bool = False
     skewed: bool = False
 
     def __post_init__(self) -> None:
-        if self.architecture not in _ARCHITECTURES or not {self.type, self.other_type} <= _SCALES.keys():
+        if self.architecture not in _ARCHITECTURES or {self.type, self.other_type, self.finer_type or self.type} - {
+            *_SCALES
+        }:
             raise ValueError(f"The architectures are {', '.join(_ARCHITECTURES)}, and the types {', '.join(_SCALES)}")
         if self.architecture == "qwen3" and not self.feed_forward_width:
             raise ValueError("qwen3 needs a feed_forward_width")
@@ -92,7 +98,8 @@ def write_model(path: Path, shape: Shape) -> None:
             block_values, block_bytes = gguf.GGML_QUANT_SIZES[Type[kind]]
             count = int(np.prod(dimensions)) // block_values
             data = np.frombuffer(bytearray(random.bytes(count * block_bytes)), np.uint8).reshape(count, -1)
-            data[:, : _SCALES[kind].shape[1]] = random.choice(_SCALES[kind], count)
+            start = block_bytes - 2 if kind == "Q6_K" else 0
+            data[:, start : start + _SCALES[kind].shape[1]] = random.choice(_SCALES[kind], count)
             blocks[kind, dimensions] = data.reshape(*dimensions[:-1], -1)
         writer.add_tensor(f"{name}.weight", blocks[kind, dimensions], raw_dtype=Type[kind])
         if name != "output":
@@ -102,14 +109,17 @@ def write_model(path: Path, shape: Shape) -> None:
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
 
     if shape.quantized_embeddings:
-        table = gguf.quantize(embeddings(shape, random), Type[shape.other_type])
-        table = np.resize(table, (shape.vocabulary, table.shape[1]))
-        writer.add_tensor("token_embd.weight", table, raw_dtype=Type[shape.other_type])
+        kind = Type[shape.other_type.replace("Q4_K", "Q4_0").replace("Q6_K", "Q8_0")]  # gguf cannot quantize to those.
+        table = gguf.quantize(embeddings(shape, random), kind)
+        writer.add_tensor("token_embd.weight", np.resize(table, (shape.vocabulary, table.shape[1])), raw_dtype=kind)
     else:
         writer.add_tensor("token_embd.weight", embeddings(shape, random))
     ones("output_norm", shape.width)
-    quantized("output", shape.other_type, shape.vocabulary, shape.width)
-    for layer in (f"blk.{index}" for index in range(shape.layers)):
+    quantized("output", shape.finer_type or shape.other_type, shape.vocabulary, shape.width)
+    for index in range(shape.layers):
+        layer, eighth = f"blk.{index}", shape.layers // 8
+        is_finer = not eighth <= index < 7 * shape.layers // 8 or (index - eighth) % 3 == 2
+        finer_type = shape.finer_type if is_finer else ""
         ones(f"{layer}.attn_norm", shape.width)
         if is_gpt_oss:
             ones(f"{layer}.post_attention_norm", shape.width)
@@ -120,7 +130,7 @@ def write_model(path: Path, shape: Shape) -> None:
             ones(f"{layer}.attn_k_norm", shape.head_width)
         quantized(f"{layer}.attn_q", shape.other_type, shape.heads * shape.head_width, shape.width)
         quantized(f"{layer}.attn_k", shape.other_type, shape.kv_heads * shape.head_width, shape.width)
-        quantized(f"{layer}.attn_v", shape.other_type, shape.kv_heads * shape.head_width, shape.width)
+        quantized(f"{layer}.attn_v", finer_type or shape.other_type, shape.kv_heads * shape.head_width, shape.width)
         quantized(f"{layer}.attn_output", shape.other_type, shape.width, shape.heads * shape.head_width)
         if shape.experts:
             writer.add_tensor(f"{layer}.ffn_gate_inp.weight", router(shape, random))
@@ -129,7 +139,7 @@ def write_model(path: Path, shape: Shape) -> None:
         inner = shape.expert_width or shape.feed_forward_width
         quantized(f"{layer}.ffn_gate{ending}", shape.type, *stack, inner, shape.width)
         quantized(f"{layer}.ffn_up{ending}", shape.type, *stack, inner, shape.width)
-        quantized(f"{layer}.ffn_down{ending}", shape.type, *stack, shape.width, inner)
+        quantized(f"{layer}.ffn_down{ending}", finer_type or shape.type, *stack, shape.width, inner)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -138,7 +148,7 @@ def write_model(path: Path, shape: Shape) -> None:
 
 def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_name("synthetic MoE" if shape.experts else "synthetic dense")
-    writer.add_file_type(gguf.LlamaFileType[_FILE_TYPES[shape.type]])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{_FILE_TYPES.get(shape.type, shape.type)}"])
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
     writer.add_context_length(32768)

@@ -2,16 +2,18 @@
 
 import math
 import shlex
+import time
 
 import pytest
 
-from patchforge.kernels.tuning import Search, in_search_order, variant_arms
 from patchforge.measure.guard import Guard
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
 from patchforge.results.payloads import Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed
+from patchforge.tuning.parameters import search_parameters, variant_arms
+from patchforge.tuning.search import Search, in_search_order
 from tests.helpers import edit, pf, pf_json
 
 
@@ -34,10 +36,9 @@ class Scripted:
 
 def search(variants, budget=1000):
     patch = Catalog().named("moe-compact-grid")
-    found = Search(
-        variant_arms(patch, patch.defaults, (), None), variants, Store(), Guard(None, None), budget, 2, 3, ()
-    )
-    return found.run(Run(details=Tuning(), level="ran", fingerprint="same"), restart=False)
+    found = Search(Run(details=Tuning(), level="ran", fingerprint="same"), Store(), Guard(None, None), 2, 3)
+    arms = variant_arms(patch, patch.defaults, (), None)
+    return search_parameters(found, arms, variants, time.monotonic() + budget, (), restart=False)
 
 
 TIMES = {"batch": (10, 10), 1: (2, 11), "1.5": (12, 12), 2: (7, 7), 3: (None, None), 4: (1, None)}

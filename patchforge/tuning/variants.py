@@ -10,18 +10,21 @@ from patchforge.build.harnesses import HarnessCompiler
 from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark, time_kernels
-from patchforge.kernels.tuning import Timer
 from patchforge.measure.arms import Arm, BuildOptions, against_the_checkout
 from patchforge.measure.benchmark import Benchmarker, Workload
 from patchforge.measure.building import build_arms
-from patchforge.measure.built_arms import BuiltArm
+from patchforge.measure.built_arms import BuiltArm, BuiltArms
 from patchforge.measure.guard import Guard
+from patchforge.measure.own_cases import taking_own_cases
 from patchforge.measure.preparing import prepare
+from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
-from patchforge.results.model import PATCHED, Run
+from patchforge.results.model import PATCHED, Conclusion, Run
 from patchforge.results.payloads import Benchmark, Execution, Tuning
+from patchforge.results.store import Store
 from patchforge.support.errors import Failed, MachineFault
+from patchforge.tuning.search import Timer
 
 
 @dataclass
@@ -63,11 +66,12 @@ class KernelVariants:
 
 @dataclass
 class BuildVariants:
-    """Variants that the upstream's benchmark times, on the models that reach the patched code."""
+    """Variants that the upstream's benchmark times, on the models that reach the patched code or on some operations."""
 
     kernels: KernelVariants
     build: BuildOptions
     guard: Guard
+    store: Store
     parallel: bool = False  # They share one build folder.
     _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
 
@@ -75,9 +79,8 @@ class BuildVariants:
         run, workload = self._probed(start)[1], self.kernels.workload
         reached = [model for model in workload.models if model.name not in _missed_models(run)]
         self.kernels.workload = dataclasses.replace(workload, models=reached)
-        unchecked = (
-            None if self.kernels.patch.manifest.harness else "The patch has no harness, so no variant was checked."
-        )
+        is_checked = self.kernels.patch.manifest.harness or workload.operations
+        unchecked = None if is_checked else "The patch has no harness, so no variant was checked."
         models = {model.name: model.facts for model in reached}
         return _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models)).noting(
             unchecked
@@ -86,12 +89,14 @@ class BuildVariants:
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         if self.kernels.patch.manifest.harness:
             self.kernels.checked(arm, thorough)
-        (benchmarker, run), models = self._probed(arm), self.kernels.workload.models
+        elif thorough and self.kernels.workload.operations:
+            self._test(arm)
+        (benchmarker, run), tasks = self._probed(arm), self.kernels.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
             self._admit(benchmarker.built_arms.candidate)
-        return lambda: [sample for model in models for sample in benchmarker.measure(model, PATCHED)]
+        return lambda: [sample for task in tasks for sample in benchmarker.measure(task, PATCHED)]
 
     def _admit(self, finalist: BuiltArm) -> None:
         """They are built one by one, and must all have seen the same compilers and headers."""
@@ -100,11 +105,21 @@ class BuildVariants:
                 raise MachineFault("the toolchain changed during the search. Run it again.")
         self._finalists.append(finalist)
 
-    def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
+    def _test(self, arm: Arm) -> None:
+        """With the upstream's cases of the timed operations, or the user's that are timed."""
+        workload = self.kernels.workload
+        only = None if workload.own else workload.operations
+        run = run_tests(self._built(arm, None), self.store, workload.arguments, only, DEFAULT_TIMEOUT_S, workload.own)
+        if self.store.finish(run).run.conclusion is not Conclusion.PASSED:
+            raise Failed(f"it does not pass the tests: see `patchforge results show {run.id}`")
+
+    def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:
         project, design = self.kernels.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
-        with prepare(project, design) as experiment:
-            built_arms = build_arms(project, experiment, [PATCHED])
-        benchmarker = Benchmarker(built_arms, self.kernels.workload)
+        with prepare(project, design) as plain:
+            return build_arms(project, taking_own_cases(plain) if self.kernels.workload.own else plain, labels)
+
+    def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
+        benchmarker = Benchmarker(self._built(arm, [PATCHED]), self.kernels.workload)
         with self.guard.holding():
             return benchmarker, benchmarker.probed(benchmarker.run)
 

@@ -1,0 +1,83 @@
+"""Changed entries as an ordinary patch of plain text."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from patchforge.authoring.changeset import Changeset, Description
+from patchforge.authoring.drafts import Draft
+from patchforge.authoring.new_patch import drafted
+from patchforge.measure.built_arms import overlaid
+from patchforge.measure.models import Model
+from patchforge.patching.project import Project
+from patchforge.patching.render import Renderer
+from patchforge.support.files import encode
+from patchforge.tuning.entries import Changes, Entry
+from patchforge.tuning.tables import LaunchTables
+from patchforge.workspace.revisions import head_commit
+from patchforge.workspace.trees import file_changes
+
+
+@dataclass(frozen=True)
+class TablePatch:
+    """All but the changes."""
+
+    name: str
+    project: Project
+    tables: LaunchTables
+    backend: str
+    models: Sequence[Model]
+    # The benchmark's, as they were tuned with.
+    arguments: Sequence[str]
+
+    def draft(self, changes: Changes, cases_for: Changes | None = None) -> Draft:
+        """It has test cases for the changed entries, or else for those given."""
+        tables, checkout = self.tables, self.project.checkout
+        files = file_changes(tables.tree, tables.changed(changes, cases_for or changes))
+        summary = f"Tune the launch tables of {tables.family.title} for {', '.join(it.name for it in self.models)}."
+        draft, _ = drafted(
+            self.name, checkout, Changeset(files, Description(summary)), self._requires, head_commit(checkout)
+        )
+        tests = [vars(test) for entry in changes for test in entry.tests]
+        narrowed = tables.templates.argv(tables.file.narrowed, {"tests": tests})
+        arguments = overlaid(self.arguments, narrowed, checkout.part(checkout.layout.bench, "a benchmark"))
+        models = [model.spelled for model in self.models]
+        draft.set("reached_by", {"models": models, "arguments": arguments, "cases": self.cases_of([*changes])})
+        draft.set("operations", self.operations_of([*changes]))
+        draft.set("gate", repr([*tables.family.architectures]))
+        draft.set("backends", [self.backend])
+        draft.add(
+            "witness", [replace(it.edit, text=it.text, template=None, when=None) for it in tables.witnesses(changes)]
+        )
+        return draft
+
+    def cases_of(self, entries: Sequence[Entry]) -> str:
+        """A pattern for the parameters of the test cases that may take them."""
+        tables = self.tables
+        patterns = (
+            it for entry in entries for it in tables.texts_for(entry, {}, tables.file.tables[entry.table].cases)
+        )
+        return "|".join(sorted(set(patterns)))
+
+    def operations_of(self, entries: Sequence[Entry]) -> list[str]:
+        return sorted({name for entry in entries for name in self.tables.file.tables[entry.table].operations})
+
+    @contextmanager
+    def project_with(self, draft: Draft) -> Iterator[Project]:
+        with tempfile.TemporaryDirectory(prefix="patchforge-") as scratch:
+            (folder := Path(scratch, self.name)).mkdir()
+            for path, text in draft.writes(folder).items():
+                path.write_bytes(encode(text or ""))
+            yield self.project.with_patches(folder)
+
+    @property
+    def _requires(self) -> list[str]:
+        """The applied patches on this backend's files, since the settings were chosen with them in."""
+        layout = self.project.checkout.layout
+        with self.project.planning() as plan:
+            held = [patch for patch in plan.in_order(plan.select(())) if plan.presence(patch)]
+        return [it.name for it in held if self.backend in layout.backends_owning(Renderer(it, layout).paths)]

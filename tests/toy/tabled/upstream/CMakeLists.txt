@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.16)
+project(tabled CXX)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_library(gpu SHARED gpu/product.cpp)
+add_executable(tabled main.cpp)
+target_link_libraries(tabled gpu)
