@@ -44,7 +44,7 @@ from patchforge.support.progress import say
 @click.option("--budget", type=options.Amount(min=0), default=1800, show_default=True, metavar="SECONDS")
 @click.option("--leaders", type=click.IntRange(1, 20), default=3, show_default=True, help="Variants to measure again.")
 @click.option("--restart", is_flag=True, help="Do not resume an unfinished search.")
-@click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3; with no patch, 5]")
+@click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3; to confirm tables, 5]")
 @measuring_options.measuring_option
 @measuring_options.build_or_emulator_options
 @measuring_options.guard_options

@@ -28,6 +28,7 @@ from patchforge.reporting.answers import Answer
 from patchforge.results.model import BASELINE, PATCHED, Result, Run, Subject
 from patchforge.results.payloads import Execution, Tuning
 from patchforge.results.provenance import this_machine
+from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
@@ -43,8 +44,10 @@ from patchforge.tuning.without_a_gpu import checked_variants, guessed_choices
 from patchforge.workspace.revisions import head_commit
 from patchforge.workspace.trees import Folder
 
-# Corrected for the number of tests, the intervals of three rounds would settle few.
+# For the benchmark that confirms tables. Corrected for the number of tests, three rounds would settle few.
 _TABLE_ROUNDS = 5
+# Of a budget. The rest is for the whole build, its tests and that benchmark.
+_SEARCH_SHARE = 0.4
 _AGAIN = "Run it again to go on."
 
 
@@ -121,14 +124,14 @@ def _tune_tables(project: Project, request: TuneRequest, store: Store) -> list[R
     with prepare(project, Design((Arm(BASELINE, build=request.build),))) as experiment:
         built_arms = build_arms(project, experiment)
     arm, guard, tables = built_arms.reference, guard_for(project, request.guarding, toolchain.gpu), patch.tables
-    deadline, models = time.monotonic() + SCREENING_SHARE * request.budget, {it.name: it.facts for it in patch.models}
+    deadline, models = time.monotonic() + _SEARCH_SHARE * request.budget, {it.name: it.facts for it in patch.models}
     call = Call(
         project.checkout.part(project.checkout.layout.bench, "a benchmark"), patch.arguments, {"model": "MODEL"}
     )
     run, program = built_arms.new_run(Tuning(), [call]), programs.timer_program(tables, arm)
     what = (program.name, tables.file, models, patch.arguments, run.environment, run.machine.host, run.machine.device)
     run = replace(run, arms=(BASELINE, PATCHED), models=models, commands=(), fingerprint=digest(repr(what)))
-    search = Search(run, store, guard, request.leaders, workload.rounds, LEAST_GAIN_PERCENT, is_quiet=True)
+    search = Search(run, store, guard, request.leaders, request.rounds or MIN_ROUNDS, LEAST_GAIN_PERCENT, is_quiet=True)
     search.begin(restart=request.restart)
     with guard.holding(), ExitStack() as stack:
         timers = {}

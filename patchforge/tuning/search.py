@@ -67,7 +67,7 @@ class Search:
     guard: Guard
     leaders: int
     rounds: int
-    # A variant that gains less at either measurement is not worth a change.
+    # A variant that gains less is not worth a change. With this, one under half the best gain is no leader either.
     least_gain_percent: float | None = None
     is_quiet: bool = False
 
@@ -189,6 +189,8 @@ class Search:
         seen = (arm for arm in arms[1:] if arm.label in looks and arm.label not in out)
         queue = [arm for arm in seen if self._is_worth(looks[arm.label] / looks[start.label])]
         queue.sort(key=lambda arm: -looks[arm.label])
+        if self.least_gain_percent is not None:
+            queue = [arm for arm in queue if 2 * looks[arm.label] >= looks[start.label] + looks[queue[0].label]]
         queue, finalists = [start, *queue] if queue or self.least_gain_percent is None else [], dict[str, Timer]()
         while batch := queue[: self.leaders + 1 - len(finalists)]:
             queue = queue[len(batch) :]

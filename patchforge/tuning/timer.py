@@ -18,7 +18,7 @@ from patchforge.tuning.entries import Call, ModelTest
 Routes = Mapping[str, Path]
 
 # One timing repeats its test for about so long, within these counts.
-_SECONDS, _FEWEST, _MOST = 0.05, 3, 12
+_SECONDS, _FEWEST, _MOST = 0.03, 3, 12
 _PATIENCE_S, _PATIENCE_FOR_A_VARIANT_S = 1800, 120
 # Another order of summation may send a token to other experts, which moves the logits by less than this.
 _FARTHEST = 0.25
