@@ -71,14 +71,6 @@ INPUTS = {
     "passed": "device-only-function asm-after-waitcnt-right dpp permlane asm-exp",
     None: "sdot4 constexpr-warp-size",
 }
-OPTIONS = {
-    "half-accumulator": "-o L2_NORM",
-    "row-padding-read": "-o MUL_MAT --sample 10 -- -p type_a=q8_0,.*,m=16,n=[1-8],",
-    "odd-row-count": "-o MUL_MAT_ID -- -p type_a=q4_0,.*,n=1,",
-    "dpp": "-o SUM_ROWS",
-    "permlane": "-o SUM_ROWS",
-    "asm-exp": "-o SIGMOID",
-}
 
 
 @needs_samples
@@ -87,8 +79,7 @@ OPTIONS = {
 def test_each_planted_bug_gets_its_result(snapshot, tmp_path, name, conclusion):
     where = ("-C", snapshot("0.3.38"), "--patches", tmp_path)
     pf("new", name, "--from", SAMPLES / f"reports/emulator/{name}.patch", *where)
-    options = OPTIONS.get(name, "-o SCALE").split()
-    result = pf_json("test", name, *where, "--backend", "emulator", *options, code=int(conclusion != "passed"))
+    result = pf_json("test", name, *where, "--backend", "emulator", code=int(conclusion != "passed"))
     assert result.get("conclusion") == conclusion
 
 
