@@ -245,6 +245,15 @@ def pretend_two_gpus(pretend_gfx1151):
 
 
 @pytest.fixture
+def tabled(tmp_path, isolated, toy, pretend_gfx1151, with_clang, monkeypatch):
+    """An upstream with one launch table, whose times are made up, since noise and faults cannot be had on demand."""
+    shutil.copytree(TOY / "tabled/targets", isolated / "patches/targets", dirs_exist_ok=True)
+    (isolated / "m.gguf").write_text("GGUF")
+    monkeypatch.setenv("CXX", llvm.find().clang)
+    return commit_all(shutil.copytree(TOY / "tabled/upstream", tmp_path / "tabled"))
+
+
+@pytest.fixture
 def toy_on_a_gpu(toy, pretend_gfx1151, isolated):
     edit(isolated / "patchforge.toml", 'backend = "cpu"', 'backend = "hip"')
     return toy

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from tests.helpers import wait_until
 
 SBIN = os.environ["PATH"] + ":/usr/sbin"
+PASSED_ON = "TOY_HOOK PATCHFORGE_LOCK_DIR ROCM_GPU_GUARD_LOCK PATCHFORGE_KFD_DIR ROCM_PATH CXX"
 
 
 def available(*programs):
@@ -47,13 +48,13 @@ def sshd(folder):
     os.makedirs("/run/sshd", exist_ok=True)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\n"
-        f"PasswordAuthentication no\nPidFile none\nAcceptEnv TOY_HOOK PATCHFORGE_LOCK_DIR ROCM_GPU_GUARD_LOCK\n"
+        f"PasswordAuthentication no\nPidFile none\nAcceptEnv {PASSED_ON}\n"
     )
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "config").write_text(
         f"Host down\nPort {free_port()}\nHost stranger\nUserKnownHostsFile /dev/null\n"
         f"Host *\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\nBatchMode yes\n"
-        f"UserKnownHostsFile {folder}/known_hosts\nSendEnv TOY_HOOK PATCHFORGE_LOCK_DIR ROCM_GPU_GUARD_LOCK\n"
+        f"UserKnownHostsFile {folder}/known_hosts\nSendEnv {PASSED_ON}\n"
     )
     (folder / "bin").mkdir()
     (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n')

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.folders import is_shipped
 from patchforge.patching.catalog import Patch
+from patchforge.patching.expansion import GIVEN_NAMES
 from patchforge.patching.manifest import Edit
 from patchforge.patching.plan import Plan
 from patchforge.patching.render import Renderer
@@ -30,6 +31,8 @@ def vary(plan: Plan, name: str, code: str) -> None:
         raise BadInput(f"--vary '{code}' has no list of values. Put one in the literal's place, as in 'n = {{2,4}}'.")
     before, after, words = found[1], found[4], list(dict.fromkeys(map(str.strip, found[3].split(","))))
     parameter = found[2] or ["value", *re.findall(r"[A-Za-z]\w*", before)][-1].lower()
+    if parameter in GIVEN_NAMES:
+        raise BadInput(f"`{parameter}` has a meaning already in templates. Write {{other_name=...}}.")
     if known := patch.manifest.parameters.get(parameter):
         if set(map(str, known.choices)) <= set(words) and known.description == _described(code):
             return

@@ -83,6 +83,7 @@ def workload_for(
     What neither the request nor the configuration says comes from the patches. No model is written yet.
     """
     configured = project.config.bench
+    usual_rounds = max([usual_rounds, *(patch.manifest.reached_by.rounds or 0 for patch in patches if backend)])
     rounds = request.rounds or (usual_rounds if configured.rounds is None else configured.rounds)
     if rounds < 1:
         raise BadInput(f"`bench.rounds` cannot be {rounds}. A verdict needs {MIN_ROUNDS} or more.")

@@ -33,7 +33,7 @@ from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from patchforge.support.files import digest
 from patchforge.tuning import programs
-from patchforge.tuning.confirming import confirmed
+from patchforge.tuning.confirming import OutOfTime, confirmed
 from patchforge.tuning.parameters import dry_run_search, search_parameters, variant_arms
 from patchforge.tuning.search import SCREENING_SHARE, Search
 from patchforge.tuning.table_patch import TablePatch
@@ -124,7 +124,7 @@ def _tune_tables(project: Project, request: TuneRequest, store: Store) -> list[R
     with prepare(project, Design((Arm(BASELINE, build=request.build),))) as experiment:
         built_arms = build_arms(project, experiment)
     arm, guard, tables = built_arms.reference, guard_for(project, request.guarding, toolchain.gpu), patch.tables
-    deadline, models = time.monotonic() + _SEARCH_SHARE * request.budget, {it.name: it.facts for it in patch.models}
+    started, models = time.monotonic(), {it.name: it.facts for it in patch.models}
     call = Call(
         project.checkout.part(project.checkout.layout.bench, "a benchmark"), patch.arguments, {"model": "MODEL"}
     )
@@ -139,18 +139,21 @@ def _tune_tables(project: Project, request: TuneRequest, store: Store) -> list[R
             timers[model.name] = programs.model_timer(program, arm, model, patch.arguments, log_path(run, model.name))
             stack.callback(timers[model.name].close)
         found = TableSearch(search, programs.variant_compiler(tables, arm), timers)
-        found.run(deadline)
-    proof = confirmed(patch, found, request.build, workload, store, guard)
+        found.run(started + _SEARCH_SHARE * request.budget)
+    left_out = found.entries_left_out
+    cut = f"The budget ended before {left_out} entries had been searched in full. {_AGAIN}" if left_out else None
+    try:
+        proof = confirmed(patch, found, request.build, workload, guard, started + request.budget)
+    except OutOfTime:
+        found.take_back([*found.changes], "it was not confirmed in time")
+        proof, cut = None, "The budget ended before the other winners were confirmed. Run it again with a larger one."
 
     details = Tuning(variants=found.variants, entries=tuple(found.found.values()))
-    cut = f"The budget ended before {found.entries_left_out} entries had been searched in full. {_AGAIN}"
-    run = replace(search.run, execution=Execution.NO_PATCH).noting(
-        *found.notes, cut if found.entries_left_out else None
-    )
+    run = replace(search.run, execution=Execution.NO_PATCH).noting(*found.notes, cut)
     if proof:
         details = replace(details, apply=shlex.join(_applying(patch.name, request)), patch=proof.draft.files)
         run = replace(run, subject=proof.benchmark.run.subject, execution=proof.tests.run.execution)
-    result = store.finish(replace(run, details=details), is_complete=not found.entries_left_out)
+    result = store.finish(replace(run, details=details), is_complete=not cut)
     return [result, *((proof.tests, proof.benchmark) if proof else ())]
 
 

@@ -17,7 +17,7 @@ MAX_TURNS = 1000
 # For all of a manifest's placeholders together: about 200,000 of the sandbox's steps.
 _MAX_WORK = 25_000_000
 # patchforge gives templates these itself.
-_GIVEN = ("layout", "backend", "arms", "arm", "wave_size", "quick")
+GIVEN_NAMES = ("layout", "backend", "arms", "arm", "wave_size", "quick")
 
 PlaceT = TypeVar("PlaceT", bound=Place)
 FiledT = TypeVar("FiledT", bound=Place | Lift)
@@ -69,7 +69,7 @@ class _Expansion:
                 self._check_name(table, name, taken=())
         known = [*written.parameters, *written.facts, "layout"]
         for name, expression in written.derived.items():
-            self._check_name("derived", name, taken=(*known, *_GIVEN))
+            self._check_name("derived", name, taken=(*known, *GIVEN_NAMES))
             for used in sorted(self._names_in(f"derived.{name}", expression) - set(known)):
                 hint = "Use only those above it." if used in written.derived else suggest(used, known)
                 raise self._error(f"derived.{name}", f"`{used}` is no parameter, fact or earlier derived value. {hint}")
@@ -130,7 +130,9 @@ class _Expansion:
             [(name, items)] = table.each.items()
             written = self._written
             self._check_name(
-                f"{where}.each", name, taken=(*written.parameters, *written.facts, *written.derived, *_GIVEN, *outer)
+                f"{where}.each",
+                name,
+                taken=(*written.parameters, *written.facts, *written.derived, *GIVEN_NAMES, *outer),
             )
             if repeated := [item for at, item in enumerate(items[:MAX_TURNS]) if item in items[:at]]:
                 raise self._error(f"{where}.each", f"{describe({name: repeated[0]})} is listed twice. Remove one.")

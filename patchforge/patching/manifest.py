@@ -2,7 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from patchforge.cxx.anchors import parse_anchor
 from patchforge.support.tomlfile import Table
@@ -188,6 +190,8 @@ class ReachingWork(Table, frozen=True):
     arguments: tuple[str, ...] = ()
     # A pattern for the parameters of the test cases from which the emulator draws a sample.
     cases: str = ""
+    # Those that its benchmark needs, where the usual number would settle too little.
+    rounds: Annotated[int, Meta(ge=3, le=1000)] | None = None
 
     def __post_init__(self) -> None:
         try:

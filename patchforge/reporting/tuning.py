@@ -45,7 +45,7 @@ def _add_entries(tuning: Tuning, dropped: int, view: View) -> None:
     view.facts.append(("variants", f"{tuning.variants} timed; {dropped} spilled, did not build or went wrong"))
     if changed:
         rows = [(name_of_entry(it), it.was or "", it.setting or "", _best_gain(it)) for it in changed]
-        caption = "Each gain is the whole model's, with that entry alone changed. The best of a few leaders is shown."
+        caption = "Each gain is the whole model's, with that entry alone changed. The benchmark is the figure to quote."
         view.tables.extend((Table(("entry", "was", "is", "largest gain"), rows, caption), _by_type_and_batch(changed)))
     if held := [(name_of_entry(it), it.remark) for it in tuning.entries if it.remark not in ("", "no gain")]:
         view.tables.append(listing("entry that stays", held, "why"))

@@ -1,6 +1,7 @@
 """Build the winners as the patch that they will be, and hold that against the upstream's tests and benchmark."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from patchforge.authoring.drafts import Draft
 from patchforge.measure.arms import BuildOptions, ComparisonFlags
 from patchforge.measure.benchmark import Workload, run_benchmark
 from patchforge.measure.building import build_arms
+from patchforge.measure.built_arms import BuiltArms
 from patchforge.measure.guard import Guard
 from patchforge.measure.preparing import prepare
 from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
@@ -23,6 +25,11 @@ from patchforge.tuning.table_search import TableSearch
 
 # Each takes a build.
 _ATTEMPTS = 3
+_MOST_ROUNDS = 20
+
+
+class OutOfTime(Exception):
+    """What remains of the winners has not been confirmed."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +40,18 @@ class Confirmed:
 
 
 def confirmed(
-    patch: TablePatch, search: TableSearch, options: BuildOptions, workload: Workload, store: Store, guard: Guard
+    patch: TablePatch, search: TableSearch, options: BuildOptions, workload: Workload, guard: Guard, deadline: float
 ) -> Confirmed | None:
-    """Entries that fail a case or lose a test are taken back. None if no gain remains."""
-    for _ in range(_ATTEMPTS):
+    """Entries that fail a case or lose a test are taken back. None if no gain remains.
+
+    The first attempt is made whatever the deadline. Raises OutOfTime if another is needed after it.
+    """
+    store = Store()
+    for attempt in range(_ATTEMPTS):
         if not (entries := [*search.changes]):
             return None
+        if attempt and time.monotonic() > deadline:
+            raise OutOfTime
         say(f"confirming {len(entries)} changed entries in a whole build")
         draft = patch.draft(search.changes)
         with patch.project_with(draft) as project, prepare(project, ComparisonFlags((patch.name,)), options) as it:
@@ -48,7 +61,7 @@ def confirmed(
         if tests.run.conclusion is not Conclusion.PASSED:
             search.take_back(_behind_failures(patch, entries, tests), f"the tests {tests.run.id} failed with it")
             continue
-        benchmark = run_benchmark(built_arms, store, guard, replace(workload, arguments=reach.arguments))
+        benchmark, rounds = _settled(built_arms, replace(workload, arguments=reach.arguments), guard, deadline)
         items, margin, name = comparisons_of(benchmark), workload.margin_percent, benchmark.run.id
         if losses := [item for item in items if _is_a_loss(item, margin)]:
             for loss in losses:
@@ -56,11 +69,23 @@ def confirmed(
                     _behind_loss([*search.changes], loss), f"{loss.test} was slower in the benchmark {name}"
                 )
         elif any(item.verdict == "faster" and item.change_percent > margin for item in items):
-            return Confirmed(draft, tests, benchmark)
+            return Confirmed(patch.draft(search.changes, rounds=rounds), tests, benchmark)
         else:
             search.take_back(entries, f"the benchmark {name} showed no gain")
     search.take_back([*search.changes], f"{_ATTEMPTS} builds with it each failed or lost a test")
     return None
+
+
+def _settled(built_arms: BuiltArms, workload: Workload, guard: Guard, deadline: float) -> tuple[Result, int]:
+    """With its number of rounds. They are doubled while a loss is neither shown nor ruled out, and there is time."""
+    started, margin = time.monotonic(), workload.margin_percent
+    while True:
+        benchmark, now = run_benchmark(built_arms, Store(), guard, workload), time.monotonic()
+        doubts = [item for item in comparisons_of(benchmark) if not item.rules_out_a_loss_of(margin)]
+        is_decided = not doubts or any(_is_a_loss(item, margin) for item in doubts)
+        if is_decided or 2 * workload.rounds > _MOST_ROUNDS or now + (now - started) > deadline:
+            return benchmark, workload.rounds
+        workload = replace(workload, rounds=2 * workload.rounds, resume=True)
 
 
 def _is_a_loss(item: Comparison, margin_percent: float) -> bool:

@@ -34,7 +34,7 @@ class TablePatch:
     # The benchmark's, as they were tuned with.
     arguments: Sequence[str]
 
-    def draft(self, changes: Changes, cases_for: Changes | None = None) -> Draft:
+    def draft(self, changes: Changes, cases_for: Changes | None = None, rounds: int | None = None) -> Draft:
         """It has test cases for the changed entries, or else for those given."""
         tables, checkout = self.tables, self.project.checkout
         files = file_changes(tables.tree, tables.changed(changes, cases_for or changes))
@@ -46,7 +46,8 @@ class TablePatch:
         narrowed = tables.templates.argv(tables.file.narrowed, {"tests": tests})
         arguments = overlaid(self.arguments, narrowed, checkout.part(checkout.layout.bench, "a benchmark"))
         models = [model.spelled for model in self.models]
-        draft.set("reached_by", {"models": models, "arguments": arguments, "cases": self.cases_of([*changes])})
+        reach = {"models": models, "arguments": arguments, "cases": self.cases_of([*changes])}
+        draft.set("reached_by", reach | ({"rounds": rounds} if rounds else {}))
         draft.set("operations", self.operations_of([*changes]))
         draft.set("gate", repr([*tables.family.architectures]))
         draft.set("backends", [self.backend])

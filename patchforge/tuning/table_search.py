@@ -122,7 +122,8 @@ class TableSearch:
             gains = tuple(Gain(it.model, it.test, it.ratio, it.interval_percent) for it in measured.by_test)
             found = replace(found, setting=spelled(labelled[label]), gains=gains)
             break
-        self.found[entry] = found if found.setting else replace(found, remark=next(iter(remarks), "no gain"))
+        usual = "no gain" if outcome.ranking[1:] else "no variant could be timed"
+        self.found[entry] = found if found.setting else replace(found, remark=next(iter(remarks), usual))
         return outcome.is_complete
 
     def _slower_shape(self, entry: Entry, label: str, library: Path) -> str | None:

@@ -1,5 +1,6 @@
 """`--on`, against a real sshd and a real Slurm."""
 
+import shlex
 import signal
 import subprocess
 import sys
@@ -138,3 +139,10 @@ def test_declared_arms_travel_with_their_refs(remote_toy, isolated):
     assert means == {"patched": 150, "new": 110, "old": 100}
     assert result["declared"]["old"]["commit"] == git(remote_toy, "rev-parse", "HEAD~")
     assert "HEAD~ (" in pf("results", "show", result["id"]).stdout
+
+
+def test_tables_that_are_tuned_there_become_a_patch_here(remote_toy, tabled, pretend_gfx1151, isolated):
+    result = pf_json("tune", "-C", tabled, "--backend", "hip", "-m", isolated / "m.gguf", "--on", "ssh://box")
+    pf(*shlex.split(result["machines"][0]["apply"])[1:])
+    assert "CASE( 1, 4);" in (tabled / "gpu/product.cpp").read_text()
+    assert pf_json("pr", "tuned-m", "-C", tabled, "--out", "pr")["ready"]

@@ -47,6 +47,12 @@ def test_a_gain_that_the_benchmark_does_not_show_is_not_written(tabled, isolated
     assert "showed no gain" in settings(result)[1] and not (isolated / "patches/tuned-m").exists()
 
 
+def test_a_noisy_benchmark_gets_more_rounds_and_the_patch_asks_for_as_many(tabled, isolated):
+    pf(*shlex.split(tune(tabled, "--", "-p", "1", env={"TABLED_NOISE": str(isolated / "runs")})["apply"])[1:])
+    (item,) = pf_json("bench", "tuned-m", "-C", tabled, "--backend", "hip")["comparisons"]
+    assert item["rounds"] == 20
+
+
 def test_a_killed_search_goes_on_where_it_stopped(tabled, isolated):
     count = f"echo >> {isolated}/answers"
     killing = f"{count}; [ $(wc -l < {isolated}/answers) != 30 ] || kill -9 $(ps -o ppid= -p $PPID)"

@@ -1,0 +1,137 @@
+"""llama.cpp's launch tables, in the real snapshots."""
+
+import pytest
+
+from patchforge.kernels.listings import spilling_kernels
+from patchforge.patching.project import Project
+from patchforge.tuning.entries import Call, ModelTest
+from patchforge.tuning.table_patch import TablePatch
+from patchforge.tuning.tables import LaunchTables
+from patchforge.workspace.trees import Folder
+from tests.helpers import exhaustive, git, pf, pf_json
+
+pytestmark = pytest.mark.slow
+
+CALLS = """kernel=mmvq type=q4_0 m=4096 k=4096 n=1 experts=0 used=0
+kernel=mmvq type=mxfp4 m=2880 k=2880 n=4 experts=32 used=4
+kernel=mmq type=mxfp4 m=2880 k=2880 n=128 experts=32 used=4
+kernel=mmq type=q4_0 m=4096 k=4096 n=32 experts=0 used=0
+kernel=mmvq-batch type=q4_0 n=4
+kernel=mmvq-batch-experts type=mxfp4 n=4 most=4
+kernel=fattn-mma ncols1=8 ncols2=8 hsk=64 hsv=64 group=8 n=512 kv=4608
+kernel=fattn-tile hsk=64 hsv=64 group=8 n=1 kv=4608""".splitlines()
+
+
+@pytest.fixture
+def own_copy(snapshot, tmp_path):
+    def clone(version):
+        git(tmp_path, "clone", "-q", snapshot(version), version)
+        return tmp_path / version
+
+    return clone
+
+
+def tables_of(tree, architecture):
+    project = Project(tree)
+    return project, LaunchTables(project.checkout, Folder(tree), architecture)
+
+
+def entries_of(tables, texts=CALLS, changes=None):
+    calls = [Call(ModelTest("model", 0, 0, 128), text, 0.1) for text in texts]
+    return tables.entries_of(calls, changes or {}, tables.file.tables)
+
+
+def write_and_apply(tree, architecture, name, choice, home, texts=CALLS):
+    project, tables = tables_of(tree, architecture)
+    project = project.with_patches(home) if home.exists() else project
+    changes = {entry: tables.choices_for(entry, {})[choice] for entry in entries_of(tables, texts)}
+    draft = TablePatch(name, project, tables, "hip" if "gfx" in architecture else "cuda", [], []).draft(changes)
+    (home / name).mkdir(parents=True)
+    for path, text in draft.writes(home / name).items():
+        path.write_text(text)
+    pf("apply", name, "-C", tree, "--patches", home)
+    return changes
+
+
+@pytest.mark.parametrize(
+    ("version", "architecture"),
+    [
+        ("0.3.35", "sm_90"),
+        ("0.3.36", "gfx1151"),
+        ("0.3.38", "gfx1151"),
+        ("0.3.38", "sm_90"),
+        *(exhaustive("0.3.36", it) for it in ("sm_89", "gfx1100", "gfx1201")),
+    ],
+)
+def test_a_tuned_tree_has_the_settings_and_can_be_tuned_again(own_copy, tmp_path, version, architecture):
+    tree, home = own_copy(version), tmp_path / "patches"
+    where = ("-C", tree, "--patches", home)
+    pf("apply", "mxfp4-mmvq", "-C", tree)
+    for name, choice in (("first", 0), ("second", -1)):
+        changes = write_and_apply(tree, architecture, name, choice, home)
+        tables = tables_of(tree, architecture)[1]
+        assert {entry: tables.setting_of(entry) for entry in changes} == changes
+    assert {entry.table for entry in changes} >= {"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts", "fattn-mma"}
+    assert (tree / "ggml/src/ggml-cuda/mmvq.cu").read_text().count("MMVQ_CASE(GGML_TYPE_Q4_0") == 1
+    items = {it["name"]: it for it in pf_json("pr", "first", *where, "--out", tmp_path / "pr", code=1)["readiness"]}
+    assert all(items[it]["ok"] for it in ("ASCII only", "no whitespace errors", "the checkout's format rules"))
+    pf("revert", *where)
+    assert not git(tree, "status", "--porcelain")
+
+
+def test_rebase_carries_a_tuned_patch_to_a_later_snapshot(snapshot, own_copy, tmp_path):
+    old, new, home = own_copy("0.3.36"), own_copy("0.3.38"), tmp_path / "patches"
+    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, [CALLS[3], CALLS[4], CALLS[7]])
+    pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot("0.3.36"))
+    tables = tables_of(new, "gfx1151")[1]
+    assert {entry: tables.setting_of(entry) for entry in changes} == changes
+
+
+@pytest.mark.parametrize(
+    ("version", "architecture", "shape", "width"),
+    [
+        ("0.3.38", "sm_90", "m=4096 n=33 experts=0 used=0", 40),
+        ("0.3.38", "gfx1151", "m=4096 n=33 experts=0 used=0", 48),
+        ("0.3.38", "sm_90", "m=2880 n=33 experts=0 used=0", 64),
+        ("0.3.38", "sm_90", "m=4096 n=160 experts=0 used=0", 80),
+        ("0.3.38", "sm_90", "m=4096 n=128 experts=32 used=4", 16),
+        ("0.3.36", "sm_90", "m=4096 n=128 experts=32 used=4", 128),
+        ("0.3.36", "gfx1151", "m=4096 n=128 experts=32 used=4", 16),
+        ("0.3.35", "gfx1151", "m=4096 n=128 experts=32 used=4", 128),
+    ],
+)
+def test_a_product_takes_the_width_that_its_tree_chooses(snapshot, version, architecture, shape, width):
+    entries = entries_of(tables_of(snapshot(version), architecture)[1], [f"kernel=mmq type=q4_0 k=4096 {shape}"])
+    assert [dict(entry.key)["J"] for entry in entries if entry.table == "mmq"] == [width]
+
+
+@pytest.mark.parametrize(
+    ("version", "architecture", "cause", "code"),
+    [("0.3.21", "gfx1151", "too-old", 3), ("0.3.38", "gfx906", "none of these", 2)],
+)
+def test_a_tree_or_gpu_with_other_tables_is_refused(snapshot, version, architecture, cause, code):
+    arguments = ("--model", "synthetic:moe-small", "--backend", "emulator", "--arch", architecture)
+    assert cause in pf("tune", "-C", snapshot(version), *arguments, code=code).stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "budget"), [("0.3.38", 0), *(exhaustive(it, 1e5) for it in ("0.3.35", "0.3.36", "0.3.38"))]
+)
+def test_with_no_gpu_the_variants_are_built_for_gfx1151_and_tested(snapshot, with_clang, assembler, version, budget):
+    result = pf_json("tune", "-C", snapshot(version), "--model", "synthetic:moe-small", "--budget", budget)
+    passed = {case["name"].split()[0] for case in result["cases"] if case["outcome"] == "passed"}
+    assert passed >= {"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts", "fattn-tile"}
+    assert result["conclusion"] == ("passed" if budget else "unfinished") and not result["patch"]
+
+
+@pytest.mark.quick
+def test_both_compilers_reports_name_the_kernels_that_spill():
+    nvidia = "".join(
+        f"ptxas info    : Compiling entry function '{name}' for 'sm_90'\n    {size} bytes spill stores\n"
+        for name, size in (("calm", 0), ("busy", 120))
+    )
+    amd = "".join(
+        f"a.cu:1:1: remark: Function Name: {name} [-Rpass-analysis]\na.cu:1:1: remark:     VGPRs Spill: {count} [-R]\n"
+        for name, count in (("busy", 10), ("calm", 0))
+    )
+    assert spilling_kernels(nvidia) == spilling_kernels(amd) == ["busy"]

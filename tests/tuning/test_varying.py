@@ -1,0 +1,69 @@
+"""`tune --vary` makes a literal of the user's patch a parameter, and `-o` sweeps it with no harness."""
+
+import shlex
+
+import pytest
+
+from patchforge.authoring.varying import vary
+from patchforge.patching.project import Project
+from tests.helpers import contents, edit, pf, pf_json, state
+
+
+@pytest.fixture
+def mine(toy, newer_toy_target):
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    edit(toy / "kernel.c", "return a + b;", "const int scale = 1, spare = 120;\n    return a + scale * b;")
+    pf("new", "mine", "-C", toy)
+    return toy
+
+
+def varied(checkout, code):
+    with Project(checkout).planning() as plan:
+        vary(plan, "mine", code)
+    return Project(checkout).catalog.named("mine").manifest.parameters
+
+
+def test_the_patch_stays_applied_and_takes_each_value(mine):
+    before = contents(mine)
+    assert varied(mine, "return {speed=50, 120,150};")["speed"].choices == (50, 120, 150)
+    assert varied(mine, "spare={120,7}")["spare"].default == 120
+    assert (contents(mine), state(mine, "mine")) == (before, "applied")
+    pf("apply", "mine", "-C", mine, "--set", "speed=150", "--set", "spare=7")
+    assert "return 150;" in (text := (mine / "kernel.c").read_text()) and "spare = 7;" in text
+
+
+def test_a_value_that_would_undo_the_patch_is_left_out(toy):
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    pf("new", "mine", "-C", toy)
+    pf("revert", "mine", "-C", toy)
+    assert varied(toy, "{100,120,150}")["value"].choices == (120, 150)
+    assert state(toy, "mine") == "applicable"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "cause"),
+    [
+        ("mine", "return 120", "has no list of values"),
+        ("mine", "{120,150}", "matches 2 literals"),
+        ("mine", "return {130,150}", "must hold the value"),
+        ("mine", "{speed=120,150}, spare", "matches 0 literals"),
+        ("mine", "return {layout=120,150}", "has a meaning already"),
+    ],
+)
+def test_a_literal_that_cannot_be_told_changes_nothing(mine, isolated, name, code, cause):
+    before = contents(isolated / "patches")
+    assert cause in pf("tune", name, "-C", mine, "--vary", code, "-o", "ADD", code=2).stderr
+    assert contents(isolated / "patches") == before
+
+
+@pytest.mark.slow
+def test_an_operation_is_swept_and_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx1151):
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    edit(toy / "kernel.c", "return a + b;", "return a + b + (speed() > 200);")
+    pf("new", "mine", "-C", toy)
+    command = ("tune", "mine", "-C", toy, "--backend", "hip", "--vary", "return {speed=120,150,300};", "-o", "ADD")
+    result = pf_json(*command)
+    assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 150}, ["speed=300"])
+    assert pf_json(*command)["best"] == {"speed": 150}
+    pf(*shlex.split(result["apply"])[1:])
+    assert "return 150;" in (toy / "kernel.c").read_text()
