@@ -1,12 +1,12 @@
 """Hold each case against the baseline's, so that an old fault neither fails a patch nor hides a new one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from patchforge.cases.listed import Listed
 from patchforge.emulator.code import Code
-from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, is_same_fault
+from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, is_same_fault, lies_untouched_in
 from patchforge.emulator.runner import ORDERS, CaseRun, Mode
 from patchforge.measure.changes import Difference
 from patchforge.results.model import Case, Outcome
@@ -51,8 +51,14 @@ def case_of(case: Listed, attempts: Sequence[CaseRun], arm: str, new: Sequence[F
 
 
 def compare(
-    cases: Sequence[Listed], before: Attempts, after: Attempts, difference: Difference, arm: str
+    cases: Sequence[Listed],
+    before: Attempts,
+    after: Attempts,
+    difference: Difference,
+    arm: str,
+    detours: Mapping[str, Collection[str]],
 ) -> CaseComparison:
+    """`detours` has, by a case's key, the kernels that only the patched arm launches for it."""
     found = CaseComparison()
     anywhere = {it for order in ORDERS for attempt in before[order].values() for it in attempt.faults}
     for case in cases:
@@ -64,7 +70,9 @@ def compare(
         known = {it for item in old for it in item.faults} if has_run else anywhere
         faults, new = dict.fromkeys(it for item in now for it in item.faults), []
         for sighting in faults:
-            is_old = any(is_same_fault(difference, sighting, other) for other in known)
+            # So is a kernel of the upstream's that the baseline uses only for other cases.
+            is_borrowed = lies_untouched_in(difference, sighting, detours.get(case.key, ()))
+            is_old = any(is_same_fault(difference, sighting, other) for other in (anywhere if is_borrowed else known))
             if sighting.kind in LOCKSTEP_KINDS:
                 found.lockstep += [(case.name, sighting)] * (not is_old and sighting.kind == "lockstep")
             else:

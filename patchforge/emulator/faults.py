@@ -4,7 +4,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -100,6 +100,14 @@ def is_same_fault(difference: Difference, new: FaultReport, old: FaultReport) ->
     pairs = list(zip(new.places[:_COMPARED_PLACES], old.places, strict=False))
     pairs += [(new.other, old.other)] if new.other and old.other else []
     return all(corresponds(*pair) for pair in pairs[is_a_read and _share_a_function(difference, *pairs[0]) :])
+
+
+def lies_untouched_in(difference: Difference, fault: FaultReport, kernels: Collection[str]) -> bool:
+    if not (kernels and fault.places) or any(map(difference.is_changed, fault.places)):
+        return False
+    file, line = fault.places[-1]
+    kernel = outline_of(difference.new(file)).entity_at(line)
+    return bool(kernel and any(name in kernels for name in kernel.names))
 
 
 def _share_a_function(difference: Difference, now: Place, then: Place) -> bool:

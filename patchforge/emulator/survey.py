@@ -77,6 +77,17 @@ class Survey:
         stale = [self._cases[key] for key, route in self.routes.items() if route.closed_gates & opened]
         self.look_at([Job(stale, "dry", self._new.scratch)])
 
+    def detours(self, cases: Sequence[Listed]) -> dict[str, set[str]]:
+        """The kernels that only the patched arm launches for each. Both arms have run them, so no gate hides any."""
+        for runner in (self._old, self._new):
+            runner.run([Job(runner.counterparts(cases), "dry", self._new.scratch)])
+
+        def launched(runner: Runner, case: Listed) -> set[str]:
+            return {split_name(symbol)[0] for symbol in runner.launches[case.key].kernels}
+
+        seen = [case for case in cases if case.key in self._old.launches and case.key in self._new.launches]
+        return {case.key: own for case in seen if (own := launched(self._new, case) - launched(self._old, case))}
+
     def _look_in_the_baseline(self, cases: Sequence[Listed]) -> None:
         """As far as in the patched arm."""
         old, asked = self._old, set[str]()

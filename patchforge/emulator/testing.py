@@ -15,7 +15,7 @@ from patchforge.cxx.symbols import enumerators, short_name, with_enumerators
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.arms import NO_PATCH, EmulatedArms
 from patchforge.emulator.build import EmulatedBuild, Gap
-from patchforge.emulator.comparison import attempts_of, case_of, compare, faults_of
+from patchforge.emulator.comparison import CaseComparison, attempts_of, case_of, compare, faults_of
 from patchforge.emulator.coverage import Coverage, witnessed
 from patchforge.emulator.faults import Symbolizer
 from patchforge.emulator.picking import Picker
@@ -81,7 +81,7 @@ class _Testing:
         self._survey = Survey(self._old, self._new, self._focus)
         # Each arm's cases so far, and where each operation's coverage lies.
         self._before, self._after, self._folders = list[Listed](), list[Listed](), dict[str, Path]()
-        self._unreached, self._not_sampled = set[str](), 0
+        self._unreached, self._not_sampled, self._detours = set[str](), 0, dict[str, set[str]]()
 
     def result(self) -> tuple[Run, list[Case]]:
         arms, old, new, work = self._arms, self._old, self._new, self._work
@@ -165,20 +165,27 @@ class _Testing:
         except TimedOut:
             return f"it timed out. {_LESS_WORK}"
         known = {case.key for case in runnable}
-        self._run_the_likes_of([case for case in self._new_failures(cases) if case.key not in known])
+        self._run_the_likes_of([case for case in self._new_failures(cases) if case.key not in known], self._new)
+        if self._focus.has_host_code:
+            failures = [case for case in self._new_failures(cases) if case.key in known and not case.is_huge]
+            self._detours |= self._survey.detours(failures)
+            self._run_the_likes_of([case for case in self._new_failures(failures) if case.key in self._detours], old)
         return None
 
-    def _run_the_likes_of(self, cases: Sequence[Listed]) -> None:
-        """In the baseline, which cannot run these. Its faults in the most similar ones are not the change's."""
+    def _run_the_likes_of(self, cases: Sequence[Listed], routed_by: Runner) -> None:
+        """In the baseline, which cannot run these so. Its faults in the most similar ones are not the change's."""
         old, likes = self._old, dict[str, Listed]()
 
-        def traits(case: Listed) -> tuple[frozenset[str], set[tuple[str, str]]]:
-            found = self._new.launches.get(case.key, Launches())
+        def traits(case: Listed, runner: Runner) -> tuple[frozenset[str], set[tuple[str, str]]]:
+            found = runner.launches.get(case.key, Launches())
             return found.kernels | found.functions, set(parameters_of(case.parameters).items())
 
         for case in cases[:_SIMILAR_CASES]:
-            symbols, parameters = traits(case)
-            others = [(it, *traits(it)) for it in old.supported(named(old.listed, [case.operation])) if not it.is_huge]
+            symbols, parameters = traits(case, self._new)
+            usable = [it for it in old.supported(named(old.listed, [case.operation])) if not it.is_huge]
+            unseen = [it for it in routed_by.counterparts(usable) if it.key not in routed_by.launches]
+            routed_by.run([Job(unseen, "dry", self._scratch)])
+            others = [(it, *traits(it, routed_by)) for it in usable]
             others.sort(key=lambda it: (-len(symbols & it[1]), -len(parameters & it[2]), it[0].size))
             likes |= {it.key: it for it, _, _ in others[:_SIMILAR_CASES]}
         old.run([Job(list(likes.values()), order, self._scratch) for order in ORDERS])
@@ -268,9 +275,12 @@ class _Testing:
         new.run([Job(failing, "forward", self._scratch)])
         new.run([Job(group, order, self._folders[name]) for name, group in groups.items() for order in ORDERS])
 
-    def _new_failures(self, cases: Sequence[Listed]) -> list[Listed]:
+    def _compared(self, cases: Sequence[Listed]) -> CaseComparison:
         old, new = self._old, self._new
-        names = set(compare(cases, old.attempts, new.attempts, self._difference, new.build.label).new_failures)
+        return compare(cases, old.attempts, new.attempts, self._difference, new.build.label, self._detours)
+
+    def _new_failures(self, cases: Sequence[Listed]) -> list[Listed]:
+        names = set(self._compared(cases).new_failures)
         return [case for case in cases if case.name in names]
 
     def _was_refused(self, case: Listed) -> bool:
@@ -281,7 +291,7 @@ class _Testing:
     def _judged(self, names: list[str], problem: str | None, picker: Picker) -> tuple[Run, list[Case]]:
         arms, old, new, code = self._arms, self._old, self._new, self._arms.patched.code
         before, after = self._before, self._after
-        found = compare(after, old.attempts, new.attempts, self._difference, arms.patched.label)
+        found = self._compared(after)
         cases = [
             *found.cases,
             *(case_of(case, attempts_of(old.attempts, case), arms.reference.label) for case in before),

@@ -84,6 +84,20 @@ def test_the_baselines_fault_is_not_new_in_a_case_that_only_the_change_has(tiny)
     assert (faults(result), faults(result, "upstream_faults")) == ([], [("bad read", "gpu/shift.cu:6")])
 
 
+@pytest.mark.parametrize(
+    ("small", "is_new"),
+    [("careful<<<1, n>>>(x, y, n)", False), ("hipMemset(y + n - 1, 0, 4), shift_kernel<<<1, n - 1>>>(x, y, n)", True)],
+)
+def test_a_kernel_keeps_its_own_fault_when_the_change_sends_more_cases_to_it(tiny, small, is_new):
+    careful = "{\n    y[threadIdx.x] = threadIdx.x + 1 < n ? x[threadIdx.x + 1] : 0;\n}"
+    source = tiny / "gpu/shift.cu"
+    edit(source, "void shift(", f"static __global__ void careful(const int * x, int * y, int n) {careful}\nvoid shift(")
+    edit(source, "    shift_kernel<<<1, n>>>", f"    if (n <= 32) {small};\n    else shift_kernel<<<1, n>>>")
+    patched(commit_all(tiny), "shift.cu", "n <= 32", "n <= 16")
+    result = emulate(tiny, "--", "-p", "n=32", code=int(is_new))
+    assert faults(result, "new_faults" if is_new else "upstream_faults") == [("bad read", "gpu/shift.cu:6")]
+
+
 def test_a_case_that_the_baseline_fails_is_no_evidence(tiny):
     edit(tiny / "gpu/sum.cu", "distance = 16", "distance = 8")
     commit_all(tiny)
