@@ -1,4 +1,4 @@
-"""The schema of a target's `tables.toml`. docs/reference.md describes each key."""
+"""The schema of a target's `tables.toml`, which is internal. llama.cpp's shows each key in use."""
 
 from patchforge.support.tomlfile import Table
 

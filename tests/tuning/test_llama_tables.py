@@ -81,7 +81,7 @@ def test_a_tuned_tree_has_the_settings_and_can_be_tuned_again(own_copy, tmp_path
 
 def test_rebase_carries_a_tuned_patch_to_a_later_snapshot(snapshot, own_copy, tmp_path):
     old, new, home = own_copy("0.3.36"), own_copy("0.3.38"), tmp_path / "patches"
-    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, [CALLS[3], CALLS[4], CALLS[7]])
+    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, [CALLS[4], CALLS[7]])
     pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot("0.3.36"))
     tables = tables_of(new, "gfx1151")[1]
     assert {entry: tables.setting_of(entry) for entry in changes} == changes

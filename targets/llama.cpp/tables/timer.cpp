@@ -18,10 +18,7 @@ constexpr int warm_ups = 2;
 
 class Timer {
 public:
-    explicit Timer(std::vector<cmd_params_instance> tests) : tests(std::move(tests)) {
-        model = llama_model_load_from_file(this->tests[0].model.c_str(), this->tests[0].to_llama_mparams());
-        GGML_ASSERT(model && "the model does not load");
-    }
+    Timer(llama_model * model, std::vector<cmd_params_instance> tests) : tests(std::move(tests)), model(model) {}
 
     void answer(size_t number, int repetitions, std::map<std::string, std::string> routes) {
         const cmd_params_instance & test = tests.at(number);
@@ -75,7 +72,7 @@ private:
         if (!test.n_depth) {
             llama_memory_clear(llama_get_memory(context), false);
         } else {
-            GGML_ASSERT(llama_memory_seq_rm(llama_get_memory(context), 0, test.n_depth, -1) && "this model takes only `-- -d 0`");
+            GGML_ASSERT(llama_memory_seq_rm(llama_get_memory(context), 0, test.n_depth, -1));
         }
         srand(1);
         router::tokens = std::min(tokens, test.n_ubatch);
@@ -113,11 +110,18 @@ private:
 
 int main(int argc, char ** argv) {
     ggml_backend_load_all();
-    const std::vector<cmd_params_instance> tests = get_cmd_params_instances(parse_cmd_params(argc, argv));
+    std::vector<cmd_params_instance> tests = get_cmd_params_instances(parse_cmd_params(argc, argv));
     GGML_ASSERT(!tests.empty() && "the arguments leave no test");
     llama_log_set([](ggml_log_level level, const char * text, void *) { fputs(level == GGML_LOG_LEVEL_ERROR ? text : "", stderr); }, nullptr);
     llama_backend_init();
-    Timer timer(tests);
+    llama_model * model = llama_model_load_from_file(tests[0].model.c_str(), tests[0].to_llama_mparams());
+    GGML_ASSERT(model && "the model does not load");
+    // A recurrent state cannot be wound back to a depth.
+    if (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)) {
+        tests.erase(std::remove_if(tests.begin(), tests.end(), [](const auto & test) { return test.n_depth > 0; }), tests.end());
+        GGML_ASSERT(!tests.empty() && "a recurrent model is tuned at a depth of 0 only");
+    }
+    Timer timer(model, tests);
     for (const cmd_params_instance & test : tests) {
         printf("%s{\"prompt\": %d, \"generated\": %d, \"depth\": %d}", &test == &tests[0] ? "[" : ", ", test.n_prompt, test.n_gen, test.n_depth);
     }
