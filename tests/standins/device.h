@@ -4,6 +4,10 @@
 #define WARP_SIZE 32
 #include <patchforge/harness.h>
 
+// The dispatch is compiled as it stands, and no kernel runs.
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+
 #undef hipLaunchKernelGGL
 #define hipLaunchKernelGGL(kernel, enc) enc.add_kernel_node(kernel)
 
