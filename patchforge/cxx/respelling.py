@@ -3,8 +3,9 @@
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
+from patchforge.cxx.inline_assembly import as_calls
 from patchforge.cxx.source import Source
 
 _LAUNCH = re.compile(r"(?<!<)<< ?<(?!<)([^;]*?)>> ?>(?:\s|\\\n)*\(")
@@ -25,9 +26,6 @@ _CALLEE = re.compile(r"(?:\b(?!(?:if|for|while|else|return|constexpr)\b)\w+|>)$"
 _HEAD_STOP = re.compile(r"[({;]")
 _EXPLICIT_INSTANCE = re.compile(r"(\bextern\s+)?\btemplate\s+$")
 _LASTING_DIRECTIVE = re.compile(r"\s*#\s*(?:if|el|endif|define|undef)")
-# These only wait, or steer the scheduler.
-_WAITING = re.compile(r"\s*(?:s_(?:waitcnt\w*|nop|delay_alu|clause|setprio|sleep)\b.*)?")
-_OPERAND = re.compile(r'"[^"]*"\s*(?=\()')
 
 _Replacement = tuple[int, int, str]
 
@@ -173,46 +171,9 @@ def _shared_memory(source: Source) -> Iterator[_Replacement]:
 
 
 def _assembly(source: Source) -> Iterator[_Replacement]:
-    """Each instruction becomes a call with its operands in the instruction's order."""
     for found in _ASSEMBLY.finditer(source.skeleton):
-        if not (end := source.after_brackets(found.end() - 1)):
-            continue
-        split = source.skeleton.find(":", found.end(), end)
-        split = end - 1 if split < 0 else split
-        text = "".join(re.findall(r'"((?:[^"\\]|\\.)*)"', source.code[found.end() : split])).replace("\\t", " ")
-        if re.fullmatch(r"(?![sv]_)\w+", text):  # A symbol's name, or the host's own instruction.
-            continue
-        # A semicolon starts a comment in AMD's assembly, and ends an instruction in NVIDIA's.
-        lines = (line.partition(";")[0] if re.match(r"\s*(?:[sv]_|;)", line) else line for line in text.split("\\n"))
-        instructions = [it.strip() for line in lines for it in line.split(";") if not _WAITING.fullmatch(it)]
-        constraints = list(_OPERAND.finditer(source.code, split, end))
-        operands = [" ".join(source.code[it.end() : source.after_brackets(it.end())].split()) for it in constraints]
-        # With several instructions, the inputs are read before the first one writes.
-        names = operands if len(instructions) < 2 else [f"operand_{number}" for number in range(len(operands))]
-        calls = [_call_for(instruction, names) for instruction in instructions]
-        if len(calls) > 1 and all(calls):
-            kinds = ("auto &" if re.search("[=+]", it[0]) else "auto" for it in constraints)
-            parameters = ", ".join(f"{kind} {name}" for kind, name in zip(kinds, names, strict=True))
-            calls = [f"[]({parameters}) {{ {'; '.join(calls)}; }}({', '.join(operands)})"]
-        whole = calls[0] if calls and all(calls) else "(void) 0" if not calls else _gap_for(instructions, calls)
-        yield found.start(), end, whole + _line_ends(source.text[found.start() : end])
-
-
-def _call_for(instruction: str, operands: Sequence[str]) -> str:
-    """Empty unless all its operands are the statement's own, or numbers."""
-    name, _, rest = instruction.partition(" ")
-    words = [word.strip() for word in rest.split(",")]
-    known = {f"%{number}": operand for number, operand in enumerate(operands)}
-    known |= {word: f"uint32_t({word})" for word in words if re.fullmatch(r"-?(?:[1-9]\d*|0|0x[\da-fA-F]+)", word)}
-    if not re.fullmatch(r"[sv]_\w+|prmt\.b32", name) or not known.keys() >= set(words):
-        return ""
-    plain = re.sub(r"_e(?:32|64)$", "", name).replace(".", "_")
-    return f"emulator::instructions::{plain}({', '.join(known[word] for word in words)})"
-
-
-def _gap_for(instructions: Sequence[str], calls: Sequence[str]) -> str:
-    unknown = instructions[list(calls).index("")]
-    return f'emulator::lack("the instruction `{unknown}`")'
+        if (end := source.after_brackets(found.end() - 1)) and (calls := as_calls(source, found.end(), end - 1)):
+            yield found.start(), end, calls + _line_ends(source.text[found.start() : end])
 
 
 def _line_ends(text: str) -> str:

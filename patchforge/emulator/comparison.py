@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from patchforge.cases.listed import Listed
 from patchforge.emulator.code import Code
 from patchforge.emulator.faults import LOCKSTEP_KINDS, FaultReport, is_same_fault, lies_untouched_in
@@ -14,6 +16,8 @@ from patchforge.results.payloads import Fault
 
 Attempts = Mapping[Mode, Mapping[str, CaseRun]]
 _Seen = list[tuple[str, FaultReport]]
+# Unusual inputs excuse an error only as far as the baseline has one too, or other rounding could make it.
+_ROUNDING_ERROR, _TIMES_THE_BASELINES = 1e-3, 10
 
 
 @dataclass
@@ -65,6 +69,7 @@ def compare(
         old, now = attempts_of(before, case), attempts_of(after, case)
         if not now:
             continue
+        now = [_held_to(old, it) for it in now]
         # A case that the baseline could not run is held against all that it did.
         has_run = any(item.outcome != "unsupported" for item in old)
         known = {it for item in old for it in item.faults} if has_run else anywhere
@@ -86,6 +91,16 @@ def compare(
             if any(it.kind in LOCKSTEP_KINDS for it in faults) and all(it.kind == "hang" for it in new):
                 found.lockstep_failures.append(case.name)
     return found
+
+
+def _held_to(old: Sequence[CaseRun], attempt: CaseRun) -> CaseRun:
+    if not old or any(it.outcome != "passed" for it in (*old, attempt)):
+        return attempt
+    usual = max(it.excused_error for it in old)
+    if attempt.excused_error <= max(_ROUNDING_ERROR, _TIMES_THE_BASELINES * usual):
+        return attempt
+    detail = f"its relative mean squared error is {attempt.excused_error:.2g}, and the baseline's {usual:.2g}"
+    return replace(attempt, outcome="failed", detail=detail)
 
 
 def faults_of(seen: _Seen, code: Code) -> tuple[Fault, ...]:

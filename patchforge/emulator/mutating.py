@@ -25,10 +25,11 @@ _OPERATORS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "+": "-", "-": "+", "+
 _OPERATORS |= {"==": "!=", "!=": "==", "&&": "||", "||": "&&", "<<": ">>", ">>": "<<", "&": "|", "|": "&", "%": "/"}
 # The likeliest mistakes first. Only an operator has spaces on both sides, or on neither between two operands.
 _RULES = (
-    (re.compile(r"\b__sync(?:threads|warp)\(\)"), lambda _: "(void) 0"),
+    (re.compile(r"\b(?:__sync(?:threads|warp)|__builtin_amdgcn_s_barrier)\(\)"), lambda _: "(void) 0"),
     (re.compile(r"(?<= )[<>]=?(?= )"), _OPERATORS.__getitem__),
     (re.compile(r"(?<= )(?:[-+=!]=|&&|\|\||<<|>>|[-+*&|%])(?= )|(?<=[\w)\]])\*(?=[\w(])"), _OPERATORS.__getitem__),
     (re.compile(r"(?<![\w.])(?:0|[1-9]\d*)(?![\w.])"), lambda number: str(int(number) + 1)),
+    (re.compile(r"(?<![\w.])\d+\.\d*(?=f?(?![\w.]))"), lambda number: str(2 * float(number) + 1)),
 )
 _Mutation = tuple[Place, re.Match[str], str]
 

@@ -55,6 +55,8 @@ class CaseRun(msgspec.Struct, frozen=True):
     outcome: Outcome
     detail: str = ""
     faults: tuple[FaultReport, ...] = ()
+    # A relative mean squared error that it was let pass with, because its inputs are unusual.
+    excused_error: float = 0
 
 
 class _Start(msgspec.Struct, tag="start"):
@@ -68,6 +70,7 @@ class _Again(msgspec.Struct, tag="again"):
 
 class _End(msgspec.Struct, tag="end"):
     outcome: Outcome
+    excused_error: float = 0
 
 
 _Event = Listed | Launches | _Start | _Again | PrintedFault | _End
@@ -205,7 +208,7 @@ class Runner:
                 elif isinstance(event, str):
                     said.append(event)
                 elif isinstance(event, _End) and running:
-                    self._record(batch.mode, pending.pop(running.key), event.outcome, said, findings)
+                    self._record(batch.mode, pending.pop(running.key), event, said, findings)
                     running = None
             if finished.timed_out:
                 raise TimedOut
@@ -219,7 +222,7 @@ class Runner:
                 self._record(
                     batch.mode,
                     pending.pop(running.key),
-                    "failed",
+                    _End("failed"),
                     [*said, *last_words] or [f"it {finished.ending}" * (not findings)],
                     findings,
                 )
@@ -229,17 +232,15 @@ class Runner:
                     f"{finished.tail(4)}\nThe whole log is {self.log}"
                 )
 
-    def _record(
-        self, mode: Mode, case: Listed, outcome: Outcome, said: list[str], findings: list[PrintedFault]
-    ) -> None:
+    def _record(self, mode: Mode, case: Listed, end: _End, said: list[str], findings: list[PrintedFault]) -> None:
         if mode == "dry":
             return
         faults = tuple(dict.fromkeys(map(self.symbolizer.located, findings)))
         if gap := next((item for item in faults if item.kind == "gap"), None):
             raise Gap(gap.detail, f"in {case.name}" + "".join(f", at {place}." for place in gap.places[:1]))
         # A case that fails may be run twice, and say the same again.
-        detail = " ".join(" ".join(dict.fromkeys(said)).split())[:300] if outcome == "failed" else ""
-        self.attempts[mode][case.key] = CaseRun(outcome, detail, faults)
+        detail = " ".join(" ".join(dict.fromkeys(said)).split())[:300] if end.outcome == "failed" else ""
+        self.attempts[mode][case.key] = CaseRun(end.outcome, detail, faults, end.excused_error)
 
     def _start(
         self, arguments: list[str], variables: Mapping[str, str], timeout: float | None, log: Path | None

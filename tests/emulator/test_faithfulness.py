@@ -86,6 +86,35 @@ def test_builtins_and_instructions_do_what_the_gpu_does(tiny, statement, code):
     assert emulate(tiny, code=code)["conclusion"] == ("failed" if code else "passed")
 
 
+@pytest.mark.parametrize(
+    ("statement", "is_wrong"),
+    [
+        ('asm("v_lshlrev_b32 %0, 1, %0" : "=v"(r));', True),
+        ('asm("v_lshlrev_b32 %0, 1, %0" : "+v"(r));', False),
+        ('r = 0; asm("v_lshlrev_b32 %0, 1, %0" : "=v"(r) : "0"(x[i]));', False),
+        ('asm("v_mov_b32 %0, 1\\n v_lshlrev_b32 %0, %0, %1" : "=v"(r) : "v"(x[i]));', True),
+        ('asm("v_mov_b32 %0, 1\\n v_lshlrev_b32 %0, %0, %1" : "=&v"(r) : "v"(x[i]));', False),
+    ],
+)
+def test_constraints_must_say_what_the_assembly_does(tiny, statement, is_wrong):
+    patched(tiny, "scale.cu", DOUBLING, f"int r = x[i]; {statement} y[i] = r;")
+    assert faults(emulate(tiny, code=int(is_wrong))) == [("constraint", "gpu/scale.cu:20")] * is_wrong
+
+
+@pytest.mark.parametrize(
+    ("wait", "is_wrong"),
+    [
+        ("", True),
+        ("__builtin_amdgcn_s_waitcnt(0xc07f);", True),
+        ('asm volatile("s_waitcnt vmcnt(0) lgkmcnt(0)" ::: "memory");', False),
+        ('__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");', False),
+    ],
+)
+def test_a_bare_barrier_does_not_wait_for_shared_memory(tiny, wait, is_wrong):
+    patched(tiny, "reverse.cu", "__syncthreads();", f"{wait} __builtin_amdgcn_s_barrier();")
+    assert faults(emulate(tiny, code=int(is_wrong))) == [("race", "gpu/reverse.cu:7")] * is_wrong
+
+
 def test_the_ways_to_spell_a_kernel_and_its_launch(tiny):
     head = f"{KERNEL}(const int * x, int * y, int n) {{"
     edit(tiny / "gpu/scale.cu", head, f"#ifdef __GFX9__\n{head}\n#else\n{head}\n#endif")

@@ -63,6 +63,12 @@ def assert_that_cases_of_other_sizes_and_values_bite(tree):
     failures = pf_json(*command, "-o", "CLAMP", code=1)["new_failures"]
     assert failures and all("values=large" in name for name in failures)
 
+    # This error is small enough for such values to excuse it, but the baseline does not have it.
+    edit(kernel, "(T) 7.0f", "(T) 0.3f")
+    cases = pf_json(*command, "--case", "CLAMP(type=f32,values=large)", code=1)["cases"]
+    assert any(case["detail"].endswith("and the baseline's 0") for case in cases)
+    assert "The inputs are: a" in pf_json(*command, "--case", "CLAMP(values=x:9)", code=1)["cases"][0]["detail"]
+
 
 INPUTS = {
     "failed": "host-device-function host-device-macro launch-bounds asm-after-nop-wrong has-builtin "

@@ -69,7 +69,8 @@ int main(int argc, char ** argv) {
             outcome = suite::Outcome::unsupported;
         }
         const char * const names[] = {"passed", "failed", "unsupported"};
-        tell("end", "\"outcome\": " + quoted(names[int(outcome)]));
+        const double excused = suite::excused_error ? suite::excused_error() : 0;
+        tell("end", "\"outcome\": " + quoted(names[int(outcome)]) + ", \"excused_error\": " + std::to_string(excused));
     }
     _exit(0);
 }

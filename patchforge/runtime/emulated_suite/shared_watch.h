@@ -39,6 +39,12 @@ public:
         _exit(1);
     }
 
+    void registers_are_misused(const char * how) override {
+        if (is_news(how)) {
+            tell_finding("constraint", how);
+        }
+    }
+
     void case_starts() {
         lockstep_sites_.clear();
         records_all_ = has_skipped_blocks_ = has_raced_ = waves_keep_step = false;
@@ -54,6 +60,7 @@ public:
     void block_starts() override {
         blocks_started = blocks_started + 1;
         was_touched_ = false;
+        stores_before_the_block_ = shared_stores;
     }
 
     void block_uses(Region region) override {
@@ -114,7 +121,7 @@ private:
     static constexpr int recorded_blocks = 2;
     static constexpr int several = -1;
 
-    struct Access { uint64_t time; const void * site; int thread; };
+    struct Access { uint64_t time; const void * site; int thread; uint64_t number; };
 
     // One byte's history. Waves take turns, so if any other wave has read it since the barrier, the first reader did.
     struct Cell { Access store, first_load, last_load; };
@@ -122,7 +129,7 @@ private:
     struct Watched { Region region; size_t first_cell; };
 
     void record(Cell * cells, size_t bytes, bool is_store, const void * site) {
-        const Access now{sync_time, site, int(wave - fibres) + lane};
+        const Access now{sync_time, site, int(wave - fibres) + lane, shared_stores += is_store};
         was_touched_ = true;
         for (Cell * cell = cells; cell < cells + bytes; ++cell) {
             // Two stores are let be: kernels often write one value from many threads.
@@ -133,12 +140,20 @@ private:
                 continue;
             }
             compare(cell->store, now, "reads shared memory that", "writes");
+            if (may_be_under_way(cell->store) && cell->store.thread / wave_size != now.thread / wave_size && is_news(now.site, cell->store.site)) {
+                tell_finding("race", "reads shared memory that another wave writes, with no fence before the barrier", cell->store.site);
+            }
             if (cell->first_load.time < barrier_time) {
                 cell->first_load = now;
             }
             const bool is_alone = cell->last_load.time != sync_time || cell->last_load.thread == now.thread;
-            cell->last_load = {sync_time, site, is_alone ? now.thread : several};
+            cell->last_load = {sync_time, site, is_alone ? now.thread : several, now.number};
         }
+    }
+
+    bool may_be_under_way(const Access & store) const {
+        const Fibre & writer = fibres[store.thread];
+        return store.number > std::max(writer.unseen_after, stores_before_the_block_) && store.number <= writer.unseen_until;
     }
 
     void compare(const Access & earlier, const Access & now, const char * does, const char * other_does) {
@@ -165,6 +180,7 @@ private:
     std::vector<Cell> cells_;
     std::unordered_set<const void *> lockstep_sites_;
     const void * site_ = nullptr;
+    uint64_t stores_before_the_block_ = 0;
     int blocks_to_record_ = 0;
     bool was_touched_ = false, needs_lockstep_ = false, records_all_ = false, has_skipped_blocks_ = false, has_raced_ = false;
 };

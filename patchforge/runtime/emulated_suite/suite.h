@@ -32,6 +32,9 @@ Outcome run(size_t number);
 // Optional. Gives a case other parameters until the next call, which may have none. False if it cannot take them.
 __attribute__((weak)) bool vary(size_t number, const std::map<std::string, std::string> & changes);
 
+// Optional. The largest relative mean squared error that the last `run` let pass because its inputs were unusual.
+__attribute__((weak)) double excused_error();
+
 // Inside an allocation that holds several things, kernels may then touch only the parts that are opened.
 void close_off(void * data, size_t bytes);
 void open_up(void * data, size_t bytes);

@@ -182,6 +182,8 @@ bool emulator::suite::vary(size_t number, const std::map<std::string, std::strin
     return parameters::set(numbered(number), changes);
 }
 
+double emulator::suite::excused_error() { return std::exchange(parameters::excused_error, 0); }
+
 std::vector<emulator::suite::Case> emulator::suite::list() {
     std::vector<Case> cases;
     purpose = Purpose::describing;

@@ -80,8 +80,9 @@ bool set(Case & test, const std::map<std::string, std::string> & changes) {
         wanted.erase("values");
     }
     test.vars();
+    size_t left = wanted.size();
     for (const auto & [name, value] : wanted) {
-        printf("%s cannot be %s, so\n", name.c_str(), value.c_str());
+        printf("%s cannot be %s, %s", name.c_str(), value.c_str(), --left ? "and " : "so\n");
     }
     return std::exchange(wanted, {}).empty();
 }

@@ -35,6 +35,7 @@ inline void fill_between_gaps(ggml_tensor * tensor, const char * data, size_t by
 }
 
 inline thread_local bool has_other_sizes;
+inline thread_local double excused_error;
 
 inline void fill_with_one_sign(ggml_tensor * tensor, float largest) {
     std::vector<float> numbers(ggml_nelements(tensor));
@@ -85,12 +86,33 @@ inline bool is_far_off(const ggml_tensor * got, const ggml_tensor * expected) {
     }
     // What is smaller than this in every place may be flushed to zero.
     const double negligible = 1e-7;
-    return !(error <= 0.1 * size + negligible * negligible * ours.size());
+    if (error <= negligible * negligible * ours.size()) {
+        return false;
+    }
+    const bool is_excused = error <= 0.1 * size;
+    excused_error = std::max(excused_error, is_excused ? error / size : 0);
+    return !is_excused;
+}
+
+inline void say_that_no_input_has_the_name(ggml_cgraph * graph) {
+    printf("no input is named as in values=%s. The inputs are:", values.c_str());
+    for (int at = 0; at < ggml_graph_n_nodes(graph); ++at) {
+        for (const ggml_tensor * source : ggml_graph_node(graph, at)->src) {
+            if (source && source->op == GGML_OP_NONE) {
+                printf(" %s", source->name);
+            }
+        }
+    }
+    puts("");
 }
 
 // A case's tolerance is made for its own values. With others, only an error that no rounding explains counts.
 template <typename... Rest>
 bool compare(ggml_backend_t one, ggml_backend_t other, ggml_cgraph * graph, ggml_backend_eval_callback judge, void * data, Rest... rest) {
+    if (named_size() > 0 && !has_other_sizes) {
+        say_that_no_input_has_the_name(graph);
+        return false;
+    }
     static ggml_backend_eval_callback strict;
     strict = judge;
     const ggml_backend_eval_callback lenient = [](int index, ggml_tensor * got, ggml_tensor * expected, void * data) {

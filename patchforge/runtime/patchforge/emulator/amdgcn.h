@@ -131,16 +131,30 @@ inline int __builtin_amdgcn_ds_swizzle(int value, int pattern, int line = __buil
 }
 
 EMULATOR_INLINE void __builtin_amdgcn_wave_barrier(int line = __builtin_LINE()) { __syncwarp(emulator::all_lanes, line); }
-EMULATOR_INLINE void __builtin_amdgcn_s_barrier() { __syncthreads(); }
+EMULATOR_INLINE void __builtin_amdgcn_s_barrier(int line = __builtin_LINE()) { emulator::wait_at_bare_barrier(line); }
+
+// Further arguments name address spaces.
+template <typename... Spaces>
+EMULATOR_INLINE void __builtin_amdgcn_fence(int, const char * scope, Spaces... spaces) {
+    const bool is_beyond_the_wave = strncmp(scope, "wavefront", 9) && strncmp(scope, "singlethread", 12);
+    if (is_beyond_the_wave && (!sizeof...(spaces) || (!strcmp(spaces, "local") || ...))) {
+        emulator::wait_for_stores();
+    }
+}
+
+// On gfx11, bits 4 to 9 say how many accesses to shared memory may still be under way.
+EMULATOR_INLINE void __builtin_amdgcn_s_waitcnt(int counts) {
+    if (!(counts >> 4 & 63)) {
+        emulator::wait_for_stores();
+    }
+}
 
 // These only steer the compiler or the clock.
-EMULATOR_INLINE void __builtin_amdgcn_fence(int, const char *) {}
 EMULATOR_INLINE void __builtin_amdgcn_sched_barrier(int) {}
 EMULATOR_INLINE void __builtin_amdgcn_sched_group_barrier(int, int, int) {}
 EMULATOR_INLINE void __builtin_amdgcn_iglp_opt(int) {}
 EMULATOR_INLINE void __builtin_amdgcn_s_setprio(int) {}
 EMULATOR_INLINE void __builtin_amdgcn_s_sleep(int) {}
-EMULATOR_INLINE void __builtin_amdgcn_s_waitcnt(int) {}
 
 // The operands are in the instruction's order, and may have any type that fills a register.
 namespace emulator::instructions {

@@ -40,6 +40,6 @@ template <typename T>
 EMULATOR_INLINE T atomicCAS_system(T * place, emulator::Same<T> expected, emulator::Same<T> value) { return atomicCAS(place, expected, value); }
 
 // One thread runs at a time, so every write is seen at once.
-EMULATOR_INLINE void __threadfence() {}
-EMULATOR_INLINE void __threadfence_block() {}
-EMULATOR_INLINE void __threadfence_system() {}
+EMULATOR_INLINE void __threadfence() { emulator::wait_for_stores(); }
+EMULATOR_INLINE void __threadfence_block() { emulator::wait_for_stores(); }
+EMULATOR_INLINE void __threadfence_system() { emulator::wait_for_stores(); }

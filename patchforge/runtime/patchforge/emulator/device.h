@@ -60,6 +60,12 @@ uint64_t read_lane(uint64_t offer, int from, int line);
 struct Votes { int yes, all; };
 
 Votes wait_for_block(bool vote, int line);
+// The two halves of that. Without the first, other waves may not see this thread's latest stores to shared memory.
+void wait_for_stores();
+void wait_at_bare_barrier(int line);
+
+// Of an `asm` statement whose constraints do not say what it does.
+void misuses_registers(const char * how);
 
 // An atomic operation's accesses stand between these two, and are no race.
 void begin_atomic();

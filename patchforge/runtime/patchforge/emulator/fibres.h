@@ -76,6 +76,8 @@ struct Fibre {
     uint3 index;
     // Of the meeting that it waits at.
     int line;
+    // Counts of `shared_stores`: when it last waited for its own, and the span that its last barrier did not wait for.
+    uint64_t waited_at, unseen_after, unseen_until;
 
     void give_stack(int number, void (*start)()) {
         constexpr size_t bytes = 1 << 20, guard_bytes = 64 << 10;

@@ -35,6 +35,7 @@ struct Observer {
     virtual void launch_starts(const void * /* site */) {}
     virtual void launch_is_refused() { fail("invalid launch configuration"); }
     virtual void kernel_cannot_start(const char * cause) { fail(cause); }
+    virtual void registers_are_misused(const char * how) { fail(how); }
     virtual void block_starts() {}
     virtual void block_uses(Region /* shared memory */) {}
     virtual void block_ends() {}
@@ -53,6 +54,7 @@ inline Fibre * wave;
 inline uint64_t runnable, at_store, at_load, at_meeting, at_barrier;
 // It moves on whenever lanes have waited for each other, and `barrier_time` follows when the whole block has.
 inline uint64_t sync_time, barrier_time;
+inline uint64_t shared_stores;
 inline bool is_atomic;
 // Whether a wave gives way to the others at each access to shared memory that is watched.
 inline bool waves_keep_step;
@@ -155,7 +157,9 @@ uint64_t read_lane(uint64_t offer, int from, int line) {
 
 // A GPU only counts who comes to a barrier. Waves may so meet on different lines, and some may end early. But where
 // both happen in one block, some have skipped a barrier, and the later ones hold nothing together.
-Votes wait_for_block(bool vote, int line) {
+inline Votes meet_block(bool vote, int line) {
+    Fibre & own = wave[lane];
+    own.unseen_after = own.waited_at, own.unseen_until = shared_stores;
     votes_cast.yes += vote;
     if (!votes_cast.all++) {
         barrier_line = line;
@@ -169,6 +173,24 @@ Votes wait_for_block(bool vote, int line) {
     }
     return votes_counted;
 }
+
+void wait_for_stores() {
+    if (wave) {
+        wave[lane].waited_at = shared_stores;
+    }
+}
+
+Votes wait_for_block(bool vote, int line) {
+    wait_for_stores();
+    return meet_block(vote, line);
+}
+
+void wait_at_bare_barrier(int line) {
+    // On the GPUs whose waves have 64 lanes, the compiler puts a wait before each barrier.
+    wave_size == 64 ? wait_for_block(false, line) : meet_block(false, line);
+}
+
+void misuses_registers(const char * how) { observer->registers_are_misused(how); }
 
 void begin_atomic() { is_atomic = true; }
 void end_atomic() { is_atomic = false; }
