@@ -3,6 +3,7 @@
 import difflib
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -15,6 +16,13 @@ from patchforge.workspace.trees import FileChange, Folder, Mode, Tree, file_chan
 
 FUZZ = ("-C1", "--unidiff-zero")  # One line of context a side must still match, as with patch's default.
 
+_HUNK = re.compile(
+    r"^(?:--- (?P<old_file>.*)\n\+\+\+ (?P<new_file>.*)\n)?"
+    r"@@ -(?P<old>\d{1,9})(?:,(?P<removed>\d{1,9}))? \+(?P<new>\d{1,9})(?:,(?P<added>\d{1,9}))? @@.*\n"
+    r"(?P<changes>(?:[-+\\].*\n)*?)(?=@@ |--- .*\n\+\+\+ |-- \n|[^-+\\]|\Z)",
+    re.MULTILINE,
+)
+_BARE_REMOVAL = re.compile(r"^(@@ -[\d,]+ \+)([1-9]\d{0,8})(?=,0 @@)", re.MULTILINE)
 _MOVE = re.compile(r"^diff --git (.*)\n(?:\w+ (?:mode|index) .*\n)*(?:rename|copy) from (.*)", re.MULTILINE)
 
 
@@ -22,6 +30,8 @@ _MOVE = re.compile(r"^diff --git (.*)\n(?:\w+ (?:mode|index) .*\n)*(?:rename|cop
 class DiffAttempt:
     files: dict[str, FileChange]
     complaint: str  # Git's, if it failed.
+    # Whether a hunk went to other lines than it names.
+    has_offsets: bool = False
 
 
 class Diff:
@@ -48,6 +58,13 @@ class Diff:
             )
         if len(re.findall(r"(?m)^\+(?!\+\+ )", text)) > sum(int(added) for added, _, _ in rows):
             raise _damaged("a hunk adds more lines than its @@ line counts")
+        bare = list(_hunks_without_context(_with_lf(self._text)))
+        # Git would take such a hunk for one at the file's end.
+        self._options = ("--unidiff-zero",) if bare else ()
+        # It would also begin to look for removed lines one line early, and call that an offset.
+        self._text = _BARE_REMOVAL.sub(lambda found: f"{found[1]}{int(found[2]) + 1}", self._text)
+        # Nothing but its numbers says where such a hunk belongs.
+        self.inserts_blindly = any(hunk["removed"] == "0" for hunk in bare)
 
     def _listing(self, *options: str) -> tuple[int, list[list[str]], str]:
         # With a/ and b/ left on, git cannot read a mode change, and lists a rename without them.
@@ -112,15 +129,19 @@ class Diff:
         crlf = {path for path in paths if any_line_ends and _is_crlf(tree.read(path) or "")}
         self._lay_out(tree, paths, crlf)
         given = encode(_with_lf(self._text) if any_line_ends else self._text)
-        applied = self._scratch.git.run("apply", "--whitespace=nowarn", f"-p{level}", *options, given=given)
+        applied = self._scratch.git.run(
+            "apply", "--verbose", "--whitespace=nowarn", f"-p{level}", *self._options, *options, given=given
+        )
         for path in paths:
             file = self._scratch.folder / path
             if origins.get(path, path) in crlf and file.is_file():
                 file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
         errors = re.findall(r"(?m)^(?:error|fatal): (.*)", applied.stderr)
-        complaint = "; ".join([error for error in errors if not error.endswith("does not apply")][:5])
+        complaint = "; ".join([it for it in errors if not it.endswith(("does not apply", "searching for:"))][:5])
         return DiffAttempt(
-            file_changes(tree, Folder(self._scratch.folder), paths), "" if applied.ok else complaint or applied.ending
+            file_changes(tree, Folder(self._scratch.folder), paths),
+            "" if applied.ok else complaint or applied.ending,
+            "(offset " in applied.stderr,
         )
 
     def _lay_out(self, tree: Tree, paths: set[str], crlf: set[str]) -> None:
@@ -137,6 +158,21 @@ class Diff:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(encode(_with_lf(text) if path in crlf else text))
                 file.chmod(0o755 if tree.mode(path) == Mode.EXECUTABLE else 0o644)
+
+
+def _hunks_without_context(text: str) -> Iterator[re.Match[str]]:
+    """As `diff -U0` makes them. Those of a file that comes or goes whole have none either, and are left out."""
+    shift = 0
+    for hunk in _HUNK.finditer(text):
+        removed, added = (int(hunk[it] or 1) for it in ("removed", "added"))
+        shift *= hunk["old_file"] is None
+        is_whole = any((hunk[it] or "").startswith("/dev/null") for it in ("old_file", "new_file"))
+        if not is_whole and len(re.findall(r"(?m)^[-+]", hunk["changes"])) == removed + added:
+            # patch goes by the first number, and git by the second.
+            if not removed and int(hunk["old"]) + shift + 1 != int(hunk["new"]):
+                raise _damaged(f"the hunk after line {hunk['old']} has no context, and its two line numbers disagree")
+            yield hunk
+        shift += added - removed
 
 
 def _with_lf(text: str) -> str:

@@ -170,6 +170,11 @@ def _apply(diff: Diff, tree: Tree, level: int, fuzz: bool) -> tuple[FileChanges,
             f"Choose from {diff.levels[0]} to {diff.levels[-1]}."
         )
     exact = diff.apply(tree, level)
+    if not exact.complaint and exact.has_offsets and diff.inserts_blindly:
+        raise BadInput(
+            "it inserts lines with no context, and the files have other line numbers than it expects, so their place "
+            "is unknown. Check out the commit that it was made on, or make it again with context."
+        )
     if not exact.complaint:
         return exact.files, []
     if not diff.apply(tree, level, "--reverse").complaint:

@@ -35,7 +35,7 @@ COMMANDS = {
     "profile": "Find the share of GPU time in a patch's kernels, and the verdict.",
     "logits": "Count the decided mismatches between two logit traces.",
     "guard": "Run any command under the GPU guard.",
-    "import": "Store llama-bench output, test logs or exported results.",
+    "import": "Store benchmarks' logs, test logs or exported results.",
     "results": "List, show, compare and export recorded results.",
     "report": "Write results as one HTML page, with charts.",
     "pr": "Prepare a pull request's diff, tables and readiness list.",

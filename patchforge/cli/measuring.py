@@ -184,6 +184,11 @@ class _Bench(measuring_options.PassingThrough):
         return super().parse_args(ctx, words)
 
 
+def _counts(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    words: list[Any] = [] if text is None else text.split(",")
+    return tuple(sorted({click.IntRange(1, 256).convert(word, option, context) for word in words}))
+
+
 @click.command("bench", cls=_Bench)
 @click.option("--kernel", is_flag=True, help="Time the lifted kernels alone: seconds, with no upstream build.")
 @click.option(
@@ -194,6 +199,7 @@ class _Bench(measuring_options.PassingThrough):
 )
 @case_option
 @measuring_options.model_option
+@click.option("--sequences", metavar="N,N...", callback=_counts, help="Time so many parallel sequences, as in 1,2,4,8.")
 @click.option("--rounds", type=click.IntRange(3, 1000), help="Alternated rounds.  [default: 3; with --arm, 5]")
 @click.option("--budget", type=options.Amount(min=0), metavar="SECONDS", help="Add rounds until the verdicts settle.")
 @click.option("--margin", type=options.Amount(0, 50), metavar="PERCENT", help="What counts as parity.  [default: 1]")

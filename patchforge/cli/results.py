@@ -180,7 +180,7 @@ def export(project: Project, ids: tuple[str, ...], form: str, out: Path | None, 
 @click.option("--keep-going", is_flag=True, help="Store what can be read, and crashes as failed; list the rest.")
 @options.with_project
 def import_command(project: Project, files: tuple[Path, ...], label: str | None, keep_going: bool) -> int:
-    """Store llama-bench or MLX benchmark output, test-backend-ops logs or exported results.
+    """Store the logs of llama.cpp's and MLX's benchmarks and tests, or exported results.
 
     If one file cannot be read, none is stored, unless --keep-going is given. It exits 1 if it stores a run that
     gave no figure or a test log that is not a pass, or leaves a file out.

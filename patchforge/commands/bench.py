@@ -129,6 +129,8 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     store = Store().check()
     if request.cases:
         request = replace(request, operations=operations_of_own_cases(request))
+    if request.sequences and (request.kernel or request.operations):
+        raise BadInput("--sequences times whole models. Leave out --kernel, -o and --case.")
     if request.kernel and not request.arms:
         return _bench_kernels(project, request, store)
     wanted: ComparisonFlags | Design = request.choice
@@ -151,7 +153,12 @@ def bench(project: Project, request: BenchRequest) -> Answer:
     has_no_tests = project.checkout.layout.test is None
     workload = dataclasses.replace(workload, own=OwnCases(request.cases))
     built_arms = built_arms_for(
-        project, wanted, request.build, also_plain=has_no_tests and not request.arms, own_cases=bool(request.cases)
+        project,
+        wanted,
+        request.build,
+        workload.program_of(project.checkout).targets,
+        also_plain=has_no_tests and not request.arms,
+        own_cases=bool(request.cases),
     )
     gpus = [gpu for arm in built_arms.arms if (gpu := arm.builder.toolchain.gpu)]
     guard = guard_for(project, request.guarding, min(gpus, key=_least_guardable_first, default=None))
@@ -191,4 +198,6 @@ def _workload(
     usual_rounds: int = MIN_ROUNDS,
 ) -> Workload:
     workload = benchmark_workload(project, request, backend, patches, usual_rounds)
+    if request.sequences:  # The configured arguments and the patches' are for the other program.
+        workload = dataclasses.replace(workload, sequences=request.sequences, arguments=request.arguments)
     return dataclasses.replace(workload, resume=request.resume, budget_s=request.budget)

@@ -1,5 +1,6 @@
 """`import`: other people's files as results. Their ids come from their content."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,10 +10,11 @@ from pathlib import Path
 from msgspec.structs import astuple, replace
 
 from patchforge.formats import logs
-from patchforge.formats.llama_bench import with_variants
 from patchforge.formats.records import BenchLog, BenchRow, SuiteLog
+from patchforge.formats.speeds import with_variants
 from patchforge.formats.text import (
     MAX_BYTES,
+    Holed,
     NoResult,
     Unreadable,
     clean_lines,
@@ -24,7 +26,7 @@ from patchforge.formats.text import (
 )
 from patchforge.reporting.answers import Answer
 from patchforge.reporting.views import view_of
-from patchforge.results.bench_settings import CRASHED
+from patchforge.results.bench_settings import CRASHED, PROMPT
 from patchforge.results.conclusions import concluded
 from patchforge.results.labels import label_of, stem_of, with_part
 from patchforge.results.model import PATCHED, Machine, Result, Run, Sample, Subject
@@ -73,9 +75,9 @@ def cut_short(result: Result, crash: str) -> Result:
 
 
 def result_of_tests(named: Imported, log: SuiteLog) -> Result:
-    content = [(case.name, case.outcome) for case in log.cases], log.finished, log.device
+    content = [(case.name, case.outcome) for case in log.cases], log.finished, log.device, log.wording, log.hole
     details = replace(named, problem=log.problem, shows_its_end=log.shows_its_end)
-    run = replace(_run(details, *content), machine=Machine(device=log.device)).noting(
+    run = replace(_run(details, *content), machine=Machine(device=log.device), backend=log.backend).noting(
         log.problem and f"Not a pass: {log.problem}.",
         None if log.shows_its_end else "This format does not show whether the run ended. The console output does.",
     )
@@ -163,7 +165,7 @@ def import_files(paths: Sequence[Path], label: str | None = None, *, keep_going:
     if crashes := sum(file.format == _CRASH for file in files.values()):
         say(f"{crashes} of them gave no result, and {'are' if crashes > 1 else 'is'} stored as failed")
     of_logs = (result for file in files.values() if file.format != _EXPORT for result in file.results)
-    succeeded = not problems and not any(result.run.conclusion.is_trouble for result in of_logs)
+    succeeded = not problems and not any(it.run.conclusion.is_trouble or crashes_of(it.run) for it in of_logs)
     if len(results) > _SHOWN_RESULTS:
         text = "`patchforge results` lists them, and `patchforge results rank` ranks them."
         return Answer(document, text=text, succeeded=succeeded)
@@ -184,6 +186,8 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
                 try:
                     text = read_text(path, MAX_BUNDLE_BYTES if _is_large_export(path) else MAX_BYTES)
                     files[path] = _read(path, text, named, keep_going)
+                except Holed as error:
+                    files[path] = _with_a_hole(error, named)
                 except NoResult as error:
                     if output != path and output in files:
                         files[output] = _with_stderr(files[output], path, text)
@@ -199,6 +203,14 @@ def _read_all(paths: Sequence[Path], label: str | None, keep_going: bool) -> tup
     return files, problems
 
 
+def _with_a_hole(error: Holed, named: Imported) -> _File:
+    """Test cases are kept, as no pass. A speed beside a hole may be made of two rows."""
+    with suppress(Unreadable):
+        if (log := logs.read(error.text)).tests and not log.bench:
+            return _of_log(dataclasses.replace(log, tests=replace(log.tests, hole=error.hole)), named, False)
+    raise error
+
+
 def _with_stderr(file: _File, path: Path, text: str) -> _File:
     _, said = last_trouble(clean_lines(text)) or (0, "")
     note = f"{path.name} reports: {said}" if said else None
@@ -211,7 +223,10 @@ def _with_stderr(file: _File, path: Path, text: str) -> _File:
 def _read(path: Path, text: str, named: Imported, with_crashes: bool) -> _File:
     if is_bundle(text):
         return _File(_EXPORT, _presentable(load_bundle(text, str(path))))
-    log = logs.read(text)
+    return _of_log(logs.read(text), named, with_crashes)
+
+
+def _of_log(log: logs.Log, named: Imported, with_crashes: bool) -> _File:
     results = list(results_of_bench(named, log.bench)) if log.bench else []
     for number, crash in enumerate(log.bench.failed_runs if log.bench and with_crashes else (), 1):
         part = f"failed run {number}"
@@ -289,7 +304,10 @@ def _labelled(run: Run, label: str) -> Run:
 def _figures(results: Sequence[Result]) -> str:
     """What every release reads alike in a file."""
     run, cases = results[0].run, [(case.name, case.outcome) for case in results[0].cases]
-    rows = sorted(str((it.model, it.value, it.fields)) for result in results for it in result.samples)
+    samples = (it for result in results for it in result.samples)
+    rows = sorted(
+        str((it.model, it.value, [pair for pair in it.fields.items() if pair[0] != PROMPT])) for it in samples
+    )
     # Many runs pass the same cases.
     of_tests = cases and (cases, getattr(run.details, "file", ""), run.machine.device.partition(", ")[0])
     return digest(rows, run.subject.commit, of_tests)

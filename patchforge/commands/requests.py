@@ -68,6 +68,7 @@ class BenchRequest(TimedRequest, frozen=True, kw_only=True):
     arms: tuple[str, ...] = ()
     operations: str | None = None
     cases: tuple[str, ...] = ()
+    sequences: tuple[int, ...] = ()
     budget: float | None = None
 
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from patchforge.formats import tables
 from patchforge.formats.records import BenchLog, BenchRow, LogSource, SuiteLog
 from patchforge.formats.text import Unreadable, clean_lines, last_trouble
 from patchforge.results.model import Case, Outcome
+from patchforge.support.files import digest
 
 CASE = re.compile(r"(?<![\w\[])([A-Z][A-Z0-9_]*\((?:\w+=.*?)?\)):(?: (.*))?$")
 RUN_START = re.compile(r"\s*Testing \d+ (?:devices|backends)")
@@ -33,6 +34,17 @@ def origin_after(line: str, origin: LogSource) -> LogSource:
     if described := re.match(r"\s*Device description: (.*)", line):
         return replace(origin, device=described[1].strip())
     return origin
+
+
+def read_counted(text: str) -> SuiteLog:
+    """It is no pass if its summaries count cases that it does not hold."""
+    log, lines = read(text), clean_lines(text)
+    counted = sum(map(int, re.findall(r"(?m)^\s*\d+/(\d{1,9}) tests passed", "\n".join(lines))))
+    # Older versions count the unsupported cases too, and even those of the operations that `-o` left out.
+    listed = len(log.cases) if counted >= len(log.cases) else len(log.cases) - log.count("unsupported")
+    is_narrowed = 2 * listed < counted and len({case.name.partition("(")[0] for case in log.cases}) <= 10
+    hole = f"it has a hole: its summary counts {counted:,} cases, but only {listed:,} stand in it"
+    return replace(log, hole=hole * (listed < counted and not is_narrowed), wording=digest(" ".join(lines).split()))
 
 
 def read(text: str) -> SuiteLog:
@@ -70,7 +82,8 @@ def read(text: str) -> SuiteLog:
     if name and not finished:
         cases.append((origin, Case(name, "failed", _CUT_OFF)))
     named, device = with_devices(cases)
-    return SuiteLog(named, finished and not was_cut, reported_failure, device or first_device)
+    backend = ", ".join(dict.fromkeys(origin.backend for origin, _ in cases))
+    return SuiteLog(named, finished and not was_cut, reported_failure, device or first_device, backend=backend)
 
 
 def with_devices(cases: Sequence[tuple[LogSource, Case]]) -> tuple[tuple[Case, ...], str]:
@@ -131,7 +144,8 @@ def read_table(text: str) -> tuple[SuiteLog | None, BenchLog | None]:
         ["" if n in rows or "error_message" in tables.key_of(line) else line for n, line in enumerate(lines, 1)]
     )
     named, device = with_devices(cases)
-    suite = SuiteLog(named, finished=not trouble, device=device, shows_its_end=False)
+    origins = sorted({astuple(origin) for origin, _ in cases})
+    suite = SuiteLog(named, finished=not trouble, device=device, shows_its_end=False, wording=digest(origins))
     return suite if cases else None, BenchLog.of(timings, trouble) if timings else None
 
 

@@ -1,23 +1,44 @@
-"""Which process, build and device each row of a llama-bench log comes from, by the lines around it."""
+"""Which process, build, device and model each row of a benchmark's log comes from, by the lines around it."""
 
 import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from typing import Any
 
 from patchforge.formats.records import LogSource
 from patchforge.formats.text import is_fatal
+from patchforge.results.bench_settings import model_file_name
+from patchforge.results.points import grouped
 from patchforge.results.provenance import shareable
 
-_BANNER = re.compile(r"ggml_\w+: found \d+ \w+ devices", re.IGNORECASE)
+_BANNER = re.compile(r"ggml_\w+: found \d+ (\w+) devices", re.IGNORECASE)
 _OPENING = re.compile(r"\s*(?:\[\s*(?:\{|$)|CREATE TABLE)")
 _DEVICE = re.compile(r"(?:Device (\d+): |ggml_vulkan: (\d+) = )([^,|]+)")
+_SYCL_DEVICE = re.compile(r"\| ?(\d+)\| *\[\w+:\w+:\d+\]\|([^|]+)\|")
+_BUILD_BELOW = re.compile(r"\s*build: (\w+)(?: \((\d+)\))?")
+# Programs other than llama-bench begin with it.
+_BUILD_ABOVE = re.compile(
+    r"\bbuild:? (?P<number>\d+) \((?P<commit>\w+)\) with |\bbuild(?:_info)? *: b(?P<tag>\d+)-(?P<hash>\w+)"
+)
+_SETTINGS = re.compile(r"\b\w+: n_kv_max = ")
+_MODEL = re.compile(
+    r"loading model '(?P<loaded>[^']+)'|tensors from (?P<read>.+?) \(version|general\.name +(?:str +)?= (?P<name>.+)"
+    r"|(?:llama-\w+|mlx_lm)\b.* (?:-m|--model|-hf)[ =]+[\"']?(?P<given>[^\s\"']+)"
+    r"|^#+ (?P<heading>[\w.-]+/[\w.:-]*\d[\w.:-]*|\S+(?i:gguf))\s*$"
+)
+# What people write above a table to tell it from the next.
+_SECTION = re.compile(
+    r"\s*(?:#+ +(.{1,80})|\*\*([^*]{1,80})\*\*:?|(?!Found \d|SYCL )([A-Za-z][^:|={]{0,100}):"
+    r"|((?i:before|after|master|main|base|baseline|pr|this pr|patched|old|new)))\s*"
+)
+_ROUND = re.compile(r"(?:run|round|trial|iteration|try|pass|repeat)\W*\d+", re.IGNORECASE)
 _CHOSEN = re.compile(r"([a-z]+)(\d+)")
-_PROGRAM = re.compile(r"\bllama-bench(?:\.exe)? +-")
+_PROGRAM = re.compile(r"\b(?:llama-(?:\w+-)?bench|llama-server|mlx_lm[. ]generate)(?:\.exe)? +-")
 _SHELL = re.compile(rf"\b(export|unset) +[A-Z]|{_PROGRAM.pattern}")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z][A-Z\d_]*)=([^\s;]*)")
-_FAMILIES = {"vulkan": "vulkan", "rocm": "cuda", "hip": "cuda", "cuda": "cuda", "musa": "cuda"}
+_FAMILIES = {"vulkan": "vulkan", "rocm": "cuda", "hip": "cuda", "cuda": "cuda", "musa": "cuda", "sycl": "sycl"}
 
 # By index, each device's name and architecture.
 _Listing = dict[int, tuple[str, str]]
@@ -35,17 +56,21 @@ class Surroundings:
         self._builds: list[tuple[int, str]] = []
         self._listings: dict[str, list[tuple[int, _Listing]]] = defaultdict(list)
         self._commands = list(_commands(lines, row_lines))
+        self._lines, self._rows, self._header_lines = lines, sorted(row_lines), header_lines
+        self._builds_above: list[tuple[int, str]] = []
         openings.update(number for number, _ in self._commands)
         for number, line in enumerate(lines, 1):
             if _BANNER.search(line) or _OPENING.match(line):
                 openings.add(number)
-            elif built := re.match(r"\s*build: (\w+)", line):
-                self._builds.append((number, built[1]))
+            elif "build" in line and (above := _BUILD_ABOVE.search(line[:1000])):
+                name = _build_name(above["commit"] or above["hash"], above["number"] or above["tag"])
+                self._builds_above.append((number, name))
+            elif built := _BUILD_BELOW.match(line):
+                self._builds.append((number, _build_name(built[1], built[2])))
             elif device := _DEVICE.search(line[:1000]):
-                index, listings = int((device[1] or device[2])[:6]), self._listings["cuda" if device[1] else "vulkan"]
-                if not listings or index in listings[-1][1]:
-                    listings.append((number, {}))
-                listings[-1][1][index] = (device[3].strip(), _architecture(line))
+                self._list("cuda" if device[1] else "vulkan", device[1] or device[2], device[3], number)
+            elif device := _SYCL_DEVICE.match(line):
+                self._list("sycl", device[1], device[2], number)
             elif number not in row_lines and is_fatal(line):
                 fatal_lines.append(number)
         builds, first_row, last_row = self._builds, min(row_lines), max(row_lines)
@@ -60,19 +85,73 @@ class Surroundings:
         # llama-bench names its build below the table, and people sometimes above it.
         self._names_builds_above = bool(builds) and builds[0][0] < first_row and builds[-1][0] < last_row
 
+    def _list(self, family: str, index: str, name: str, line: int) -> None:
+        listings, at = self._listings[family], int(index[:6])
+        if not listings or at in listings[-1][1]:
+            listings.append((line, {}))
+        listings[-1][1][at] = (name.strip(), _architecture(self._lines[line - 1]))
+
     def origin(self, line: int, fields: Mapping[str, Any]) -> LogSource:
+        is_llama_bench = "program" not in fields
         backend = str(fields.get("backends") or fields.get("backend") or "")
+        backend = backend if is_llama_bench else _latest(self._backends, line)
         devices = self._devices(line, fields, backend.lower())
         names, architectures = (", ".join(dict.fromkeys(filter(None, (it[at] for it in devices)))) for at in (0, 1))
-        build = str(fields.get("build_commit") or self._build(line))
-        return LogSource(build, backend, names, architectures)
+        build = _build_name(str(fields.get("build_commit") or ""), str(fields.get("build_number") or ""))
+        # Another program's own line says more than the one that closes a llama-bench table further down.
+        above = _latest(self._builds_above, line) if not is_llama_bench else ""
+        return LogSource(build or above or self._build(line), backend, names, architectures)
+
+    def model(self, line: int) -> str:
+        """For a program whose rows name none."""
+        return _latest(self._models, line)
+
+    def section(self, line: int) -> str:
+        return _latest(self._sections, line)
+
+    def settings(self, line: int) -> dict[str, str]:
+        """Those that stand above this row's table, and below the table before."""
+        header = self._header_lines[bisect(self._header_lines, line) - 1]
+        return self._settings.get(header, {})
+
+    @cached_property
+    def _backends(self) -> list[tuple[int, str]]:
+        """A build with several announces each."""
+        found = ((at, it[1]) for at, line in enumerate(self._lines, 1) if (it := _BANNER.search(line)))
+        runs = grouped(found, lambda pair: bisect(self._rows, pair[0])).values()
+        return [(own[0][0], ",".join(dict.fromkeys(name for _, name in own))) for own in runs]
+
+    @cached_property
+    def _settings(self) -> dict[int, dict[str, str]]:
+        stated = ((number, line) for number, line in enumerate(self._lines, 1) if _SETTINGS.search(line[:200]))
+        headers = [*self._header_lines, 0]
+        return {
+            headers[bisect(self._header_lines, at)]: dict(re.findall(r"(\w+) = ([^,\s]+)", it)) for at, it in stated
+        }
+
+    @cached_property
+    def _sections(self) -> list[tuple[int, str]]:
+        found = ((number, _SECTION.fullmatch(line[:200])) for number, line in enumerate(self._lines, 1))
+        titles = ((number, "".join(it.groups("")).strip(" *:#")) for number, it in found if it)
+        return [(number, title) for number, title in titles if not _ROUND.fullmatch(title)]
+
+    @cached_property
+    def _models(self) -> list[tuple[int, str]]:
+        """Between two rows the first name of a file wins, since a draft model loads after the real one."""
+        found = ((at, it) for at, line in enumerate(self._lines, 1) if (it := _MODEL.search(line[:1000])))
+        models = []
+        for named in grouped(found, lambda pair: bisect(self._rows, pair[0])).values():
+            # A run that gave no row may stand before this one.
+            command = max((at for at, it in named if it["given"] or it["heading"]), default=0)
+            at, best = min((it for it in named if it[0] >= command), key=lambda pair: bool(pair[1]["name"]))
+            models.append((at, best["name"].strip() if best["name"] else model_file_name("".join(best.groups("")))))
+        return models
 
     def process(self, line: int) -> int:
         return bisect(self._starts, line)
 
     def environment(self, line: int) -> str:
-        at = bisect(self._commands, line, key=lambda command: command[0])
-        return self._commands[at - 1][1] if at else ""
+        return _latest(self._commands, line)
 
     def crash(self, line: int) -> str:
         """How the process that wrote this row died, if it did."""
@@ -107,8 +186,18 @@ class Surroundings:
         return listings[max(bisect(listings, line, key=lambda it: it[0]) - 1, 0)][1] if listings else {}
 
 
+def _latest(said: Sequence[tuple[int, str]], line: int) -> str:
+    at = bisect(said, line, key=lambda it: it[0])
+    return said[at - 1][1] if at else ""
+
+
+def _build_name(commit: str, number: str | None) -> str:
+    """A build that was made without git, as Nix makes them, may still have a number."""
+    return number if commit == "unknown" and number and number != "0" else commit
+
+
 def _commands(lines: Sequence[str], row_lines: Set[int]) -> Iterator[tuple[int, str]]:
-    """Each line that starts llama-bench, with the variables that the log shows it to have."""
+    """Each line that starts a benchmark, with the variables that the log shows it to have."""
     exported: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
         if number in row_lines or not (found := _SHELL.search(line[:1000])):

@@ -1,19 +1,19 @@
-"""GPU time by kernel, from a profiler's file. Traces are streamed, so memory does not grow with them."""
+"""GPU time by kernel, from a profiler's file. Tables are streamed, so memory does not grow with them."""
 
 import re
 import sqlite3
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from patchforge.formats import tables
+from patchforge.formats import rocprof_json, tables
+from patchforge.formats.rocprof_json import Dispatches
 from patchforge.formats.tables import Header
 from patchforge.formats.text import Unreadable, clean_lines, open_text
 
@@ -51,8 +51,6 @@ _BY_DISPATCH = """
 _BY_VIEW = 'SELECT name, COUNT(*), SUM("end" - start) FROM kernels WHERE start BETWEEN ? AND ? GROUP BY name'
 
 Window = tuple[int, int]
-# Names, starts and ends.
-Dispatches = tuple[list[str], NDArray[np.int64], NDArray[np.int64]]
 
 
 @dataclass
@@ -77,7 +75,12 @@ def read(path: Path, windows: Sequence[Window] = ()) -> Trace:
         start = stream.read(4096)
     if not start.strip():
         raise Unreadable(1, "the file is empty. Check that the profiler ran to its end.")
-    trace = _read_database(path, windows) if start.startswith(b"SQLite format 3\0") else _read_table(path, windows)
+    if start.startswith(b"SQLite format 3\0"):
+        trace = _read_database(path, windows)
+    elif f'"{rocprof_json.MARK}"'.encode() in start.replace(b"\0", b""):
+        trace = _summed(rocprof_json.dispatches_in(path), windows)
+    else:
+        trace = _read_table(path, windows)
     trace = Trace(_tidied(trace.kernels), list(map(_tidied, trace.windows)), trace.is_decode_only)
     if not sum(usage.total_ns for usage in trace.kernels.values()):
         raise Unreadable(None, "it holds no kernel time, or no names. Check that the program ran on the GPU.")
@@ -112,7 +115,8 @@ def _read_table(path: Path, windows: Sequence[Window]) -> Trace:
     with open_text(path, MAX_BYTES) as lines:
         header = tables.find_header(lines, _is_header)
         if header and header.column(*_STARTS) is not None:
-            return _read_dispatches(header, lines, windows)
+            chunks = _dispatches(header, lines)
+            return _summed(_once_each(chunks) if "counter_name" in header.names else chunks, windows)
         if header:
             return _read_summary(header, lines)
         lines.seek(0)
@@ -138,11 +142,10 @@ def _cells(header: Header, line: str, number: int) -> list[str] | None:
     return cells
 
 
-def _read_dispatches(header: Header, stream: TextIO, windows: Sequence[Window]) -> Trace:
+def _summed(chunks: Iterable[Dispatches], windows: Sequence[Window]) -> Trace:
     spans = [(0, _LAST_NS), *windows]
     totals: list[Kernels] = [defaultdict(Usage) for _ in spans]
-    chunks = _dispatches(header, stream)
-    for names, starts, ends in _once_each(chunks) if "counter_name" in header.names else chunks:
+    for names, starts, ends in chunks:
         took = ends - starts
         if (took < 0).any():
             began = starts[took < 0][0]
@@ -247,7 +250,7 @@ def _read_nsight_text(text: str) -> Trace:
         raise Unreadable(
             1,
             "no header of a kernel trace or summary. Expected the CSV of rocprofv3, rocprof, Nsight or mlxcel, "
-            "or a rocpd database.",
+            "or rocprofv3's JSON or database.",
         )
     trace = Trace()
     for row in filter(None, map(_NSIGHT_ROW.match, section[1].splitlines())):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from patchforge.formats import tables
 from patchforge.formats.records import BenchLog, BenchRow
 from patchforge.formats.text import Unreadable, clean_lines
+from patchforge.results.bench_settings import PROMPT
 from patchforge.support.errors import listed
 
 
@@ -39,13 +40,16 @@ def _model_in(text: str) -> str:
 
 
 def _mlx_lm_rows(run: str) -> list[BenchRow]:
-    sizes = re.match(r"prompt_tokens=(\d+), generation_tokens=(\d+)(?:, batch_size=(\d+))?", run)
+    sizes = re.match(r"prompt_tokens=(\d+)(?:,| and) generation_tokens=(\d+)(?:, batch_size=(\d+))?", run)
     trials = re.findall(r"^ *Trial \d+: +prompt_tps=([\d.]+), generation_tps=([\d.]+)", run, re.MULTILINE)
     if not sizes or not trials or "Averages:" not in run:
         raise Unreadable(None, "expected the trials and averages of `mlx_lm benchmark`. Check that it ran to its end.")
     prefill, decode = map(list, zip(*trials, strict=True))
     fields = {} if sizes[3] in (None, "1") else {"batch_size": sizes[3]}
-    return [replace(row, fields=fields) for row in (_row(f"pp{sizes[1]}", prefill), _row(f"tg{sizes[2]}", decode))]
+    return [
+        replace(_row(f"pp{sizes[1]}", prefill), fields=fields),
+        replace(_row(f"tg{sizes[2]}", decode), fields=fields | {PROMPT: int(sizes[1])}),
+    ]
 
 
 def read_mlxcel(text: str) -> BenchLog:

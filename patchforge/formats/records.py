@@ -47,6 +47,8 @@ class BenchLog(msgspec.Struct, frozen=True):
     failed_runs: tuple[str, ...] = ()
     # For a program whose rows name no model: that of its command line, where the log shows that.
     model: str = ""
+    # Those that gave the rows, where a reader knows several.
+    programs: str = ""
 
     @staticmethod
     def of(rows: Sequence[BenchRow], trouble: tuple[int, str] | None) -> "BenchLog":
@@ -62,6 +64,11 @@ class SuiteLog(msgspec.Struct, frozen=True):
     device: str = ""
     # CSV and SQL have no closing line, so a run that died looks like one that ended.
     shows_its_end: bool = True
+    # What is missing from it.
+    hole: str = ""
+    backend: str = ""
+    # A digest of its words. Many runs pass the same cases.
+    wording: str = ""
 
     def count(self, outcome: str) -> int:
         return sum(case.outcome == outcome for case in self.cases)
@@ -73,6 +80,8 @@ class SuiteLog(msgspec.Struct, frozen=True):
     @property
     def problem(self) -> str | None:
         """Why the run as a whole proves nothing, whatever its cases say."""
+        if self.hole:
+            return self.hole
         if not self.finished:
             return "the run never finished"
         if not self.count("passed") + self.count("failed"):

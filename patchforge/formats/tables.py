@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from patchforge.formats.text import Unreadable
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS, _SPACES = ",;\t|", "  "
 _MAX_LINES_ABOVE_HEADER = 10_000
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,. '\xa0\u202f])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _SQL_INSERT = re.compile(r"\s*INSERT INTO \w+ \((.*?)\) VALUES \((.*)", re.IGNORECASE)
@@ -40,8 +40,10 @@ def is_total(label: str) -> bool:
     return key_of(label).rstrip(":") in ("total", "totals", "grand_total", "sum", "average", "mean")
 
 
-def as_header(line: str, number: int, accepts: Callable[[list[str]], bool]) -> Header | None:
-    for separator in _SEPARATORS:
+def as_header(
+    line: str, number: int, accepts: Callable[[list[str]], bool], *, by_spaces: bool = False
+) -> Header | None:
+    for separator in (*_SEPARATORS, *[_SPACES] * by_spaces):
         if separator in line and len(line) < 10_000:
             names = [key_of(cell) for cell in split(line, separator)]
             if accepts(names):
@@ -58,6 +60,8 @@ def find_header(lines: Iterator[str], accepts: Callable[[list[str]], bool]) -> H
 
 
 def split(line: str, separator: str) -> list[str]:
+    if separator == _SPACES:
+        return re.split(r" {2,}", line.strip())
     try:
         return next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
@@ -79,6 +83,8 @@ def cells_of(header: Header, line: str, number: int) -> dict[str, str] | None:
     cells = _markdown_cells(header, line) if is_markdown else split(line, header.separator)
     cells = [cell.strip() for cell in cells]
     if not re.search(r"[^\s|:,;\"-]", line) or (is_markdown and cells[0]) or any(map(is_total, cells[:2])):
+        return None
+    if header.separator == _SPACES and len(cells) != len(header.names):
         return None
     needed = len(header.names) if is_markdown else max(i for i, name in enumerate(header.names) if name) + 1
     if len(cells) < needed or (not is_markdown and line.count('"') % 2):

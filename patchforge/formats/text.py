@@ -17,9 +17,20 @@ _TROUBLE = re.compile(
     r"error|fail|abort|terminate|exception|(?<!de)fault|killed|what\(\)|out of memory|core dumped|GPU Hang|GGML_ASSERT",
     re.IGNORECASE,
 )
+# What ggml says as it aborts.
+ABORT = re.compile(r"(?=\S{0,300}(?:ggml|llama))\S{1,300}\.(?:c|cpp|cuh?|m):\d+: (?!\d|error|warning|note)")
 _FATAL = re.compile(
     r"terminate called|what\(\):|core dumped|Segmentation fault|GPU Hang|GGML_ASSERT|Memory access fault|"
-    r"(?:ROCm|CUDA|HIP) error|: error: failed|\bfailed \(exit \d+\)|^(?:Aborted|Killed)\b"
+    r"(?:ROCm|CUDA|HIP) error|: error: failed|\bfailed \(exit \d+\)|^(?:Aborted|Killed)\b|"
+    rf"llama_decode\(\) failed|^{ABORT.pattern}"
+)
+# Not even UTF-32 has so many in a row.
+_HOLE = re.compile(rb"\0{8,}")
+# A hunk in the unified, the context or the plain form, and a post's block of such lines.
+_DIFF = re.compile(
+    r"^@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@.*(?:\n+[-+ \\].*)+|^\*{15}\s*?(?:\n+[-+ !*\\].*)+"
+    r"|^\d+(?:,\d+)?[acd]\d+(?:,\d+)? *(?:\n+[-<>\\].*)+|^```diff(?:\n(?!```).*)*",
+    re.MULTILINE,
 )
 
 
@@ -41,6 +52,14 @@ class NoResult(Unreadable):
         self.has_message = crash not in ("", self.UNEXPLAINED)
 
 
+class Holed(Unreadable):
+    """A crash or a second writer has left NUL bytes in the place of some lines. `text` is the rest."""
+
+    def __init__(self, line: int, size: int, text: str) -> None:
+        super().__init__(line, f"a hole of {size:,} NUL bytes stands in the place of some lines. Get a whole log.")
+        self.text, self.hole = text, f"at line {line} it has a hole of {size:,} NUL bytes"
+
+
 @contextmanager
 def naming(path: Path | str) -> Iterator[None]:
     try:
@@ -59,7 +78,10 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> TextIO:
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    text = _as_text(_bytes_of(path, limit, limit + 1), path).text
+    data = _bytes_of(path, limit, limit + 1)
+    text = _as_text(_HOLE.sub(b"\n", data), path).text
+    if hole := _HOLE.search(data):
+        raise Holed(data.count(b"\n", 0, hole.start()) + 1, len(hole[0]), text)
     if not text or text.isspace():
         raise NoResult(1, "the file is empty. Check that the program's output was redirected into it.")
     return text
@@ -75,7 +97,7 @@ def _bytes_of(path: Path, limit: int, count: int) -> bytes:
 
 def _as_text(data: bytes, path: Path) -> Decoded:
     found = decoded(data, str(path))
-    if (nul := found.text.find("\0", 0, _HEAD_BYTES)) >= 0:
+    if (nul := found.text.find("\0")) >= 0:
         cause = "a NUL byte, so this is a binary file, or text in two encodings"
         raise Unreadable(found.text.count("\n", 0, nul) + 1, f"{cause}. Save it as CSV or plain text, in UTF-8.")
     return found
@@ -86,6 +108,11 @@ def clean_lines(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", plain.replace("\x1a", ""))
 
 
+def without_diffs(text: str) -> str:
+    """The two sides of a diff are no log. The other lines keep their numbers."""
+    return _DIFF.sub(lambda found: "\n" * found[0].count("\n"), "\n".join(clean_lines(text)))
+
+
 def is_fatal(line: str) -> bool:
     """Whether a program says so only as it dies."""
     return bool(_FATAL.search(line))
@@ -93,6 +120,9 @@ def is_fatal(line: str) -> bool:
 
 def last_trouble(lines: list[str]) -> tuple[int, str] | None:
     """The line numbers and text of the errors with which a log ends."""
-    found = [(number, line.strip()) for number, line in enumerate(lines, 1) if _TROUBLE.search(line)]
-    found = [(number, line) for number, line in found if not line.startswith(("/", "|", "{", '"'))][-3:]
+    found = [(at, line.strip()) for at, line in enumerate(lines, 1) if _TROUBLE.search(line) or ABORT.match(line)]
+    # The frames of a backtrace would push out its cause.
+    found = [it for it in found if ABORT.match(it[1]) or not re.match(r'[/|{"]|#\d+ ', it[1])]
+    causes = [it for it in found[:-3] if ABORT.match(it[1])][-1:]
+    found = [*causes, *found[len(causes) - 3 :]]
     return (found[0][0], " / ".join(line[:200] for _, line in found)) if found else None

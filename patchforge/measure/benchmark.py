@@ -20,6 +20,7 @@ from patchforge.measure.own_cases import selecting
 from patchforge.measure.recipes import recipe_of
 from patchforge.measure.rounds import BrokeDown
 from patchforge.measure.sightings import Sightings
+from patchforge.results.bench_settings import SEQUENCES
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown, Execution
 from patchforge.results.provenance import relevant_environment, this_machine
@@ -29,6 +30,8 @@ from patchforge.support.errors import BadInput, Failed, MachineFault
 from patchforge.support.files import digest
 from patchforge.support.process import Finished
 from patchforge.support.progress import say
+from patchforge.workspace.checkouts import Checkout
+from patchforge.workspace.targets import Program
 
 _BEST_FIRST = (Execution.SEEN, Execution.UNKNOWN, Execution.NO_PATCH, Execution.NOT_RUN)
 _BETWEEN_NAMES = "\n"
@@ -49,6 +52,8 @@ class Workload:
     budget_s: float | None = None
     # In the place of the operations' usual cases.
     own: OwnCases = NO_OWN_CASES
+    # With any, the models run so many sequences at once.
+    sequences: Sequence[int] = ()
 
     @property
     def tasks(self) -> Sequence[Model | None]:
@@ -60,7 +65,15 @@ class Workload:
         """The command-line flags that ask for its tasks."""
         if self.operations:
             return ("-o", self.operations, *self.own.spelled)
-        return tuple(f"--model={it.spelled}" for it in self.models)
+        sequences = [f"--sequences={','.join(map(str, self.sequences))}"] if self.sequences else []
+        return (*(f"--model={it.spelled}" for it in self.models), *sequences)
+
+    def program_of(self, checkout: Checkout) -> Program:
+        if self.operations:
+            return checkout.part(checkout.layout.operation_bench, "a benchmark of single operations")
+        if self.sequences:
+            return checkout.part(checkout.layout.sequences_bench, "a benchmark of parallel sequences")
+        return checkout.part(checkout.layout.bench, "a benchmark")
 
 
 def name_of(task: Model | None) -> str:
@@ -91,10 +104,7 @@ class Benchmarker:
     def __init__(self, built_arms: BuiltArms, workload: Workload, watched: Gpu | None = None) -> None:
         self.built_arms, self._workload = built_arms, workload
         checkout = built_arms.experiment.checkout
-        if workload.operations:
-            self.program = checkout.part(checkout.layout.operation_bench, "a benchmark of single operations")
-        else:
-            self.program = checkout.part(checkout.layout.bench, "a benchmark")
+        self.program = workload.program_of(checkout)
         self._variables = selecting(workload.own, built_arms)[1] if workload.own else {}
         self._warmed: set[tuple[str, str]] = set()
         self._read = bench_reader(self.program.reader)
@@ -244,6 +254,12 @@ class Benchmarker:
                 f"the {label} arm found no {arm.builder.toolchain.backend} device and ran on the CPU, so its speed is "
                 f"not recorded. Check that you may open the GPU. The reason should be in {log}"
             )
+        if missing := sorted({*self._workload.sequences} - {row.fields.get(SEQUENCES) for row in rows}):
+            raise BadInput(
+                f"the benchmark left out {missing[0]} sequences: see {log}. Give it more context after `--`."
+            )
+        if self.program.repeats_to_warm_up:
+            rows = tuple({row.label: row for row in rows}.values())
         return [
             Sample(
                 model.name if model else row.model, row.label, row.mean, row.unit, raw=row.samples, fields=row.fields
@@ -253,7 +269,10 @@ class Benchmarker:
 
     def _call(self, model: Model | None, *, by_hand: bool = False) -> Call:
         workload = self._workload
-        variables = {"model": model.file_name if by_hand else model.path} if model else {"only": workload.operations}
+        variables: dict[str, object] = (
+            {"model": model.file_name if by_hand else model.path} if model else {"only": workload.operations}
+        )
+        variables |= {"sequences": [*workload.sequences]}
         return Call(self.program, workload.arguments, variables, self._variables, workload.timeout)
 
     def _finished(self, arm: BuiltArm, call: Call) -> Finished:

@@ -17,7 +17,8 @@ from patchforge.reporting.phrases import (
 )
 from patchforge.reporting.suites import add_tests, lines_table, mutations_table
 from patchforge.reporting.tuning import add_tuning
-from patchforge.results.model import PATCHED, Result
+from patchforge.results.bench_settings import DRAFTS_ACCEPTED
+from patchforge.results.model import PATCHED, Result, Sample
 from patchforge.results.payloads import (
     AssemblyFigures,
     Benchmark,
@@ -245,12 +246,18 @@ def _profile(shares: Shares, view: View) -> None:
         view.facts.append(("trace", shares.trace))
 
 
+def _drafts_of(sample: Sample) -> str:
+    return f"{sample.fields[DRAFTS_ACCEPTED]:g}%" if DRAFTS_ACCEPTED in sample.fields else ""
+
+
 def _import(result: Result, view: View) -> None:
     if result.samples:
-        rows = [
-            (sample.model, sample.test, with_spread(sample.value, sample.fields.get("stddev_ts", 0)))
-            for sample in result.samples
-        ]
-        view.tables.append(Table(("model", "test", result.samples[0].unit), rows))
+        for unit, samples in grouped(result.samples, lambda it: it.unit).items():
+            width = 3 + any(DRAFTS_ACCEPTED in it.fields for it in samples)
+            rows = [
+                (it.model, it.test, with_spread(it.value, it.fields.get("stddev_ts", 0)), _drafts_of(it))[:width]
+                for it in samples
+            ]
+            view.tables.append(Table(("model", "test", unit, "drafts accepted")[:width], rows))
     elif not (isinstance(result.run.details, Imported) and result.run.details.crashed):
         _cases(result, view)

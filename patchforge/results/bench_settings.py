@@ -13,7 +13,9 @@ from patchforge.results.model import Sample
 UNSTATED = "default"
 # Fields of a sample: its process died, and the result that `results export` wrote it from.
 CRASHED, EXPORTED_FROM = "crashed", "patchforge_result"
-FIGURES = {"avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts", "test_time"}
+# Others: how many sequences ran at once, the tokens of the prompt before a generation, and a percentage.
+SEQUENCES, PROMPT, DRAFTS_ACCEPTED = "sequences", "prompt_tokens", "drafts_accepted_percent"
+FIGURES = {"avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts", "test_time", DRAFTS_ACCEPTED}
 OF_THE_MODEL = {"model_type", "model_filename", "model_size", "model_n_params"}
 OF_THE_BUILD = {"build_commit", "build_number", "backends", "gpu_info", "cpu_info"}
 _OF_THE_TEST = {"n_prompt", "n_gen", "n_depth"}

@@ -83,6 +83,10 @@ class Program(Table, frozen=True):
     command: tuple[str, ...]
     reader: str
     reads_stderr: bool = False
+    # What must be built for it, beside the recipe's own.
+    targets: tuple[str, ...] = ()
+    # Whether it runs each test twice, the first time only to warm up.
+    repeats_to_warm_up: bool = False
     environment: dict[str, str] = {}
     variables: dict[str, str] = {}
     # Each is a flag's spellings and its value. It is left out when the user passes that flag.
@@ -274,6 +278,7 @@ class Layout(Table, frozen=True):
     bench: Program | None = None
     # Times the operations in `only`, with no model.
     operation_bench: Program | None = None
+    sequences_bench: Program | None = None
     quality: Quality | None = None
     # The file in the target's folder that describes its launch tables.
     tables: str | None = None

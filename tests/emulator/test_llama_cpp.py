@@ -35,7 +35,7 @@ def test_the_walkthrough_reaches_a_verdict_and_a_broken_moe_map_does_not(snapsho
     assert result["suites"]["patched"]["passed"] - result["emulated"]["derived"] == 12
     assert {fault["kind"] for fault in result["emulated"]["upstream_faults"]} == {"bad read", "conversion"}
     assert pf_json(*command, "--mutation", "search-off-by-one", *cases, code=1)["new_failures"]
-    cut_short = pf_json(*command[:-2], "--budget", "1", *cases)["emulated"]
+    cut_short = pf_json(*command[:-2], "--budget", "0.001", *cases)["emulated"]
     assert cut_short["left_out"] > 30 and "mul_mat_q<GGML_TYPE_Q4_0, " in "".join(cut_short["instances_left_out"])
     assert_that_cases_of_other_sizes_and_values_bite(isolated / "llama.cpp")
 
@@ -93,6 +93,7 @@ def test_each_planted_bug_gets_its_result(snapshot, tmp_path, name, conclusion):
 def test_a_sample_reaches_the_mxfp4_kernels_and_a_broken_look_up_fails(snapshot):
     command = ("test", "mxfp4-mmvq", "-C", snapshot("0.3.38"), "--backend", "emulator", "--sample", "3")
     result = pf_json(*command)
-    assert (result["execution"], result["suites"]["patched"]["passed"] - result["emulated"]["derived"]) == ("seen", 11)
+    # Three of each operation and the patch's own two, less one that upstream skips as it runs.
+    assert (result["execution"], result["suites"]["patched"]["passed"] - result["emulated"]["derived"]) == ("seen", 10)
     assert all("=mxfp4" in case["name"] for case in result["cases"] if case["outcome"] != "unsupported")
     assert pf_json(*command, "--mutation", "amd-table-entry-wrong", code=1)["new_failures"]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patchforge.formats import backend_ops, llama_bench, suites
+from patchforge.formats import backend_ops, speeds, suites
 from patchforge.formats.outputs import read_divergence, read_logit_trace
 from patchforge.formats.text import MAX_BYTES
 from patchforge.support.errors import BadInput
@@ -63,7 +63,7 @@ WRITERS = [
 
 
 def values(text):
-    return [(row.model, row.test, row.mean, row.stddev) for row in llama_bench.read(text).rows]
+    return [(row.model, row.test, row.mean, row.stddev) for row in speeds.read(text).rows]
 
 
 def expected(items):
@@ -86,7 +86,7 @@ def test_a_cut_file_never_gives_a_wrong_row(items, write, data):
 
 @given(st.text('{}[]",:|;\n\t 0123456789.-±abOKFAIL()=#', max_size=200), st.sampled_from(WRITERS), rows)
 def test_noise_gives_a_result_or_a_message(noise, write, items):
-    for read in (llama_bench.read, backend_ops.read, read_logit_trace, suites.read_unittest, suites.read_cargo_test):
+    for read in (speeds.read, backend_ops.read, read_logit_trace, suites.read_unittest, suites.read_cargo_test):
         for text in (noise, write(items) + noise):
             try:
                 assert read(text) is not None
@@ -135,7 +135,7 @@ def test_a_bad_file_is_explained_and_nothing_is_stored(tmp_path, data, cause):
 
 def test_rows_of_one_test_are_told_apart_by_their_settings():
     text = "| model | fa | test | t/s |\n| m | 0 | pp 512 | 1 ± 0 |\n| m | 1 | pp 512 | 2 ± 0 |\n"
-    assert [row.label for row in llama_bench.read(text).rows] == ["pp512 fa=0", "pp512 fa=1"]
+    assert [row.label for row in speeds.read(text).rows] == ["pp512 fa=0", "pp512 fa=1"]
 
 
 def test_a_case_cut_off_by_a_crash_is_a_failure():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from patchforge.formats import backend_ops, kernel_trace, llama_bench, logs
+from patchforge.formats import backend_ops, kernel_trace, logs, speeds
 from patchforge.formats.text import NoResult, Unreadable
 from tests.helpers import pf, pf_json
 
@@ -47,7 +47,7 @@ def test_each_build_in_a_file_is_a_result(name, builds):
 
 def test_builds_may_be_named_above_their_tables():
     text = "".join(f"build: {name}\n{HEADER}| m | CPU | pp1 | 1 ± 0 |\n" for name in ("aaa", "bbb"))
-    assert [row.origin.build for row in llama_bench.read(text).rows] == ["aaa", "bbb"]
+    assert [row.origin.build for row in speeds.read(text).rows] == ["aaa", "bbb"]
 
 
 def test_each_table_has_the_device_of_its_own_backend():
@@ -55,18 +55,18 @@ def test_each_table_has_the_device_of_its_own_backend():
         f"  Device 0: Card A, gfx1151 (0x1151), VMM: no\n{HEADER}| m | ROCm | pp1 | 1 ± 0 |\n"
         f"ggml_vulkan: 0 = Card B (radv) | uma: 1\n{HEADER}| m | Vulkan | pp1 | 1 ± 0 |\n| m | CPU | pp1 | 1 ± 0 |\n"
     )
-    assert [row.origin.device for row in llama_bench.read(text).rows] == ["Card A", "Card B (radv)", ""]
+    assert [row.origin.device for row in speeds.read(text).rows] == ["Card A", "Card B (radv)", ""]
 
 
 def test_the_device_is_the_one_that_was_chosen():
-    assert llama_bench.read(report("bench-vulkan-dev1-only.md")).facts["device"] == "Big Card (NVIDIA)"
+    assert speeds.read(report("bench-vulkan-dev1-only.md")).facts["device"] == "Big Card (NVIDIA)"
     row = {"n_prompt": 1, "avg_ts": 2, "backends": "CUDA", "gpu_info": "Small, Big"}
     choices = ({"devices": "CUDA1"}, {"split_mode": "none", "main_gpu": 1}, {"devices": "auto"})
-    assert [llama_bench.read(json.dumps(row | it)).facts["device"] for it in choices] == ["Big", "Big", "Small, Big"]
+    assert [speeds.read(json.dumps(row | it)).facts["device"] for it in choices] == ["Big", "Big", "Small, Big"]
 
 
 def test_a_column_that_only_later_tables_have_is_a_setting():
-    assert [row.variant for row in llama_bench.read(report("bench-later-table-adds-column.md")).rows] == [
+    assert [row.variant for row in speeds.read(report("bench-later-table-adds-column.md")).rows] == [
         "fa=default n_ubatch=default",
         "fa=1 n_ubatch=default",
         "fa=1 n_ubatch=2048",
@@ -74,13 +74,13 @@ def test_a_column_that_only_later_tables_have_is_a_setting():
 
 
 def test_bars_in_a_tensor_override_stay_in_their_cell():
-    (row,) = llama_bench.read(report("bench-override-tensor-regex.md")).rows
+    (row,) = speeds.read(report("bench-override-tensor-regex.md")).rows
     assert row.fields["ot"] == r"blk\.[0-7]\.ffn_(up|gate)_exps=CPU"
 
 
 def test_the_compare_script_spells_depths_without_spaces():
     text = report("bench-compare-script-table.md").replace("pp512", "pp512@d4096")
-    assert llama_bench.read(text).rows[0].test == "pp512 @ d4096"
+    assert speeds.read(text).rows[0].test == "pp512 @ d4096"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from patchforge.authoring.mails import read_mails, saved_text
 from patchforge.authoring.scratch import scratch_repository
-from patchforge.formats import kernel_trace, llama_bench
+from patchforge.formats import kernel_trace, speeds
 from patchforge.formats.text import Unreadable, clean_lines, open_text, read_text
 from patchforge.support import tomlfile
 from patchforge.support.decoding import decoded
@@ -45,13 +45,13 @@ def test_only_the_speed_cell_is_searched_for_a_mangled_sign():
 
 @pytest.mark.parametrize("sign", ["±", " ┬▒ ", "Â±", " \ufffd ", " \ufffd\ufffd ", "+/-", " ñ ", " 卤 ", " ?? "])
 def test_a_sign_that_a_console_mangled(sign):
-    (row,) = llama_bench.read(f"| model | test | t/s |\n| a{sign}b | pp512 | 1\u202f012.5{sign}0.25 |\n").rows
+    (row,) = speeds.read(f"| model | test | t/s |\n| a{sign}b | pp512 | 1\u202f012.5{sign}0.25 |\n").rows
     assert (row.model, row.mean, row.stddev) == (f"a{sign}b", 1012.5, 0.25)
 
 
 def test_an_arrow_is_no_mangled_sign():
     with pytest.raises(Unreadable, match="not a number"):
-        llama_bench.read("| test | t/s |\n| pp512 | 12.5 → 13.1 |\n")
+        speeds.read("| test | t/s |\n| pp512 | 12.5 → 13.1 |\n")
 
 
 def test_the_limit_is_the_callers(saved):
@@ -120,12 +120,12 @@ def test_output_that_powershell_appended_in_another_encoding_is_named(saved):
 
 
 def test_a_null_in_json_is_no_device():
-    assert llama_bench.read('{"n_prompt": 1, "avg_ts": 2, "gpu_info": null, "build_commit": null}').facts == {}
+    assert speeds.read('{"n_prompt": 1, "avg_ts": 2, "gpu_info": null, "build_commit": null}').facts == {}
 
 
 def test_json_with_a_stray_comma_is_damaged_and_not_cut_short():
     with pytest.raises(Unreadable, match="line 1: this JSON is damaged"):
-        llama_bench.read('{"n_prompt": 1, "avg_ts": 2,}')
+        speeds.read('{"n_prompt": 1, "avg_ts": 2,}')
 
 
 def test_a_patch_that_a_terminal_padded_is_refused_for_that():

@@ -41,7 +41,7 @@ def test_an_export_of_ones_own_is_no_second_round():
 
 def test_a_run_that_died_does_not_lead():
     died = table({"pp512": 900}).partition("\nbuild:")[0] + "Memory access fault by GPU node-1\nAborted (core dumped)\n"
-    pf("import", "--keep-going", written("good.md", table({"pp512": 100})), written("bad.md", died))
+    pf("import", "--keep-going", written("good.md", table({"pp512": 100})), written("bad.md", died), code=1)
     assert ranked() == [[("good", 1, 100)]]
 
 

@@ -198,7 +198,7 @@ def test_the_order_of_imported_runs_makes_no_verdict(old, new, interval):
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_crash_belongs_to_its_own_run_of_a_file(last_words, is_first):
     runs = [FIRST_ROWS + last_words + "\n", table({"pp512": 50})]
-    pf("import", written("a.log", "".join(runs if is_first else runs[::-1])))
+    pf("import", written("a.log", "".join(runs if is_first else runs[::-1])), code=1)
     ranked = pf_json("results", "rank")
     (whole,), (crashed,) = ranked["rows"][0]["ranking"], ranked["crashed"]
     assert (whole["mean"], whole["build"], crashed["cause"]) == (50, "aaa1111", last_words)
@@ -216,7 +216,7 @@ def test_a_run_with_no_figure_beside_a_whole_one_is_stored_as_failed(text):
 
 def test_a_log_that_was_imported_before_it_crashed_is_marked():
     for text, conclusion in ((FIRST_ROWS, "done"), (FIRST_ROWS + "Killed\n", "unfinished"), (FIRST_ROWS, "unfinished")):
-        pf("import", written("a.log", text))
+        pf("import", written("a.log", text), code=int("Killed" in text))
         assert [run["conclusion"] for run in pf_json("results")["results"]] == [conclusion]
 
 
@@ -252,7 +252,7 @@ def test_a_crash_after_a_figure_is_shown_and_not_ranked():
         written("b.md", table({"pp512": 9})),
         written("b.stderr.log", CRASH),
     )
-    pf("import", *files, written("c.md", table({"pp512": 5}) + "No errors since the fix.\n"))
+    pf("import", *files, written("c.md", table({"pp512": 5}) + "No errors since the fix.\n"), code=1)
     conclusions = {run["label"]: run["conclusion"] for run in pf_json("results")["results"]}
     assert conclusions == {"a.log": "unfinished", "b.md": "unfinished", "c.md": "done"}
     ranked = pf_json("results", "rank")

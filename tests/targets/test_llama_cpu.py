@@ -4,6 +4,7 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -95,6 +96,15 @@ def test_a_real_build_tests_and_times_the_users_own_shapes(snapshot, tmp_path):
     assert "MUL_MAT_ID" in pf_json("test", *where, "--model", "synthetic:moe-small")["only"]
     (timed,) = pf_json("bench", *where, "--margin", "50", "--case", product)["comparisons"]
     assert "m=2881" in timed["test"]
+
+    parallel = ("bench", *where, "--margin", "50", "--sequences", "4,1", "--", "-npp", "8", "-ntg", "4")
+    result = pf_json(*parallel)
+    assert [it["test"] for it in result["comparisons"]] == [
+        f"{it} sequences={n}" for n in (1, 4) for it in ("pp8", "tg4")
+    ]
+    assert len(result["samples"]) == 2 * 3 * 4
+    assert "tg4 against sequences" in Path(pf_json("report")["files"][0]).read_text()
+    assert "left out 4 sequences" in pf(*parallel, "-npp", "300", "-c", "1024", code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,13 @@ int main(int argc, char ** argv) {
         printf("\"n_prompt\": %s, \"n_gen\": 0, \"avg_ns\": 1, \"avg_ts\": %d}\n", argv[argc - 1], speed());
         return 0;
     }
+    if (strcmp(argv[1], "batched") == 0) {
+        for (int at = 2; at < argc && atoi(argv[at]) < 100; ++at) {
+            const int is_warm = at > argc / 2, sequences = atoi(argv[at]);
+            printf("{\"pp\": 0, \"tg\": 8, \"pl\": %d, \"speed_pp\": 0, \"speed_tg\": %d}\n", sequences, is_warm ? sequences * speed() : 1);
+        }
+        return 0;
+    }
     if (strcmp(argv[1], "perf") == 0) {
         printf("Backend 1/1: CPU\n");
         if (strcmp(argv[2], "ADD") == 0) {
