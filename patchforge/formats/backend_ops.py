@@ -39,7 +39,7 @@ def origin_after(line: str, origin: LogSource) -> LogSource:
 def read_counted(text: str) -> SuiteLog:
     """It is no pass if its summaries count cases that it does not hold."""
     log, lines = read(text), clean_lines(text)
-    counted = sum(map(int, re.findall(r"(?m)^\s*\d+/(\d{1,9}) tests passed", "\n".join(lines))))
+    counted = sum(map(int, re.findall(r"(?m)^[ \t]*\d+/(\d{1,9}) tests passed", "\n".join(lines))))
     # Older versions count the unsupported cases too, and even those of the operations that `-o` left out.
     listed = len(log.cases) if counted >= len(log.cases) else len(log.cases) - log.count("unsupported")
     is_narrowed = 2 * listed < counted and len({case.name.partition("(")[0] for case in log.cases}) <= 10

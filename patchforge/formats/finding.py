@@ -13,7 +13,7 @@ from patchforge.formats.text import Unreadable
 _RULE = re.compile(r"[\s|:]*-[\s|:-]*")
 # After a box's border or llama-bench's closing line, bars are no longer the table's.
 _END_OF_A_TABLE = re.compile(r"\s*(?:\+[-=+]{3,}|build: )")
-_JSON_OPENING = re.compile(r'(?:^[ \t]*\[?|,)[ \t]*(\{)(?=\s*(?:"|\Z))', re.MULTILINE)
+_JSON_OPENING = re.compile(r'(?:^[ \t]*+\[?|,)[ \t]*(\{)(?=\s*(?:"|\Z))', re.MULTILINE)
 _JSON_HEAD_CHARS = 4000
 _MOST_HEADER_LINES = 4
 
@@ -98,7 +98,7 @@ class Finder:
                 line, position, end_of_the_last = line + text.count("\n", start, end), end, end
             else:  # Records may lie inside it.
                 position += 1
-        if end_of_the_last and re.search(r"(?m)^\s*\[\s*\{", text) and "]" not in text[end_of_the_last:]:
+        if end_of_the_last and re.search(r"(?m)^[ \t]*\[\s*\{", text) and "]" not in text[end_of_the_last:]:
             raise Unreadable(
                 line, "the JSON array is never closed, so the file is cut short. Add `]` to keep its rows."
             )

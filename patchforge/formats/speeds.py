@@ -17,7 +17,7 @@ from patchforge.results.points import grouped
 _OF_THE_PROGRAM = re.compile(
     r"^(?:ggml|llama)_\w+: |^main: |"
     rf"^{ABORT.pattern}|^ROCm error|^CUDA error.*\s+current device|"
-    r"^radv|^terminate .*vk::|^\s*what\(\): +vk::|HSA_STATUS_ERROR|^usage: \S*llama-(?:batched-)?bench|"
+    r"^radv|^terminate .*vk::|^ *what\(\): +vk::|HSA_STATUS_ERROR|^usage: \S*llama-(?:batched-)?bench|"
     r"llama-(?:batched-)?bench(?:\.exe)?: (?:error|symbol lookup|No such|command not|cannot execute|/)",
     re.MULTILINE,
 )
