@@ -25,6 +25,8 @@ def read_unittest(text: str) -> SuiteLog:
     for line in lines:
         if failure := re.match(r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w+ \([\w.]+\))", line):
             outcomes[failure[1]], name = "failed", None
+        elif left_out := re.fullmatch(r"Skipping (\w+)\.(\w+)", line):  # By MLX's runner.
+            outcomes[f"{left_out[2]} ({left_out[1]})"] = "unsupported"
         elif started := re.match(r"(\w+ \([\w.]+\))(?: \.\.\.|$)", line):
             name = started[1]
             outcomes[name] = "failed"  # Until it says otherwise, so that a crash is blamed on it.

@@ -51,10 +51,15 @@ def run_tests(
     timeout: float,
     own: OwnCases = NO_OWN_CASES,
 ) -> Run:
-    """With no `only`, the operations that the patches name. The cases are stored, and the run is left to finish."""
+    """With no `only`, the operations that the patches name, or else those that their files concern.
+
+    The cases are stored, and the run is left to finish.
+    """
     program = built_arms.experiment.checkout.part(built_arms.experiment.checkout.layout.test, "tests")
     repeat = built_arms.repeating("test", *(("-o", only) if only else own.spelled), arguments=arguments)
-    only, variables = selecting(own, built_arms) if own else (only or operations_of(built_arms.experiment), {})
+    changed = built_arms.candidate.prepared.plain_sources.differing_from(built_arms.reference.prepared.plain_sources)
+    only = only or operations_of(built_arms.experiment) or program.concerned_by(changed)
+    only, variables = selecting(own, built_arms) if own else (only, {})
     call = Call(program, arguments, {"only": only}, variables, timeout)
     run = built_arms.new_run(Tests(has_own_cases=bool(own)), [call])
     run = replace(run, repeat=repeat, recipe=None if own else recipe_of(built_arms, dict.fromkeys(run.arms, (call,))))

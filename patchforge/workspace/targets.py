@@ -104,6 +104,19 @@ class Program(Table, frozen=True):
     gpu_field: str | None = None
     # Each lists the names that one tested operation has had. A patch's `operations` may use any of them.
     synonyms: tuple[tuple[str, ...], ...] = ()
+    # For each pattern of files, the operations that a change to them concerns. `{name}` is the file's own.
+    concerning: dict[str, str] = {}
+
+    def concerned_by(self, paths: Iterable[str]) -> str | None:
+        """None for all, as when a file matches no pattern."""
+        names = list[str]()
+        for path in paths:
+            if (
+                found := next((it for key, it in self.concerning.items() if fnmatch.fnmatchcase(path, key)), None)
+            ) is None:
+                return None
+            names += filter(None, found.replace("{name}", path.rpartition("/")[2]).split(","))
+        return ",".join(dict.fromkeys(names)) or None
 
     def names_of(self, operation: str) -> tuple[str, ...]:
         return next((names for names in self.synonyms if operation in names), (operation,))

@@ -189,6 +189,15 @@ __global__ void float_wmma() {
         }
     }
 
+    // A subnormal bfloat16 counts as zero. Sums in half precision are rounded on the way, so 2048 + 1 stays 2048.
+    auto tiny = bfloats.a, huge = bfloats.b;
+    tiny.fill(hip_bfloat16(0x1p-127f)), huge.fill(hip_bfloat16(0x1p127f));
+    EXPECT(WMMA(f32_16x16x16_bf16)(tiny, huge, bfloats.c) == bfloats.c);
+    auto ones = halves.a, fractions = halves.b;
+    std::array<half, 2 * registers> large;
+    ones.fill(1.0f), fractions.fill(0.5f), large.fill(2048.0f);
+    EXPECT(float(WMMA(f16_16x16x16_f16)(ones, fractions, large, false)[0]) == 2048);
+
     // The second group of 16 lanes must bring its own copy of A.
     auto spoilt = halves.a;
     if (own_lane() >= 16) {

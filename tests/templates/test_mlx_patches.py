@@ -21,6 +21,7 @@ from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, 
 from tests.standins import HERE, LEDGER, OLD_OVERLAY, OVERLAY, QMM, write_mlx
 
 WORD_PATH = "mxfp4-word-path"
+RUN_TESTS = ROOT / "targets/mlx/run_tests.py"
 TUNED = ["--set", "words=4", "--set", "decode=paired", "--set", "activations=direct", "--set", "columns=4"]
 PADDED = ["--set", "words=2", "--set", "activations=padded", "--set", "in_flight=2"]
 needs_mlx = pytest.mark.skipif(not importlib.util.find_spec("mlx"), reason="needs MLX's CPU package")
@@ -56,6 +57,30 @@ def test_the_fork_gets_the_scale_fix_along_with_the_word_path_and_loses_it_again
 def test_mlxcel_has_the_scale_fix_and_its_gather_word_path_is_not_ours(mlxcel):
     assert (state(mlxcel, "mxfp4-scale-type"), state(mlxcel, WORD_PATH)) == ("superseded", "applicable")
     assert pf_json("status", "-C", mlxcel / OVERLAY)["layout"] == "mlxcel"
+
+
+@pytest.mark.parametrize(
+    ("paths", "only"),
+    [
+        ([QMM, "LOCAL_FIXES.md", "python/tests/test_mine.py"], "test_quantized*.py,test_mine.py"),
+        (["mlx/backend/rocm/rms_norm.hip", "mlx/backend/rocm/flash_attention.hip"], "test_fast.py,test_fast_sdpa.py"),
+        ([QMM, "mlx/backend/rocm/allocator.cpp"], None),
+    ],
+)
+def test_the_changed_files_choose_the_tests(fork, paths, only):
+    assert Project(fork).checkout.layout.test.concerned_by(paths) == only
+
+
+def test_the_tests_run_through_the_forks_own_runner(tmp_path):
+    skipping = "print('Skipping T.test_aborts'); unittest.main(module=module, argv=[*argv, '-k', 'test_fine'])"
+    (tmp_path / "mlx_tests.py").write_text(f"import unittest\ndef MLXTestRunner(module, argv): {skipping}\n")
+    cases = "import os, unittest\nclass T(unittest.TestCase):\n test_aborts = os.abort\n def test_fine(self): pass\n"
+    for name in "abc":
+        (tmp_path / f"test_{name}.py").write_text(cases)
+    command = [sys.executable, RUN_TESTS, tmp_path, "-p", "test_a.py,test_b*"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    log = read_unittest(finished.stdout + finished.stderr)
+    assert (log.counts, log.problem) == ({"passed": 2, "failed": 0, "unsupported": 1}, None)
 
 
 def test_mlxcel_is_followed_across_the_move_of_its_overlay(mlxcel):
@@ -225,7 +250,7 @@ def test_the_reference_agrees_with_mlx(tmp_path):
 @pytest.mark.slow
 def test_the_rendered_python_test_passes_on_mlx_and_fails_without_the_sign_bit(fork):
     def run():
-        command = [sys.executable, "-m", "unittest", "discover", "-v", "-s", fork / "python/tests"]
+        command = [sys.executable, RUN_TESTS, fork / "python/tests", "-p", "test_quantized*.py"]
         return read_unittest(subprocess.run(command, capture_output=True, text=True).stderr)
 
     pf("apply", "-C", fork)

@@ -22,9 +22,10 @@ struct Product {
     int scale_byte = -1; // Every scale, or -1 for scales that vary around 1.
     // The dispatch lets contiguous views through, which may start at any element of their buffer.
     int x_offset = 0, word_offset = 0;
+    int scale_bytes = 1; // So many from `scale_byte` up are mixed.
 
     Product in(Format other) const { return with(&Product::format, other); }
-    Product scaled_by(int byte) const { return with(&Product::scale_byte, byte); }
+    Product scaled_by(int byte, int count = 1) const { return with(&Product::scale_byte, byte).with(&Product::scale_bytes, count); }
     Product with_view_of_x() const { return with(&Product::x_offset, 1); }
     Product with_view_of_w() const { return with(&Product::word_offset, 1); }
 
@@ -33,7 +34,7 @@ struct Product {
         const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "spaced", "stray", "stray decode"};
         return harness::format("%s, wave%d, %s, %d x M=%d N=%d K=%d", formats[int(format)], WARP_SIZE, routings[int(routing)], matrices, M, N, K) +
             (experts > 1 ? harness::format(", %d experts", experts) : "") + (scale_byte >= 0 ? harness::format(", scale byte %d", scale_byte) : "") +
-            (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "");
+            (scale_bytes > 1 ? harness::format(" to %d", scale_byte + scale_bytes - 1) : "") + (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "");
     }
 
 private:
@@ -145,7 +146,7 @@ private:
             code = uint8_t(random_.below(256) & kept);
         }
         for (uint8_t & scale : scales_) {
-            scale = uint8_t(p.scale_byte >= 0 ? p.scale_byte : p.format == Format::nvfp4 ? random_.below(64) : 122 + random_.below(8));
+            scale = uint8_t(p.scale_byte >= 0 ? p.scale_byte + (p.scale_bytes > 1 ? random_.below(p.scale_bytes) : 0) : p.format == Format::nvfp4 ? random_.below(64) : 122 + random_.below(8));
         }
         // The inputs offset an extreme scale, so that the results stay in range.
         const float size = p.scale_byte < 0 ? 1.0f : p.scale_byte < 127 ? 0x1p60f : 0x1p-60f;

@@ -30,6 +30,9 @@ EMULATOR_ROUTINE int dot_of_bytes(bool a_is_signed, int a, bool b_is_signed, int
 
 EMULATOR_ROUTINE float dot_of_halves(__half2 a, __half2 b, float sum) { return float(a.x) * float(b.x) + float(a.y) * float(b.y) + sum; }
 
+// Of the bfloat16 in the upper half. The instructions that multiply them take a subnormal input for zero.
+EMULATOR_INLINE float bfloat_factor(unsigned bits) { return __uint_as_float(bits & (bits & 0x7f800000 ? 0xffff0000 : 0x80000000)); }
+
 // A selector of 0 to 7 picks a byte, 8 to 11 repeats the sign of a 16-bit word, 12 gives 0, and the rest 0xff.
 EMULATOR_ROUTINE uint32_t permute_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
     const uint64_t bytes = uint64_t(high) << 32 | low;
@@ -85,8 +88,7 @@ EMULATOR_INLINE float __builtin_amdgcn_fdot2_f32_bf16(Bfloats a, Bfloats b, floa
     if (clamp) {
         emulator::lack("__builtin_amdgcn_fdot2_f32_bf16 with clamping");
     }
-    // The instruction takes a subnormal input for zero.
-    const auto widened = [](unsigned bits) { return __uint_as_float(bits & (bits & 0x7f800000 ? 0xffff0000 : 0x80000000)); };
+    const auto widened = emulator::bfloat_factor;
     const unsigned left = same_bits<unsigned>(a), right = same_bits<unsigned>(b);
     return float(double(widened(left << 16)) * widened(right << 16) + double(widened(left)) * widened(right) + sum);
 }

@@ -4,6 +4,9 @@
 // Its register r of C and D is row r * groups + l / 16 of column l % 16.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "bfloats.h"
 #include "halves.h"
 #include "amdgcn.h"
@@ -11,6 +14,12 @@
 namespace emulator::wmma {
 
 constexpr int size = 16, groups = wave_size / size, registers = size / groups;
+
+EMULATOR_INLINE void need_all_lanes(const Meeting & meeting) {
+    if (meeting.lanes != all_lanes) {
+        fail("a WMMA instruction ran without all the lanes of its wave");
+    }
+}
 
 // Returns this lane's registers of A B. Each group uses its own copy, so a copy that differs spoils the result.
 template <typename Sum, typename Stored, typename WidenA, typename WidenB>
@@ -20,9 +29,7 @@ EMULATOR_INLINE const Sum * product(const void * row, const void * column, Widen
     memcpy(own.column, column, sizeof(own.column));
     Meeting & meeting = meet(&own, sizeof(own), line);
     if (!meeting.has_result) {
-        if (meeting.lanes != all_lanes) {
-            fail("a WMMA instruction ran without all the lanes of its wave");
-        }
+        need_all_lanes(meeting);
         Sum sums[wave_size][registers];
         for (int group = 0; group < groups; ++group) {
             Sum rows[size][registers];
@@ -50,12 +57,6 @@ EMULATOR_INLINE const Sum * product(const void * row, const void * column, Widen
     return reinterpret_cast<const Sum *>(meeting.result) + lane * registers;
 }
 
-template <typename Stored>
-EMULATOR_INLINE const float * float_product(const void * row, const void * column, int line) {
-    const auto widen = [](Stored value) { return float(value); };
-    return product<float, Stored>(row, column, widen, widen, line);
-}
-
 // The operands go by address, because how a wide vector is passed depends on the compiler's flags.
 
 EMULATOR_ROUTINE void add_bytes(bool a_is_signed, const void * a, bool b_is_signed, const void * b, void * c, bool clamp, int line) {
@@ -71,7 +72,9 @@ EMULATOR_ROUTINE void add_bytes(bool a_is_signed, const void * a, bool b_is_sign
 }
 
 EMULATOR_ROUTINE void add_to_floats(bool from_bfloats, const void * a, const void * b, void * c, int line) {
-    const float * added = from_bfloats ? float_product<hip_bfloat16>(a, b, line) : float_product<__half>(a, b, line);
+    const auto of_bfloat = [](uint16_t bits) { return bfloat_factor(unsigned(bits) << 16); };
+    const auto of_half = [](__half value) { return float(value); };
+    const float * added = from_bfloats ? product<float, uint16_t>(a, b, of_bfloat, of_bfloat, line) : product<float, __half>(a, b, of_half, of_half, line);
     float sums[registers];
     memcpy(sums, c, sizeof(sums));
     for (int r = 0; r < registers; ++r) {
@@ -80,13 +83,27 @@ EMULATOR_ROUTINE void add_to_floats(bool from_bfloats, const void * a, const voi
     memcpy(c, sums, sizeof(sums));
 }
 
-// A 16-bit result takes one half of each register, and leaves the other.
+// A 16-bit result takes one half of each register, and leaves the other. The sum is rounded after each pair of products.
 EMULATOR_ROUTINE void add_to_halves(const void * a, const void * b, void * c, bool upper, int line) {
-    const float * added = float_product<__half>(a, b, line);
+    struct Line { __half at[size]; } column;
+    Meeting & meeting = meet(a, sizeof(Line), line);
+    const auto rows = reinterpret_cast<float (*)[size]>(meeting.result);
+    if (!std::exchange(meeting.has_result, true)) {
+        need_all_lanes(meeting);
+        for (int row = 0; row < size; ++row) {
+            const Line offer = offer_of<Line>(meeting, row % groups * size + row);
+            std::copy_n(offer.at, size, rows[row]);
+        }
+    }
     __half sums[registers][2];
     memcpy(sums, c, sizeof(sums));
-    for (int r = 0; r < registers; ++r) {
-        sums[r][upper] = float(sums[r][upper]) + added[r];
+    memcpy(&column, b, sizeof(column));
+    for (int k = 0; k < size; k += 2) {
+        const float first = column.at[k], second = column.at[k + 1];
+        for (int r = 0; r < registers; ++r) {
+            const float * row = rows[r * groups + lane / size];
+            sums[r][upper] = row[k] * first + row[k + 1] * second + float(sums[r][upper]);
+        }
     }
     memcpy(c, sums, sizeof(sums));
 }
