@@ -22,7 +22,6 @@ _HUNK = re.compile(
     r"(?P<changes>(?:[-+\\].*\n)*?)(?=@@ |--- .*\n\+\+\+ |-- \n|[^-+\\]|\Z)",
     re.MULTILINE,
 )
-_BARE_REMOVAL = re.compile(r"^(@@ -[\d,]+ \+)([1-9]\d{0,8})(?=,0 @@)", re.MULTILINE)
 _MOVE = re.compile(r"^diff --git (.*)\n(?:\w+ (?:mode|index) .*\n)*(?:rename|copy) from (.*)", re.MULTILINE)
 
 
@@ -38,7 +37,8 @@ class Diff:
     """A `level` is the number of leading folders to take off its paths, as in `patch -p`."""
 
     def __init__(self, text: str, scratch: Scratch) -> None:
-        self._text = text + "\n" * 4  # A paste loses the last newline, and any blank context before it.
+        # A paste loses the last newline, and any blank context before it.
+        self._text = _renumbered(text + "\n" * 4)
         self._scratch = scratch
         if binary := re.search(r"(?m)^Binary files (?:/dev/null and )?(.*?)(?: and .*)? differ", text):
             raise _uncarried(f"{binary[1]} is binary")
@@ -61,8 +61,7 @@ class Diff:
         bare = list(_hunks_without_context(_with_lf(self._text)))
         # Git would take such a hunk for one at the file's end.
         self._options = ("--unidiff-zero",) if bare else ()
-        # It would also begin to look for removed lines one line early, and call that an offset.
-        self._text = _BARE_REMOVAL.sub(lambda found: f"{found[1]}{int(found[2]) + 1}", self._text)
+        self.lacks_context = bool(bare)
         # Nothing but its numbers says where such a hunk belongs.
         self.inserts_blindly = any(hunk["removed"] == "0" for hunk in bare)
 
@@ -162,17 +161,29 @@ class Diff:
 
 def _hunks_without_context(text: str) -> Iterator[re.Match[str]]:
     """As `diff -U0` makes them. Those of a file that comes or goes whole have none either, and are left out."""
-    shift = 0
     for hunk in _HUNK.finditer(text):
-        removed, added = (int(hunk[it] or 1) for it in ("removed", "added"))
-        shift *= hunk["old_file"] is None
         is_whole = any((hunk[it] or "").startswith("/dev/null") for it in ("old_file", "new_file"))
-        if not is_whole and len(re.findall(r"(?m)^[-+]", hunk["changes"])) == removed + added:
-            # patch goes by the first number, and git by the second.
-            if not removed and int(hunk["old"]) + shift + 1 != int(hunk["new"]):
-                raise _damaged(f"the hunk after line {hunk['old']} has no context, and its two line numbers disagree")
+        if not is_whole and len(re.findall(r"(?m)^[-+]", hunk["changes"])) == sum(_sizes_of(hunk)):
             yield hunk
+
+
+def _sizes_of(hunk: re.Match[str]) -> tuple[int, int]:
+    return int(hunk["removed"] or 1), int(hunk["added"] or 1)
+
+
+def _renumbered(text: str) -> str:
+    """Git looks for a hunk from its new line number, which is stale once someone has cut an earlier hunk out."""
+    shift = 0
+
+    def corrected(hunk: re.Match[str]) -> str:
+        nonlocal shift
+        removed, added = _sizes_of(hunk)
+        shift *= hunk["old_file"] is None
+        start = int(hunk["old"]) + shift + (not removed) if int(hunk["new"]) else 0
         shift += added - removed
+        return f"{text[hunk.start() : hunk.start('new')]}{max(start, 0)}{text[hunk.end('new') : hunk.end()]}"
+
+    return _HUNK.sub(corrected, text)
 
 
 def _with_lf(text: str) -> str:

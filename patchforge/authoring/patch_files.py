@@ -175,6 +175,13 @@ def _apply(diff: Diff, tree: Tree, level: int, fuzz: bool) -> tuple[FileChanges,
             "it inserts lines with no context, and the files have other line numbers than it expects, so their place "
             "is unknown. Check out the commit that it was made on, or make it again with context."
         )
+    if not exact.complaint and exact.has_offsets and diff.lacks_context:
+        if not fuzz:
+            raise BadInput(
+                "it has no context, and fits only at other lines than it names. Pass `--fuzz` to take the nearest "
+                "that match, or check out the commit that it was made on."
+            )
+        return exact.files, [f"other lines of {path}" for path in exact.files]
     if not exact.complaint:
         return exact.files, []
     if not diff.apply(tree, level, "--reverse").complaint:

@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import astuple, replace
 
 from patchforge.formats import logs
+from patchforge.formats.apart import with_variants
 from patchforge.formats.records import BenchLog, BenchRow, SuiteLog
-from patchforge.formats.speeds import with_variants
 from patchforge.formats.text import (
     MAX_BYTES,
     Holed,
@@ -51,10 +51,10 @@ def results_of_bench(named: Imported, log: BenchLog) -> Iterator[Result]:
         crash = next((row.crash for row in own if row.crash), "")
         rows, part = with_variants(own), ", ".join(astuple(origin)[at] or "not named" for at in telling)
         figures = [(row.model, row.test, row.mean, row.stddev, sorted(map(str, row.fields.items()))) for row in rows]
+        environments = [row.environment for row in rows if row.environment]
+        own_name = replace(named, label=with_part(named.label, part), part=part, model=log.model)
         run = replace(
-            _run(
-                replace(named, label=with_part(named.label, part), part=part, model=log.model), figures, astuple(origin)
-            ),
+            _run(own_name, figures, astuple(origin), *environments),
             subject=Subject(commit=origin.build or None),
             machine=Machine(device=origin.device, architecture=origin.architecture),
             backend=origin.backend,
@@ -75,7 +75,7 @@ def cut_short(result: Result, crash: str) -> Result:
 
 
 def result_of_tests(named: Imported, log: SuiteLog) -> Result:
-    content = [(case.name, case.outcome) for case in log.cases], log.finished, log.device, log.wording, log.hole
+    content = [(case.name, case.outcome) for case in log.cases], log.finished, log.device, log.wording, log.flaw
     details = replace(named, problem=log.problem, shows_its_end=log.shows_its_end)
     run = replace(_run(details, *content), machine=Machine(device=log.device), backend=log.backend).noting(
         log.problem and f"Not a pass: {log.problem}.",
@@ -207,7 +207,7 @@ def _with_a_hole(error: Holed, named: Imported) -> _File:
     """Test cases are kept, as no pass. A speed beside a hole may be made of two rows."""
     with suppress(Unreadable):
         if (log := logs.read(error.text)).tests and not log.bench:
-            return _of_log(dataclasses.replace(log, tests=replace(log.tests, hole=error.hole)), named, False)
+            return _of_log(dataclasses.replace(log, tests=replace(log.tests, flaw=error.hole)), named, False)
     raise error
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from patchforge.formats import tables
 from patchforge.formats.records import BenchLog, BenchRow, LogSource, SuiteLog
-from patchforge.formats.text import Unreadable, clean_lines, last_trouble
+from patchforge.formats.text import Unreadable, clean_lines, is_fatal, last_trouble
 from patchforge.results.model import Case, Outcome
 from patchforge.support.files import digest
 
@@ -16,6 +16,7 @@ RUN_START = re.compile(r"\s*Testing \d+ (?:devices|backends)")
 _BACKEND_START = re.compile(r"\s*Backend \d+/\d+:? \(?([^\s)]+)")
 _ENDING = re.compile(r"(?:^|\s)(OK|FAIL)\s*$|^(not supported|skipping)")
 _CUT_OFF = "the run ended during this case"
+_NOTHING_RAN = "no case in it was checked or timed. Run test-backend-ops in its mode `test` or `perf`."
 _OUTCOMES: dict[str, Outcome] = {"OK": "passed", "FAIL": "failed"}
 
 
@@ -37,14 +38,20 @@ def origin_after(line: str, origin: LogSource) -> LogSource:
 
 
 def read_counted(text: str) -> SuiteLog:
-    """It is no pass if its summaries count cases that it does not hold."""
-    log, lines = read(text), clean_lines(text)
+    """No pass if its summaries count cases that it lacks, or if it shows a crash. Timings are passed over."""
+    lines = ["" if " us/run" in line else line for line in clean_lines(text)]
+    if at := next((number for number, line in enumerate(lines, 1) if re.search(r"\): (?:NOT )?SUPPORTED", line)), 0):
+        raise Unreadable(at, _NOTHING_RAN)
+    log = read("\n".join(lines))
+    crash = next((f"it reports: {line.strip()[:200]}" for line in lines if log.finished and is_fatal(line)), "")
     counted = sum(map(int, re.findall(r"(?m)^[ \t]*\d+/(\d{1,9}) tests passed", "\n".join(lines))))
     # Older versions count the unsupported cases too, and even those of the operations that `-o` left out.
     listed = len(log.cases) if counted >= len(log.cases) else len(log.cases) - log.count("unsupported")
     is_narrowed = 2 * listed < counted and len({case.name.partition("(")[0] for case in log.cases}) <= 10
     hole = f"it has a hole: its summary counts {counted:,} cases, but only {listed:,} stand in it"
-    return replace(log, hole=hole * (listed < counted and not is_narrowed), wording=digest(" ".join(lines).split()))
+    return replace(
+        log, flaw=hole if listed < counted and not is_narrowed else crash, wording=digest(" ".join(lines).split())
+    )
 
 
 def read(text: str) -> SuiteLog:
@@ -139,7 +146,7 @@ def read_table(text: str) -> tuple[SuiteLog | None, BenchLog | None]:
             if time_us := tables.measurement(row["time_us"], number, "the time"):
                 timings.append(BenchRow(row["op_name"], row["op_params"], time_us, 0, unit="us", origin=origin))
     if not cases and not timings:
-        raise Unreadable(1, "no case in it was checked or timed. Run test-backend-ops in its mode `test` or `perf`.")
+        raise Unreadable(1, _NOTHING_RAN)
     trouble = last_trouble(
         ["" if n in rows or "error_message" in tables.key_of(line) else line for n, line in enumerate(lines, 1)]
     )
@@ -187,7 +194,9 @@ def read_timings(text: str) -> BenchLog:
             operation, _, parameters = name[:-1].partition("(")
             # A view or a reshape takes no time that the program can print.
             if time_us := tables.measurement(timing[1], number, "the time"):
-                rows.append(BenchRow(operation, parameters, time_us, 0, unit="us", origin=origin, process=process))
+                rows.append(
+                    BenchRow(operation, parameters, time_us, 0, unit="us", origin=origin, process=process, line=number)
+                )
             name = None
     trouble = last_trouble(lines)
     if not rows:

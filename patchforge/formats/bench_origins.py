@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
 
+from patchforge.formats.apart import HEADING
 from patchforge.formats.records import LogSource
-from patchforge.formats.text import is_fatal
+from patchforge.formats.text import is_fatal, speaker_of
 from patchforge.results.bench_settings import model_file_name
 from patchforge.results.points import grouped
 from patchforge.results.provenance import shareable
@@ -26,14 +27,8 @@ _SETTINGS = re.compile(r"\b\w+: n_kv_max = ")
 _MODEL = re.compile(
     r"loading model '(?P<loaded>[^']+)'|tensors from (?P<read>.+?) \(version|general\.name +(?:str +)?= (?P<name>.+)"
     r"|(?:llama-\w+|mlx_lm)\b.* (?:-m|--model|-hf)[ =]+[\"']?(?P<given>[^\s\"']+)"
-    r"|^#+ (?P<heading>[\w.-]+/[\w.:-]*\d[\w.:-]*|\S+(?i:gguf))\s*$"
+    r"|^#+ (?P<heading>[\w.-]+/[\w.:-]*\d[\w.:-]*|\S+(?i:gguf|-\d+(?:\.\d+)?b\b\S*))\s*$"
 )
-# What people write above a table to tell it from the next.
-_SECTION = re.compile(
-    r"\s*(?:#+ +(.{1,80})|\*\*([^*]{1,80})\*\*:?|(?!Found \d|SYCL )([A-Za-z][^:|={]{0,100}):"
-    r"|((?i:before|after|master|main|base|baseline|pr|this pr|patched|old|new)))\s*"
-)
-_ROUND = re.compile(r"(?:run|round|trial|iteration|try|pass|repeat)\W*\d+", re.IGNORECASE)
 _CHOSEN = re.compile(r"([a-z]+)(\d+)")
 _PROGRAM = re.compile(r"\b(?:llama-(?:\w+-)?bench|llama-server|mlx_lm[. ]generate)(?:\.exe)? +-")
 _SHELL = re.compile(rf"\b(export|unset) +[A-Z]|{_PROGRAM.pattern}")
@@ -104,10 +99,7 @@ class Surroundings:
 
     def model(self, line: int) -> str:
         """For a program whose rows name none."""
-        return _latest(self._models, line)
-
-    def section(self, line: int) -> str:
-        return _latest(self._sections, line)
+        return _latest(self._models[speaker_of(self._lines[line - 1])], line)
 
     def settings(self, line: int) -> dict[str, str]:
         """Those that stand above this row's table, and below the table before."""
@@ -130,21 +122,19 @@ class Surroundings:
         }
 
     @cached_property
-    def _sections(self) -> list[tuple[int, str]]:
-        found = ((number, _SECTION.fullmatch(line[:200])) for number, line in enumerate(self._lines, 1))
-        titles = ((number, "".join(it.groups("")).strip(" *:#")) for number, it in found if it)
-        return [(number, title) for number, title in titles if not _ROUND.fullmatch(title)]
-
-    @cached_property
-    def _models(self) -> list[tuple[int, str]]:
-        """Between two rows the first name of a file wins, since a draft model loads after the real one."""
-        found = ((at, it) for at, line in enumerate(self._lines, 1) if (it := _MODEL.search(line[:1000])))
-        models = []
-        for named in grouped(found, lambda pair: bisect(self._rows, pair[0])).values():
+    def _models(self) -> dict[str, list[tuple[int, str]]]:
+        """By the server that says so. Between two rows the first file counts, since a draft model loads second."""
+        found = ((at, _MODEL.search(line[:1000]), line) for at, line in enumerate(self._lines, 1))
+        marks = ((at, it, speaker_of(line)) for at, it, line in found if it or HEADING.match(line))
+        models: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        for (speaker, _), own in grouped(marks, lambda it: (it[2], bisect(self._rows, it[0]))).items():
+            named = [(at, it) for at, it, _ in own if it]
             # A run that gave no row may stand before this one.
             command = max((at for at, it in named if it["given"] or it["heading"]), default=0)
-            at, best = min((it for it in named if it[0] >= command), key=lambda pair: bool(pair[1]["name"]))
-            models.append((at, best["name"].strip() if best["name"] else model_file_name("".join(best.groups("")))))
+            names = [(bool(it["name"]), "".join(it.groups("")).strip()) for at, it in named if at >= command]
+            # Under another heading the model is unknown, as it is where a shell's variable stands for it.
+            is_a_title, name = min((it for it in names if "$" not in it[1]), key=lambda it: it[0], default=(True, ""))
+            models[speaker].append((own[0][0], name if is_a_title else model_file_name(name)))
         return models
 
     def process(self, line: int) -> int:
@@ -183,7 +173,10 @@ class Surroundings:
 
     def _listing(self, family: str, line: int) -> _Listing:
         listings = self._listings.get(family)
-        return listings[max(bisect(listings, line, key=lambda it: it[0]) - 1, 0)][1] if listings else {}
+        at, devices = listings[max(bisect(listings, line, key=lambda it: it[0]) - 1, 0)] if listings else (line, {})
+        # A table of another build may be from another machine.
+        is_elsewhere = at < line and len({self._build(at), self._build(line)} - {""}) > 1
+        return {} if is_elsewhere else devices
 
 
 def _latest(said: Sequence[tuple[int, str]], line: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from patchforge.formats import tables
 from patchforge.formats.records import BenchRow
-from patchforge.formats.text import Unreadable
+from patchforge.formats.text import Unreadable, speaker_of
 
 _RULE = re.compile(r"[\s|:]*-[\s|:-]*")
 # After a box's border or llama-bench's closing line, bars are no longer the table's.
@@ -66,16 +66,19 @@ class Finder:
         """A record may still grow after it is given."""
         for tool in (tool for tool in self._tools if tool.lines):
             first, *others = map(re.compile, tool.lines)
-            cells: dict[str, Any] = {}
+            latest: dict[str, dict[str, Any]] = {}
             for number, line in enumerate(self._lines, 1):
                 if found := first.search(line, 0, 1000):
-                    yield Record(tool, number, cells := found.groupdict())
-                elif cells and (more := next(filter(None, (it.search(line, 0, 1000) for it in others)), None)):
+                    latest[speaker_of(line)] = found.groupdict()
+                    yield Record(tool, number, latest[speaker_of(line)])
+                elif latest and (more := next(filter(None, (it.search(line, 0, 1000) for it in others)), None)):
+                    cells = latest.get(speaker_of(line), {})
                     cells.update(more.groupdict() | cells)
 
     def _in_json(self) -> Iterator[Record]:
         """Objects are read one by one, so that log lines may stand between them, in an array or not."""
-        decoder, text = json.JSONDecoder(), "\n".join(self._lines)
+        # C prints the speed of no tokens so.
+        decoder, text = json.JSONDecoder(), re.sub(r'(?<=": )-?(?:nan|inf)\b', "NaN", "\n".join(self._lines))
         marks = (tool.columns[0].replace("_", "[ _-]") for tool in self._tools if tool.columns)
         marked = re.compile(f'"(?:{"|".join(marks)}|build.commit)"\\s*:', re.IGNORECASE)
         position, line, end_of_the_last = 0, 1, 0

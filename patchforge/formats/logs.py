@@ -1,15 +1,19 @@
 """The one table of formats: how a log of each is recognised and read, for `import` and for target files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from patchforge.formats import backend_ops, mlx, speeds, suites
+from patchforge.formats.apart import kept_apart
 from patchforge.formats.backend_ops import has_timings, is_table, read_table, read_timings
 from patchforge.formats.records import BenchLog, SuiteLog
 from patchforge.formats.speed_tools import TOOLS
-from patchforge.formats.text import NoResult, Unreadable, without_diffs
-from patchforge.support.errors import BadInput, suggest
+from patchforge.formats.text import NoResult, Unreadable, clean_lines, without_diffs
+from patchforge.results.points import grouped
+from patchforge.support.errors import BadInput, listed, suggest
 
 BenchReader = Callable[[str], BenchLog]
 SuiteReader = Callable[[str], SuiteLog]
@@ -50,12 +54,13 @@ _OPS = "test-backend-ops"
 
 
 def _timed_operations(text: str) -> Log:
-    tests = backend_ops.read(text)
+    tests, bench = backend_ops.read_counted(text), read_timings(text)
     has_checks = any(case.outcome != "unsupported" for case in tests.cases)
-    return Log(_OPS, tests if has_checks else None, read_timings(text))
+    rows = kept_apart(bench.rows, clean_lines(text), lambda at: bench.rows[at].process)
+    return Log(_OPS, tests if has_checks else None, replace(bench, rows=rows))
 
 
-# The first that recognises a text reads it. `speeds` gets any other.
+# Of the forms of test-backend-ops, the first that recognises a text reads it. `speeds` has the other benchmarks.
 FORMATS = (
     Format(f"{_OPS}-table", is_table, whole=lambda text: Log(_OPS, *read_table(text))),
     Format(f"{_OPS}-perf", has_timings, bench=read_timings, whole=_timed_operations),
@@ -69,14 +74,33 @@ FORMATS = (
 
 def read(text: str) -> Log:
     text = without_diffs(text)
-    if found := next((form for form in FORMATS if form.recognises(text)), None):
-        return found.read(text)
+    forms = grouped((it for it in FORMATS if it.recognises(text)), lambda it: it.name.startswith(_OPS) or it.name)
+    parts = [own[0].read(text) for own in forms.values()]
     try:
         bench = speeds.read(text)
-    except speeds.NotRecognised:
-        names = ", ".join(sorted({form.name for form in FORMATS if not form.whole} | {tool.name for tool in TOOLS}))
-        raise NoResult(1, f"it is not recognised as a log of any of these: {names}. Check the file.") from None
-    return Log(bench.programs, bench=bench)
+        parts.append(Log(bench.programs, bench=replace(bench, failed_runs=()) if parts else bench))
+    except NoResult as error:
+        if not parts and isinstance(error, speeds.NotRecognised):
+            names = ", ".join(sorted({it.name for it in FORMATS if not it.whole} | {it.name for it in TOOLS}))
+            raise NoResult(1, f"it is not recognised as a log of any of these: {names}. Check the file.") from None
+        if not parts:
+            raise
+    return _joined(parts) if parts[1:] else parts[0]
+
+
+def _joined(parts: Sequence[Log]) -> Log:
+    """A post may hold the output of several programs."""
+    if len(tested := [it for it in parts if it.tests]) > 1:
+        raise Unreadable(None, f"it holds tests of {listed(it.format for it in tested)}. Give each its own file.")
+    benches = [it.bench for it in parts if it.bench]
+    rows = [
+        replace(row, model=row.model or bench.model, process=row.process * len(benches) + number)
+        for number, bench in enumerate(benches)
+        for row in bench.rows
+    ]
+    warnings = tuple(dict.fromkeys(warning for it in benches for warning in it.warnings))
+    bench = replace(BenchLog.of(rows, None), warnings=warnings) if rows else None
+    return Log(", ".join(it.format for it in parts), tested[0].tests if tested else None, bench)
 
 
 def bench_reader(name: str) -> BenchReader:

@@ -33,6 +33,8 @@ class BenchRow(msgspec.Struct, frozen=True):
     crash: str = ""
     # The variables that its command line set, where the log shows that.
     environment: str = ""
+    # Where in the log it stands, if that is known.
+    line: int = 0
 
     @property
     def label(self) -> str:
@@ -64,8 +66,8 @@ class SuiteLog(msgspec.Struct, frozen=True):
     device: str = ""
     # CSV and SQL have no closing line, so a run that died looks like one that ended.
     shows_its_end: bool = True
-    # What is missing from it.
-    hole: str = ""
+    # What is missing from it, or went wrong outside its cases.
+    flaw: str = ""
     backend: str = ""
     # A digest of its words. Many runs pass the same cases.
     wording: str = ""
@@ -80,8 +82,8 @@ class SuiteLog(msgspec.Struct, frozen=True):
     @property
     def problem(self) -> str | None:
         """Why the run as a whole proves nothing, whatever its cases say."""
-        if self.hole:
-            return self.hole
+        if self.flaw:
+            return self.flaw
         if not self.finished:
             return "the run never finished"
         if not self.count("passed") + self.count("failed"):

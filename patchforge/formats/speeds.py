@@ -1,18 +1,15 @@
 """The speeds in a log or a post, whichever of the known benchmarks gave them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from patchforge.formats.apart import kept_apart
 from patchforge.formats.bench_origins import Surroundings, has_banner
 from patchforge.formats.finding import Finder, Record
 from patchforge.formats.records import BenchLog, BenchRow, LogSource
 from patchforge.formats.speed_tools import TOOLS
 from patchforge.formats.text import ABORT, NoResult, clean_lines, is_fatal, last_trouble
-from patchforge.results.bench_settings import FIGURES, SEQUENCES, UNSTATED
-from patchforge.results.points import grouped
 
 _OF_THE_PROGRAM = re.compile(
     r"^(?:ggml|llama)_\w+: |^main: |"
@@ -21,11 +18,15 @@ _OF_THE_PROGRAM = re.compile(
     r"llama-(?:batched-)?bench(?:\.exe)?: (?:error|symbol lookup|No such|command not|cannot execute|/)",
     re.MULTILINE,
 )
+_NAMES_A_BENCHMARK = re.compile(r"\bllama-(?:\w+-)?bench\b")
 _DID_NOT_START = re.compile(r"bench(?:\.exe)?: (?:No such|command not|cannot execute|/.*not found)")
 _OF_A_DOCUMENT = re.compile(
     r"\A\s*#+ \w|\A#!|^```|:\d+:\d+: (?:fatal )?error|^CMake Error|^ninja: |^Traceback ", re.MULTILINE
 )
-_OF_ANOTHER_PROGRAM = re.compile(r"\b(?:srv|slot) +\w+: |server is listening|^sampler |^perplexity: ", re.MULTILINE)
+_OF_ANOTHER_PROGRAM = re.compile(
+    r"\b(?:srv|slot) +\w+: |server is listening|^sampler |^perplexity: |\bllama-(?![\w-]*bench)[a-z-]+(?:\.exe)? +-",
+    re.MULTILINE,
+)
 # What stands before each line in a quotation, a job's log and journalctl.
 _LINE_PREFIX = re.compile(
     r"^(?:> ?)+|^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? "
@@ -45,16 +46,16 @@ def read(text: str) -> BenchLog:
     finder = Finder(lines, TOOLS)
     if not (found := [(record, figure) for record, figures in finder.found for figure in figures]):
         raise _no_result(lines, bool(finder.header_lines))
+    found = _once_each(found)
     row_lines = {record.line for record, _ in found}
     around = Surroundings(lines, finder.header_lines, row_lines)
-    rows = [_placed(record, figure, around) for record, figure in found]
-    rows = _apart_by("section", rows, lambda at: around.section(found[at][0].line))
-    rows = _apart_by("run", rows, lambda at: _run_of(found[at][0], rows[at]), numbered=True)
+    placed = [_placed(record, figure, around) for record, figure in found]
+    rows = kept_apart(placed, lines, lambda at: _run_of(found[at][0], placed[at]))
     # What the program went on from was no failure.
     last = max(row_lines)
     trouble = last_trouble([line if at > last or is_fatal(line) else "" for at, line in enumerate(lines, 1)])
     programs = ", ".join(dict.fromkeys(record.tool.name for record, _ in found))
-    return replace(BenchLog.of(with_variants(rows), trouble), failed_runs=around.failed_runs, programs=programs)
+    return replace(BenchLog.of(rows, trouble), failed_runs=around.failed_runs, programs=programs)
 
 
 def _own_lines(text: str) -> list[str]:
@@ -62,6 +63,10 @@ def _own_lines(text: str) -> list[str]:
     lines = [_LINE_PREFIX.sub("", line) for line in clean_lines(text)]
     if container := next(filter(None, map(_CONTAINER_PREFIX.match, lines)), None):
         lines = [line.removeprefix(f"{container[0]} ").removeprefix(container[0]) for line in lines]
+    # A command that goes on over several lines is read at its first.
+    for at in reversed(range(len(lines) - 1)):
+        if lines[at].endswith(" \\") and lines[at + 1].lstrip().startswith("-"):
+            lines[at : at + 2] = lines[at][:-1] + lines[at + 1].strip()[:1000], ""
     rules = list[int]()
     for at, line in enumerate(lines):
         if line.strip() == _AROUND_GENERATED_TEXT:
@@ -70,6 +75,16 @@ def _own_lines(text: str) -> list[str]:
             start, rules = rules[-2:][0], []
             lines[start:at] = [""] * (at - start)
     return lines
+
+
+def _once_each(found: list[tuple[Record, BenchRow]]) -> list[tuple[Record, BenchRow]]:
+    """With `-oe md`, llama-bench prints each figure in a table too."""
+    exact = {(it.model, it.test, f"{it.mean:.2f}") for record, it in found if "avg_ts" in record.cells}
+    return [
+        (record, it)
+        for record, it in found
+        if "avg_ts" in record.cells or (it.model, it.test, f"{it.mean:.2f}") not in exact
+    ]
 
 
 def _placed(record: Record, figure: BenchRow, around: Surroundings) -> BenchRow:
@@ -81,6 +96,7 @@ def _placed(record: Record, figure: BenchRow, around: Surroundings) -> BenchRow:
         figure,
         model=figure.model or around.model(line),
         fields=fields,
+        line=line,
         origin=around.origin(line, fields) if figure.origin == LogSource() else figure.origin,
         process=around.process(line),
         crash=around.crash(line),
@@ -95,54 +111,16 @@ def _run_of(record: Record, row: BenchRow) -> int:
     return record.line if record.tool.lines else row.process
 
 
-def _apart_by(
-    name: str, rows: Sequence[BenchRow], value_of: Callable[[int], object], *, numbered: bool = False
-) -> list[BenchRow]:
-    """Rows that would be averaged, although they differ in this value, get it as a setting."""
-
-    def identity(at: int) -> object:
-        row = rows[at]
-        settings = sorted((it, str(value)) for it, value in row.fields.items() if it not in FIGURES)
-        return row.origin, row.environment, row.model, row.test, *settings
-
-    told = list(rows)
-    for alike in grouped(range(len(rows)), identity).values() if len(set(map(value_of, range(len(rows))))) > 1 else ():
-        if len(by_value := grouped(alike, value_of)) > 1:
-            for number, (value, own) in enumerate(by_value.items(), 1):
-                for at in own:
-                    told[at] = replace(rows[at], fields=rows[at].fields | {name: number if numbered else value})
-    return told
-
-
 def _no_result(lines: list[str], has_header: bool) -> NoResult:
     """A run that died before its first result still has the program's own lines."""
     text, trouble = "\n".join(lines), last_trouble(lines)
     trouble = trouble or next(((at, it.strip()) for at, it in enumerate(lines, 1) if _DID_NOT_START.search(it)), None)
     has_started = has_header or has_banner(text)
     is_a_run = has_started or (trouble and _OF_THE_PROGRAM.search(text) and not _OF_A_DOCUMENT.search(text))
-    if not is_a_run or (not has_header and _OF_ANOTHER_PROGRAM.search(text) and not any(map(is_fatal, lines))):
+    if not is_a_run or (not has_header and _OF_ANOTHER_PROGRAM.search(text) and not _NAMES_A_BENCHMARK.search(text)):
         return NotRecognised(1, "there is no benchmark's result in it.")
     if trouble:
         cause = f"the benchmark wrote no result, after: {trouble[1]}. Fix that and run it again."
         return NoResult(trouble[0], cause, trouble[1])
     cause = "there is no result in it, only the start of a run. Check that its output went here too."
     return NoResult(1, cause, NoResult.UNEXPLAINED)
-
-
-def with_variants(rows: Sequence[BenchRow]) -> tuple[BenchRow, ...]:
-    """Rows of one model and test are told apart by the settings in which they differ, and by their sequences."""
-    groups: dict[tuple[str, str], list[BenchRow]] = defaultdict(list)
-    for row in rows:
-        groups[row.model, row.test].append(row)
-    varying = {
-        key: [
-            name
-            for name in dict.fromkeys(name for row in group for name in row.fields)
-            if name == SEQUENCES or (name not in FIGURES and len({str(row.fields.get(name)) for row in group}) > 1)
-        ]
-        for key, group in groups.items()
-    }
-    return tuple(
-        replace(row, variant=" ".join(f"{it}={row.fields.get(it, UNSTATED)}" for it in varying[row.model, row.test]))
-        for row in rows
-    )

@@ -11,6 +11,7 @@ from patchforge.formats.text import Unreadable
 _SEPARATORS, _SPACES = ",;\t|", "  "
 _MAX_LINES_ABOVE_HEADER = 10_000
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,. '\xa0\u202f])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _SQL_INSERT = re.compile(r"\s*INSERT INTO \w+ \((.*?)\) VALUES \((.*)", re.IGNORECASE)
 _SQL_VALUE = re.compile(r"'(.*?)'(?:, ?(?=')|\);\s*$)")
 CUT_SHORT = "the file is cut short here. Copy it again, or delete this line to keep the rows above it."
@@ -93,12 +94,14 @@ def cells_of(header: Header, line: str, number: int) -> dict[str, str] | None:
         return None
     if any(cells[len(header.names) :]):
         raise Unreadable(number, "this row has more cells than the header. Quote values that hold the separator.")
-    return {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
+    # Such as `<-- master`, after a row's last bar.
+    remark = {"remark": cells[-1].strip("<-=> ")} if is_markdown and cells[-1] and not header.names[-1] else {}
+    return {name: cell for name, cell in zip(header.names, cells, strict=False) if name} | remark
 
 
 def _markdown_cells(header: Header, line: str) -> list[str]:
     """llama-bench does not escape the bars in the regular expression of its column `ot`."""
-    cells = [cell.replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line.strip())]
+    cells = [_BOLD.sub(r"\1", cell.replace("\\|", "|")) for cell in re.split(r"(?<!\\)\|", line.strip())]
     at, surplus = header.column("ot", "tensor_overrides"), len(cells) - len(header.names)
     if at is not None and surplus > 0:
         cells[at : at + surplus + 1] = ["|".join(cells[at : at + surplus + 1])]

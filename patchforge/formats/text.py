@@ -22,6 +22,7 @@ ABORT = re.compile(r"(?=\S{0,300}(?:ggml|llama))\S{1,300}\.(?:c|cpp|cuh?|m):\d+:
 _FATAL = re.compile(
     r"terminate called|what\(\):|core dumped|Segmentation fault|GPU Hang|GGML_ASSERT|Memory access fault|"
     r"(?:ROCm|CUDA|HIP) error|: error: failed|\bfailed \(exit \d+\)|^(?:Aborted|Killed)\b|"
+    r"double free|\(SEGFAULT\)|ERROR: \w+Sanitizer|ERROR SUMMARY: [1-9]|"
     rf"llama_decode\(\) failed|^{ABORT.pattern}"
 )
 # Not even UTF-32 has so many in a row.
@@ -111,6 +112,11 @@ def clean_lines(text: str) -> list[str]:
 def without_diffs(text: str) -> str:
     """The two sides of a diff are no log. The other lines keep their numbers."""
     return _DIFF.sub(lambda found: "\n" * found[0].count("\n"), "\n".join(clean_lines(text)))
+
+
+def speaker_of(line: str) -> str:
+    """llama-server's router puts the port of each model's server before its lines."""
+    return found[0] if (found := re.match(r"\[ *\d{2,5}\]", line)) else ""
 
 
 def is_fatal(line: str) -> bool:

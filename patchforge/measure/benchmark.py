@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from patchforge.cases.own import NO_OWN_CASES, OwnCases
 from patchforge.devices.protocol import Gpu
 from patchforge.formats.logs import bench_reader
 from patchforge.formats.records import BenchRow
-from patchforge.formats.text import Unreadable, last_trouble
+from patchforge.formats.text import NoResult, Unreadable, last_trouble
 from patchforge.measure import rounds, witness
 from patchforge.measure.built_arms import BuiltArm, BuiltArms, Call, log_path
 from patchforge.measure.guard import Guard
@@ -23,6 +24,7 @@ from patchforge.measure.sightings import Sightings
 from patchforge.results.bench_settings import SEQUENCES
 from patchforge.results.model import Result, Run, Sample
 from patchforge.results.payloads import Benchmark, Breakdown, Execution
+from patchforge.results.points import grouped
 from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.results.statistics import OPERATIONS
 from patchforge.results.store import Store
@@ -34,6 +36,7 @@ from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.targets import Program
 
 _BEST_FIRST = (Execution.SEEN, Execution.UNKNOWN, Execution.NO_PATCH, Execution.NOT_RUN)
+_TRIES_FOR_WHOLE_OUTPUT = 12
 _BETWEEN_NAMES = "\n"
 
 
@@ -240,7 +243,7 @@ class Benchmarker:
             self._warmed.add((label, name_of(model)))
             self._finished(arm, call)
         try:
-            rows = self._read(self._finished(arm, call).stdout).rows
+            rows = self._warm_rows(arm, call) if self.program.repeats_to_warm_up else self._rows(arm, call)
         except Unreadable as error:
             if self._works_in_the_reference(arm, call):
                 raise BrokeDown(Breakdown(label, f"the {label} arm gave no speed: {log}: {error}", True)) from error
@@ -254,18 +257,29 @@ class Benchmarker:
                 f"the {label} arm found no {arm.builder.toolchain.backend} device and ran on the CPU, so its speed is "
                 f"not recorded. Check that you may open the GPU. The reason should be in {log}"
             )
-        if missing := sorted({*self._workload.sequences} - {row.fields.get(SEQUENCES) for row in rows}):
-            raise BadInput(
-                f"the benchmark left out {missing[0]} sequences: see {log}. Give it more context after `--`."
-            )
-        if self.program.repeats_to_warm_up:
-            rows = tuple({row.label: row for row in rows}.values())
         return [
             Sample(
                 model.name if model else row.model, row.label, row.mean, row.unit, raw=row.samples, fields=row.fields
             )
             for row in rows
         ]
+
+    def _rows(self, arm: BuiltArm, call: Call) -> Sequence[BenchRow]:
+        return self._read(self._finished(arm, call).stdout).rows
+
+    def _warm_rows(self, arm: BuiltArm, call: Call) -> Sequence[BenchRow]:
+        """A program that prints from a thread of its own may end before its last lines are out. Then it runs again."""
+        for _ in range(_TRIES_FOR_WHOLE_OUTPUT):
+            with suppress(NoResult):
+                by_test = grouped(self._rows(arm, call), lambda row: row.label).values()
+                rows = [own[-1] for own in by_test]
+                if all(len(own) % 2 == 0 for own in by_test):
+                    if missing := {*self._workload.sequences} - {row.fields.get(SEQUENCES) for row in rows}:
+                        raise Unreadable(
+                            None, f"it left out {min(missing)} sequences. Give it more context after `--`."
+                        )
+                    return rows
+        raise Unreadable(None, f"it printed too few figures in {_TRIES_FOR_WHOLE_OUTPUT} tries. Check its arguments.")
 
     def _call(self, model: Model | None, *, by_hand: bool = False) -> Call:
         workload = self._workload

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patchforge.authoring.patch_files import read_patches
+from patchforge.support.errors import BadInput
 from patchforge.workspace.trees import Folder
 from tests.helpers import SAMPLES, commit_all, contents, needs_samples, pf
 
@@ -40,10 +41,19 @@ def test_any_edit(tmp_path_factory, old, new):
         assert read_patches(folder / "p", Folder(folder / "a")).changesets[0].files["f.c"].after == new
 
 
+def test_a_hunk_goes_by_its_old_line_when_an_earlier_one_was_cut_out(tmp_path):
+    (tmp_path / "f.c").write_text("a\nsame\nb\nc\nsame\n")
+    (tmp_path / "p").write_text("--- a/f.c\n+++ b/f.c\n@@ -2 +5 @@\n-same\n+new\n@@ -3,0 +7 @@\n+x\n")
+    assert read_patches(tmp_path / "p", Folder(tmp_path)).changesets[0].files["f.c"].after == "a\nnew\nb\nx\nc\nsame\n"
+    (tmp_path / "p").write_text("--- a/f.c\n+++ b/f.c\n@@ -4 +4 @@\n-same\n+new\n")
+    with pytest.raises(BadInput, match="fits only at other lines"):
+        read_patches(tmp_path / "p", Folder(tmp_path))
+    assert read_patches(tmp_path / "p", Folder(tmp_path), fuzz=True).notices
+
+
 @pytest.mark.parametrize(
     ("hunks", "cause"),
     [
-        ("@@ -2,0 +7 @@\n+int x;\n", "its two line numbers disagree"),
         ("@@ -900,0 +901 @@\n+int x;\n", "their place is unknown"),
         ("@@ -90 +90 @@\n-FIRST\n+int y;\n@@ -91,0 +92 @@\n+int x;\n", "their place is unknown"),
     ],

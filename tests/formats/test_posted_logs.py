@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from patchforge.formats import kernel_trace, logs
 from patchforge.formats.text import NoResult, Unreadable, read_text
@@ -39,6 +40,8 @@ REQUEST = (
     "srv  log_server_r: request\n       eval time = {} ms / {} tokens ( 9.00 ms per token, {} tokens per second)\n"
 )
 OPS = "Testing 1 devices\nBackend 1/1: ROCm0\n{}  9/9 tests passed\n1/1 backends passed\nOK\n"
+WHOLE_OPS = OPS.format("  ADD(n=1): OK\n" * 9)
+PERF = "  ADD(n=1): 100 runs - 57.00 us/run - 1 kB/run\n"
 
 
 def imported(path, code=0):
@@ -74,7 +77,10 @@ class TestSamples:
         )
         for copy in copies:
             Path("copy").write_bytes(copy)
-            assert logs.read(read_text(Path("copy"))) == logs.read(text)
+            ours, theirs = (
+                [replace(it, line=0) for it in logs.read(own).bench.rows] for own in (read_text(Path("copy")), text)
+            )
+            assert ours == theirs
 
     @pytest.mark.parametrize(("name", "shares"), [("server-timings.log", [75, 50]), ("mtp-prompts.txt", [75, 50, 75])])
     def test_accepted_drafts_are_shown(self, name, shares):
@@ -176,6 +182,68 @@ def test_llama_bench_has_rounds_only_where_the_build_and_the_title_agree():
     assert labels("", "", cut="build:") == ["pp1 run=1", "pp1 run=2"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "sections"),
+    [
+        ("<details><summary><b>master</b></summary>", "<details><summary>PR</summary>", ["master", "PR"]),
+        ("## Card A\n### Results", "## Card B\n### Results", ["Card A", "Card B"]),
+        ("$ ~/x/mmq/bin/llama-bench -m a.gguf", "$ ~/x/wmma/bin/llama-bench -m a.gguf", ["mmq", "wmma"]),
+        ("./llama-bench \\\n  -m /x/a.gguf", "./llama-bench -m b.gguf", ["a", "b"]),
+    ],
+)
+def test_what_stands_above_a_table_tells_it_from_another(first, second, sections):
+    rows = logs.read(f"{first}\n{table({'pp1': 1})}{second}\n{table({'pp1': 2})}").bench.rows
+    assert [row.fields["section"] for row in rows] == sections
+
+
+def test_timings_and_rows_with_remarks_are_kept_apart():
+    assert figures(f"master:\n{PERF}PR:\n{PERF}") == [("n=1 section=master", 57), ("n=1 section=PR", 57)]
+    text = "| model | test | t/s |\n| m | pp1 | 5 ± 0 | <-- master\n| m | pp1 | **7 ± 0** | <-- PR\n"
+    assert figures(text) == [("pp1 remark=master", 5), ("pp1 remark=PR", 7)]
+
+
+def test_a_post_gives_all_that_it_holds():
+    averages = "mlx_lm.benchmark --model x/m-4bit -p 64\nAverages: prompt_tps=90.0, generation_tps=9.0\n"
+    log = logs.read(WHOLE_OPS + PERF + table({"pp1": 5}) + averages)
+    assert (log.tests.counts["passed"], log.tests.problem) == (9, None)
+    assert [(it.model, it.test, it.mean) for it in log.bench.rows] == [
+        ("ADD", "n=1", 57),
+        ("m-4bit", "pp64", 90),
+        ("m-4bit", "tg1024", 9),
+        ("demo 9B Q4_0", "pp1", 5),
+    ]
+
+
+@pytest.mark.parametrize("ending", ["Segmentation fault", "double free or corruption", "== ERROR SUMMARY: 12 errors"])
+def test_a_crash_after_the_last_case_is_no_pass(ending):
+    assert logs.read(WHOLE_OPS + ending).tests.problem == f"it reports: {ending}"
+
+
+def test_a_model_or_a_device_is_not_guessed():
+    def models(text):
+        return [it.model for it in logs.read(text).bench.rows[::2]]
+
+    first = "$ llama-batched-bench -m a.gguf\n" + BATCHED.format(1)
+    assert models(f"{first}## Another\n{BATCHED.format(2)}### Qwen3-4B-Q8_0\n{BATCHED.format(3)}") == [
+        "a",
+        "",
+        "Qwen3-4B-Q8_0",
+    ]
+    assert models(first.replace("a.gguf", '"$model"')) == [""]
+    request = "".join(f"[41] {line}\n" for line in REQUEST.format("90.00", 10, "111.11").splitlines())
+    assert models(f"[41] srv load_model: loading model 'a'\n[42] srv load_model: loading model 'b'\n{request}") == ["a"]
+    elsewhere = table({"pp1": 2}, build="bbb").partition("\n")[2]
+    assert [it.origin.device for it in logs.read(table({"pp1": 1}) + elsewhere).bench.rows] == ["Card A", ""]
+
+
+def test_what_the_programs_really_print():
+    assert figures('{"pp": 0, "tg": 8, "pl": 1, "speed_pp": -nan, "speed_tg": 20}') == [("tg8 sequences=1", 20)]
+    twice = '{"model_type": "demo 9B Q4_0", "n_prompt": 1, "avg_ts": 5.001}\n' + table({"pp1": 5})
+    assert figures(twice) == [("pp1", 5.001)]
+    with pytest.raises(Unreadable, match="no case in it was checked"):
+        logs.read("Testing 1 devices\n  ADD(n=1): SUPPORTED\n1/1 backends passed\n")
+
+
 def test_each_run_has_the_model_and_build_above_it():
     run = "build: {} (c{}) with cc\n$ llama-batched-bench -m /x/{}.gguf\nprint_info: general.name = Other\n{}"
     rows = logs.read("".join(run.format(at, at, f"m{at}", BATCHED.format(at)) for at in (1, 2))).bench.rows
@@ -264,6 +332,7 @@ def test_a_row_without_its_header_is_not_lost_in_silence():
         ("ggml_vulkan: Generating shaders\na.cpp:3:9: error: no member named 'x' in 'vk::Device'\n", False),
         ("HSA_OVERRIDE_GFX_VERSION=11.0.0\nRuntimeError: CUDA error: out of memory\n", False),
         ("ggml_cuda_init: found 1 ROCm devices:\nsrv  update_slots: all slots are idle\n", False),
+        ("$ ./llama-cli -m a.gguf\nggml_cuda_init: found 1 ROCm devices:\nSegmentation fault\n", False),
         ("2c2\n<   ADD(n=1): FAIL\n---\n>   ADD(n=1): OK\n", False),
         (
             "llama_perf_context_print: prompt eval time = 9 ms / 9 tokens ( 1 ms per token, 5 tokens per second)\n",

@@ -19,8 +19,9 @@ def batching(toy, isolated):
     return toy
 
 
-def test_each_number_of_sequences_is_compared_and_drawn(batching):
-    result = pf_json("bench", "-C", batching, "--sequences", "8,1,2")
+def test_each_number_of_sequences_is_compared_and_drawn(batching, tmp_path):
+    (tmp_path / "flag").touch()  # The first run loses its last line, as the real program may.
+    result = pf_json("bench", "-C", batching, "--sequences", "8,1,2", env={"TOY_FLAG": str(tmp_path / "flag")})
     assert [(it["test"], it["verdict"]) for it in result["comparisons"]] == [
         (f"tg8 sequences={count}", "faster") for count in (1, 2, 8)
     ]

@@ -16,7 +16,11 @@ int main(int argc, char ** argv) {
         return 0;
     }
     if (strcmp(argv[1], "batched") == 0) {
-        for (int at = 2; at < argc && atoi(argv[at]) < 100; ++at) {
+        const int loses_the_last = getenv("TOY_FLAG") && remove(getenv("TOY_FLAG")) == 0;
+        for (int at = 2; at < argc - loses_the_last; ++at) {
+            if (atoi(argv[at]) > 100) {
+                continue;
+            }
             const int is_warm = at > argc / 2, sequences = atoi(argv[at]);
             printf("{\"pp\": 0, \"tg\": 8, \"pl\": %d, \"speed_pp\": 0, \"speed_tg\": %d}\n", sequences, is_warm ? sequences * speed() : 1);
         }
