@@ -34,9 +34,9 @@ def _whole(record: Record, *columns: str) -> int:
 
 
 def _figure(record: Record, test: str, speed: object, fields: Mapping[str, Any], **more: Any) -> BenchRow:
-    """The speed may have its deviation after a ±."""
+    """The speed may have its deviation after a ±, and someone's remark in brackets."""
     line, cells = record.line, record.cells
-    mean, _, deviation = _PLUS_MINUS.sub("±", str(speed)).partition("±")
+    mean, _, deviation = _PLUS_MINUS.sub("±", str(speed).partition(" (")[0]).partition("±")
     if not (value := tables.measurement(mean, line, "the speed")):
         raise Unreadable(line, f"the speed is {value}, so this test did not run. Delete the row.")
     model = str(more.pop("model", None) or cells.get("model_type") or cells.get("model") or "")

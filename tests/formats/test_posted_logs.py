@@ -198,7 +198,7 @@ def test_what_stands_above_a_table_tells_it_from_another(first, second, sections
 
 def test_timings_and_rows_with_remarks_are_kept_apart():
     assert figures(f"master:\n{PERF}PR:\n{PERF}") == [("n=1 section=master", 57), ("n=1 section=PR", 57)]
-    text = "| model | test | t/s |\n| m | pp1 | 5 ± 0 | <-- master\n| m | pp1 | **7 ± 0** | <-- PR\n"
+    text = "| model | test | t/s |\n| m | pp1 | 5 ± 0 | <-- master\n| m | pp1 | **7 ± 0** (+40%) | <-- PR\n"
     assert figures(text) == [("pp1 remark=master", 5), ("pp1 remark=PR", 7)]
 
 

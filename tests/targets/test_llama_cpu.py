@@ -104,7 +104,7 @@ def test_a_real_build_tests_and_times_the_users_own_shapes(snapshot, tmp_path):
     ]
     assert len(result["samples"]) == 2 * 3 * 4
     assert "tg4 against sequences" in Path(pf_json("report")["files"][0]).read_text()
-    assert "left out 4 sequences" in pf(*parallel, "-npp", "300", "-c", "1024", code=2).stderr
+    assert "left out 4 sequences" in pf(*parallel, "-npp", "300", "-c", "1024", "-kvu", code=2).stderr
 
 
 @pytest.mark.parametrize(
