@@ -20,6 +20,8 @@ kernel=mmvq-batch type=q4_0 n=4
 kernel=mmvq-batch-experts type=mxfp4 n=4 most=4
 kernel=fattn-mma ncols1=8 ncols2=8 hsk=64 hsv=64 group=8 n=512 kv=4608
 kernel=fattn-tile hsk=64 hsv=64 group=8 n=1 kv=4608""".splitlines()
+TABLES = dict.fromkeys(("0.3.35", "0.3.36"), frozenset({"mmvq", "mmq"}))
+TABLES["0.3.38"] = frozenset({"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts"})
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ def test_a_tuned_tree_has_the_settings_and_can_be_tuned_again(own_copy, tmp_path
         changes = write_and_apply(tree, architecture, name, choice, home)
         tables = tables_of(tree, architecture)[1]
         assert {entry: tables.setting_of(entry) for entry in changes} == changes
-    assert {entry.table for entry in changes} >= {"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts", "fattn-mma"}
+    assert {entry.table for entry in changes} - {"fattn-tile", "mmq-experts"} == TABLES[version] | {"fattn-mma"}
     assert (tree / "ggml/src/ggml-cuda/mmvq.cu").read_text().count("MMVQ_CASE(GGML_TYPE_Q4_0") == 1
     items = {it["name"]: it for it in pf_json("pr", "first", *where, "--out", tmp_path / "pr", code=1)["readiness"]}
     assert all(items[it]["ok"] for it in ("ASCII only", "no whitespace errors", "the checkout's format rules"))
@@ -81,7 +83,7 @@ def test_a_tuned_tree_has_the_settings_and_can_be_tuned_again(own_copy, tmp_path
 
 def test_rebase_carries_a_tuned_patch_to_a_later_snapshot(snapshot, own_copy, tmp_path):
     old, new, home = own_copy("0.3.36"), own_copy("0.3.38"), tmp_path / "patches"
-    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, [CALLS[4], CALLS[7]])
+    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, CALLS[6:])
     pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot("0.3.36"))
     tables = tables_of(new, "gfx1151")[1]
     assert {entry: tables.setting_of(entry) for entry in changes} == changes
@@ -120,7 +122,7 @@ def test_a_tree_or_gpu_with_other_tables_is_refused(snapshot, version, architect
 def test_with_no_gpu_the_variants_are_built_for_gfx1151_and_tested(snapshot, with_clang, assembler, version, budget):
     result = pf_json("tune", "-C", snapshot(version), "--model", "synthetic:moe-small", "--budget", budget)
     passed = {case["name"].split()[0] for case in result["cases"] if case["outcome"] == "passed"}
-    assert passed >= {"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts", "fattn-tile"}
+    assert passed >= TABLES[version] | {"fattn-tile"}
     assert result["conclusion"] == ("passed" if budget else "unfinished") and not result["patch"]
 
 
