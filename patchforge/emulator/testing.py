@@ -1,6 +1,5 @@
 """The upstream's own tests on the emulator, on both arms."""
 
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,26 +12,26 @@ from patchforge.cases.listed import Listed
 from patchforge.cases.own import OwnCases
 from patchforge.cxx.symbols import enumerators, short_name, with_enumerators
 from patchforge.devices.emulator import EMULATOR
-from patchforge.emulator.arms import NO_PATCH, EmulatedArms
+from patchforge.emulator.arms import EmulatedArms
 from patchforge.emulator.build import EmulatedBuild, Gap
 from patchforge.emulator.comparison import CaseComparison, attempts_of, case_of, compare, faults_of
-from patchforge.emulator.coverage import Coverage, witnessed
+from patchforge.emulator.coverage import witnessed
 from patchforge.emulator.faults import Symbolizer
+from patchforge.emulator.operations import Operations
 from patchforge.emulator.picking import Picker
-from patchforge.emulator.reach import focus_of, reach_of
+from patchforge.emulator.reach import focus_of
 from patchforge.emulator.runner import ORDERS, Job, Launches, Runner, TimedOut
 from patchforge.emulator.shrinking import constructor_arguments, shrunk
 from patchforge.emulator.survey import Survey
-from patchforge.emulator.work import Filter, Work, by_operation, named, names_in
+from patchforge.emulator.work import Filter, Work, by_operation, named
 from patchforge.measure.built_arms import log_path
-from patchforge.measure.changes import Change, Difference
-from patchforge.measure.testing import compared, operations_named_by, operations_of
+from patchforge.measure.changes import Difference
+from patchforge.measure.testing import compared
 from patchforge.results.cases import parameters_of
 from patchforge.results.model import Case, Result, Run
 from patchforge.results.payloads import Emulated, Suite, Tests
 from patchforge.results.provenance import relevant_environment, this_machine
 from patchforge.support.errors import BadInput, Failed, listed
-from patchforge.support.process import in_parallel
 from patchforge.support.progress import say
 from patchforge.support.templating import templates_in
 
@@ -79,9 +78,10 @@ class _Testing:
         self._difference = Difference(arms.reference.code.text, arms.patched.code.text)
         self._focus = focus_of(arms.patched.code, arms.all_changes)
         self._survey = Survey(self._old, self._new, self._focus)
+        self._operations = Operations(arms, work, self._old, self._new, self._survey, self._focus)
         # Each arm's cases so far, and where each operation's coverage lies.
         self._before, self._after, self._folders = list[Listed](), list[Listed](), dict[str, Path]()
-        self._unreached, self._not_sampled, self._detours = set[str](), 0, dict[str, set[str]]()
+        self._not_sampled, self._detours = 0, dict[str, set[str]]()
 
     def result(self) -> tuple[Run, list[Case]]:
         arms, old, new, work = self._arms, self._old, self._new, self._work
@@ -109,8 +109,7 @@ class _Testing:
 
     def _of_the_upstream(self) -> tuple[list[str], list[Listed], list[Listed]]:
         """The operations, and each arm's cases."""
-        names = self._names()
-        unreached = self._unreached
+        names, unreached = self._operations.names(), self._operations.unreached
         before, after = (self._filter.narrowed(named(it.listed, names)) for it in (self._old, self._new))
         if names and not before and not after:
             raise BadInput(f"no case of {listed(names)} matches -p {self._filter.pattern.pattern}. Correct it.")
@@ -130,7 +129,9 @@ class _Testing:
     def _picker(self, before: Sequence[Listed], after: Sequence[Listed]) -> Picker:
         """Cases that the change adds were written for it, so they come first."""
         cases, known = self._new.supported(after), {case.key for case in before}
-        meant = {case.key for case in self._meant_for_the_patches([case for case in cases if case.key in known])}
+        meant = {
+            case.key for case in self._operations.meant_for_the_patches([case for case in cases if case.key in known])
+        }
         favours = {case.key: int(case.key not in meant) if case.key in known else -1 for case in cases}
         derives = not (self._work.own or self._work.only_new_cases)
         picker = Picker(self._old, self._new, self._survey, self._focus, favours, derives=derives)
@@ -207,59 +208,6 @@ class _Testing:
         untried = {case.key for case in lost} - {case.key for case in tried}
         self._before += [case for case in others if case.key not in untried]
         self._after += [case for case in after if case.key not in supported and case.key not in untried]
-
-    def _names(self) -> list[str]:
-        arms, cases = self._arms, self._new.listed
-        asked = self._filter.only or self._work.only
-        if only := asked or operations_of(arms.experiment):
-            known = [*cases, *self._old.listed]
-            names = names_in(only if asked else self._as_named_here(only, known), known)
-            outside = arms.changes.get(NO_PATCH) if not asked else None
-            return list(dict.fromkeys((*names, *self._reaching(outside, cases, names)))) if outside else names
-        if not arms.all_changes and not arms.unwatched and not arms.experiment.patches:
-            return sorted({case.operation for case in cases})
-        return self._reaching(arms.all_changes, cases)
-
-    def _as_named_here(self, only: str, cases: Sequence[Listed]) -> str:
-        """Without the names that an operation has only in other trees."""
-        test, here = self._arms.experiment.checkout.layout.test, {case.operation for case in cases}
-        kept = (it for it in only.split(",") if it in here or not test or here.isdisjoint(test.names_of(it)))
-        return ",".join(kept)
-
-    def _reaching(self, changes: Sequence[Change], cases: Sequence[Listed], taken: Sequence[str] = ()) -> list[str]:
-        """Of an operation that only may reach them, the cases whose dry runs say otherwise are left out."""
-        arms, routes = self._arms, self._survey.routes
-        reach = reach_of(arms.patched.code, changes, cases)
-        possible = self._filter.narrowed(named(cases, set(reach.possible) - set(taken)))
-        groups = by_operation(case for case in possible if len(case.steps) > 1 or not reach.likely)
-        folders = {name: self._folder(f"dry-{number}") for number, name in enumerate(groups)}
-        self._survey.look_at([Job(group, "dry", folders[name]) for name, group in groups.items()])
-        on_the_host = [change for change in changes if change.place.file in arms.changed_units]
-
-        def reaching(name: str) -> list[Listed]:
-            if on_the_host and self._focus.has_host_code:
-                if any(map(Coverage(arms, [folders[name]]).entered, on_the_host)):
-                    return groups[name]
-                if len(on_the_host) == len(changes) and not self._focus.has_device_code:
-                    return []
-            return [case for case in groups[name] if case.key in routes and routes[case.key].reaches_the_change]
-
-        found = [case for group in in_parallel(reaching, groups, arms.patched.setup.jobs) for case in group]
-        self._unreached |= {case.key for group in groups.values() for case in group} - {case.key for case in found}
-        return sorted({*reach.likely, *(case.operation for case in found)})
-
-    def _meant_for_the_patches(self, cases: Sequence[Listed]) -> list[Listed]:
-        """Of each operation, those that its patches are `reached_by`. A hand edit may be reached by any."""
-        experiment, meant = self._arms.experiment, []
-        for operation, group in by_operation(cases).items():
-            patterns = [
-                patch.manifest.reached_by.cases
-                for patch in experiment.patches
-                if operation in (operations_named_by(patch, experiment) or [operation])
-            ]
-            matching = [case for case in group if any(re.search(it, case.parameters) for it in patterns)]
-            meant += matching if matching and not self._arms.changes.get(NO_PATCH) else group
-        return meant
 
     def _run_patched(self, cases: Sequence[Listed]) -> None:
         """The coverage of the cases that fail in both arms is kept apart."""
