@@ -16,7 +16,7 @@ from tests.standins import write_mlx
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-FIRST_RELEASE = "1df8d68"
+FIRST_RELEASE, LAST_RELEASE = "1df8d68", "d4b7616"
 # Downloads outlive a run; set PATCHFORGE_TEST_CACHE to move them.
 CACHE = Path(os.environ.get("PATCHFORGE_TEST_CACHE", Path.home() / ".cache/patchforge-tests"))
 
@@ -156,15 +156,23 @@ def snapshot(request):
     return get
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """Runs the command line of the first release, from this repository's history."""
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
+def command_line_of(commit, folder):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
         pytest.skip("needs this repository's history")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return functools.partial(pf, env={"PYTHONPATH": str(folder)})
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Runs the command line of the first release, from this repository's history."""
+    return command_line_of(FIRST_RELEASE, tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="session")
+def last_released(tmp_path_factory):
+    return command_line_of(LAST_RELEASE, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture

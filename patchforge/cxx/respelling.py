@@ -104,7 +104,8 @@ def _launch_bounds(source: Source) -> Iterator[_Replacement]:
     # A declaration may repeat them.
     checked = {arguments for bounds in by_body.values() for _, arguments in bounds}
     for start in (start for bounds in by_head.values() for start, arguments in bounds if arguments in checked):
-        yield start, start + len(_BOUNDS), "EMULATOR_SEE_BODY"
+        # Alone on its line, a macro would be read as a declaration of its own.
+        yield start, start + len(_BOUNDS), "__attribute__(()) EMULATOR_SEE_BODY"
     for brace, bounds in by_body.items():
         checks = [f"EMULATOR_BOUND{arguments}" for _, arguments in bounds]
         first = source.declaration_start(brace)

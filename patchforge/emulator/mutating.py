@@ -39,7 +39,8 @@ def with_mutations(run: Run, arms: EmulatedArms, work: Work, seconds: float) -> 
     tests = run.details
     assert isinstance(tests, Tests) and tests.emulated
     only = None if work.own else work.only or ",".join(tests.emulated.reaching)
-    work = dataclasses.replace(work, only=only, timeout=3 * seconds + 4 * HANG_SECONDS, shrinks=False)
+    timeout = min(work.timeout, 3 * seconds + 4 * HANG_SECONDS)
+    work = dataclasses.replace(work, only=only, timeout=timeout, shrinks=False)
     lines = [
         Place(it.file, at) for it in tests.emulated.lines if it.state in RAN for at in range(it.first, it.last + 1)
     ]

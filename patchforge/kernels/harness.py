@@ -43,11 +43,15 @@ class LiftedHarness:
         if harness is None:
             raise BadInput(f"{patch.name} has no harness, so its kernels cannot run alone. Add one, or use `bench`.")
         reference, candidate = experiment.arms
+        renderer = Renderer(patch, layout)
+        variables = renderer.variables(candidate.tree, experiment.change.values[patch])
+        harness = msgspec.structs.replace(
+            harness, lift=tuple(item for item in harness.lift if renderer.holds(item.when, variables))
+        )
         lifted = {
             BASELINE: lift(reference.tree, layout, harness.lift, patch.manifest.target),
             PATCHED: lift(candidate.tree, layout, harness.lift, patch.manifest.target),
         }
-        variables = Renderer(patch, layout).variables(candidate.tree, experiment.change.values[patch])
         return LiftedHarness(patch, harness, experiment, lifted, variables)
 
     @property

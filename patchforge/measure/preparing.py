@@ -212,6 +212,7 @@ class _Preparation:
         self._files = files or project.sources()
         self._patches = patches = [plan.catalog.named(name, plan.checkout.target.name) for name in design.patches]
         _refuse_outdated(plan, patches, design.settings)
+        old = [it for it in patches if plan.is_from_other_templates(it) and not design.settings.keys() & it.defaults]
         self._dropped = _drop_dependants(plan, patches)
         plan.add_prerequisites(patches)
         self._prerequisites = tuple(
@@ -221,6 +222,11 @@ class _Preparation:
         )
         stripped, held = _without(plan, patches)
         self._base, self._change = stripped.tree, _rendered(plan, patches, design.settings, held)
+        if updated := [patch.name for patch in old if patch not in self._change.earlier_forms]:
+            raise DoesNotFit(
+                f"the checkout holds an earlier form of {updated[-1]}, which cannot be measured on today's "
+                f"prerequisites. `patchforge apply {updated[-1]}` updates it."
+            )
         self._base_files = sources_of(self._base, self._files)
 
     def experiment(self) -> Experiment:
@@ -325,17 +331,20 @@ def _rendered(
     held = _without(plan, patches)[1] if held is None else held
     present = {patch: {**patch.defaults, **found.values} for patch, found in held.items()}
     earlier = {patch: found.form for patch, found in held.items() if found.form is not patch}
-    values: dict[Patch, Values] = {
-        patch: plan.values(patch, {**present.get(patch, {}), **settings}) for patch in patches
-    }
+    values: dict[Patch, Values] = {}
     changed = plan.fork()
     for patch in patches:
         # Settings always mean today's templates, or variants would differ in more than their parameters.
-        is_old = patch in earlier or bool((presence := plan.presence(patch)) and presence.is_from_other_templates)
-        if present.get(patch) != values[patch] or (is_old and settings.keys() & values[patch].keys()):
+        is_old = patch in earlier or plan.is_from_other_templates(patch)
+        is_set = bool(settings.keys() & patch.defaults.keys())
+        if patch in earlier and not is_set:
+            values[patch] = present[patch]
+            continue
+        values[patch] = plan.values(patch, {**(held[patch].settings_for(patch) if patch in held else {}), **settings})
+        if present.get(patch) != values[patch] or (is_old and is_set):
             changed.apply([patch.name], values[patch])
-            earlier.pop(patch, None)
-    return Rendering(changed.tree, values, earlier)
+    kept = {patch: form for patch, form in earlier.items() if changed.is_from_other_templates(patch)}
+    return Rendering(changed.tree, values, kept)
 
 
 def _refuse_outdated(plan: Plan, patches: Sequence[Patch], settings: Mapping[str, object]) -> None:

@@ -55,6 +55,11 @@ class Patch:
             raise BadInput(f"{self.name}: {reason}")
         return values
 
+    def offered(self, values: Values) -> dict[str, Value]:
+        """Those of the values, perhaps an earlier form's, that it still has."""
+        parameters = self.manifest.parameters
+        return {name: it for name, it in values.items() if name in parameters and it in _domain(parameters[name])}
+
     def refusal(self, values: Values) -> str | None:
         broken = (rule.reason for rule in self.manifest.refuse if self.templates.value(rule.when, values))
         return next(broken, None)

@@ -142,6 +142,7 @@ class Lift(Table, frozen=True):
     includes: bool = False
     # The harness defines these itself.
     provided: tuple[str, ...] = ()
+    when: str | None = None
 
 
 class Assembly(Table, frozen=True):

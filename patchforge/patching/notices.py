@@ -61,7 +61,7 @@ def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Ite
 
 
 def dropped_settings(patch: Patch, status: Status, values: Values, settings: Mapping[str, object]) -> Iterator[str]:
-    held = status.found.values if status.found else {}
+    held = patch.offered(status.found.values) if status.found else {}
     dropped = {
         name: value for name, value in held.items() if name in values.keys() - settings and value != values[name]
     }

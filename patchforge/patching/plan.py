@@ -108,8 +108,8 @@ class Plan:
     def values_in_use(self, patch: Patch, settings: Settings) -> Values:
         """Those that the patch is applied with, or last was, unless `settings` change them."""
         held, record = self.presence(patch), self.records.get(patch.name) or self.shelf.get(patch.name)
-        known = held.found.values if held and held.found else record.parameters if record else {}
-        return self.values(patch, {**known, **settings})
+        known = held.found.settings_for(patch) if held and held.found else record.parameters if record else {}
+        return self.values(patch, {**patch.offered(known), **settings})
 
     def is_in_use(self, patch: Patch) -> bool:
         """Whether it is applied, or was until git or a `revert` of everything took it out."""
@@ -131,12 +131,16 @@ class Plan:
     def presence(self, patch: Patch) -> Presence | None:
         return self._since_survey[patch.name] if patch.name in self._since_survey else self._survey.presence(patch)
 
+    def is_from_other_templates(self, patch: Patch) -> bool:
+        presence = self.presence(patch)
+        return bool(presence and presence.is_from_other_templates)
+
     def present_dependants(self, patch: Patch) -> list[Patch]:
         return [other for other in self.catalog.dependants(patch) if self.presence(other)]
 
     def status(self, patch: Patch, wanted: Values | None = None) -> Status:
         requires = patch.manifest.requires
-        if self.presence(patch) or all(self.presence(self.catalog.named(name)) for name in requires):
+        if self.presence(patch) or self._has_current_prerequisites(patch):
             return self._status_as_it_stands(patch, wanted)
         nearest = next((self._trials[name] for name in reversed(requires) if name in self._trials), self)
         trial = self._trials[patch.name] = nearest.fork()  # Its anchors may be in what a prerequisite adds.
@@ -146,6 +150,8 @@ class Plan:
             alone = self._status_as_it_stands(patch, wanted)
             is_moot = alone.state in (State.SUPERSEDED, State.TOO_OLD)
             return alone if is_moot else Status(patch.name, State.DRIFTED, _behind(refusal), blocker=refusal.status)
+        if trial.presence(patch):  # It came in under a dependant that was rendered again.
+            return Status(patch.name, State.APPLICABLE, "every anchor matches")
         return replace(trial._status_as_it_stands(patch, wanted), result=None)
 
     def apply(
@@ -165,7 +171,7 @@ class Plan:
             values = self.values(patch, settings)
             status = self.status(patch, values)
             if keep_present and status.found and status.state is not State.MODIFIED:
-                values = patch.values(status.found.values)
+                values = patch.values(status.found.settings_for(patch))
                 status = self.status(patch, values)
             is_merged = status.state is State.SUPERSEDED and bool(patch.manifest.merged)
             if is_merged or (not names and status.state in (State.SUPERSEDED, State.TOO_OLD)):
@@ -330,11 +336,15 @@ class Plan:
         transaction.commit(self.checkout, files, {**texts, **(state or {})}, outside or {})
         return backup
 
+    def _has_current_prerequisites(self, patch: Patch) -> bool:
+        are_present = all(self.presence(self.catalog.named(name)) for name in patch.manifest.requires)
+        return are_present and not any(map(self.is_from_other_templates, self.with_prerequisites([patch])))
+
     def _lift_dependants(self, patch: Patch, force: bool) -> list[tuple[Patch, Values, bool]]:
         lifted: list[tuple[Patch, Values, bool]] = []
         for other in reversed(self.present_dependants(patch)):
             implied = other.name in self.records and self.records[other.name].implied
-            lifted.append((other, other.values(self.take_out(other, force=force).values), implied))
+            lifted.append((other, other.values(self.take_out(other, force=force).settings_for(other)), implied))
         return lifted[::-1]
 
     def _feeds_facts(self, patch: Patch, before: Tree) -> bool:
@@ -360,7 +370,8 @@ class Plan:
         if status.state is State.APPLIED:
             if (record := self.records.get(patch.name)) and record.implied and not implied:
                 self.records[patch.name] = replace(record, implied=False)
-            self.steps.append(Step(patch.name, "unchanged", "it is already applied", values))
+            if all(step.name != patch.name for step in self.steps):
+                self.steps.append(Step(patch.name, "unchanged", "it is already applied", values))
             return
         renderer = self.renderer(patch)
         if not status.state.fits:
@@ -373,6 +384,8 @@ class Plan:
                 ADVICE[status.state].format(patch.name),
                 status,
             )
+        above = self.present_dependants(patch) if status.state.is_present else []
+        outdated = [other for other in above if self.is_from_other_templates(other)]
         replaced, lifted = self.tree, self.uncover(patch, force=force)
         if status.state.is_present:
             self.take_out(patch, force=force)
@@ -385,10 +398,13 @@ class Plan:
             self.put_in(patch, values, implied, replacing=replaced)
         if status.state.is_present and not lifted and self._feeds_facts(patch, replaced):
             lifted = self._lift_dependants(patch, force)
-        for dependant in lifted:
-            self.put_in(*dependant, replacing=replaced)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
         self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
+        for other, own_values, is_implied in lifted:
+            self.add_prerequisites([other])  # It may have more than its earlier form had.
+            self.put_in(other, own_values, is_implied, replacing=replaced)
+            if other in outdated:
+                self.steps.append(Step(other.name, "replaced", " ".join(other.settings(own_values)), own_values))
 
 
 def _is_same(one: Presence | None, other: Presence | None) -> bool:

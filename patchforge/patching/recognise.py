@@ -31,6 +31,11 @@ class Recognised:
     # From the tree without it to the tree as it is.
     changes: FileChanges
 
+    def settings_for(self, patch: Patch) -> Values:
+        """What the patch keeps of them when it replaces this form. An earlier form's default was nobody's choice."""
+        defaults = {} if self.form is patch else self.form.defaults
+        return patch.offered({name: it for name, it in self.values.items() if it != defaults.get(name)})
+
 
 def parts_held(renderer: Renderer, tree: Tree, values: Values, path: str | None = None) -> dict[int, str]:
     """The edits, by number, whose text already stands where they would put it, each with that file and line."""

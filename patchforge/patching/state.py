@@ -62,8 +62,7 @@ def of_present(patch: Patch, presence: Presence, wanted: Values | None) -> Statu
     if presence.damage or found is None:
         return Status(patch.name, State.MODIFIED, presence.damage, found)
     if presence.is_from_other_templates:
-        known = {name: value for name, value in found.values.items() if name in found.form.defaults}
-        command = " --set ".join(["apply", *found.form.settings(known)])
+        command = " --set ".join(["apply", *patch.settings(found.settings_for(patch))])
         return Status(
             patch.name, State.OUTDATED, f"it was applied from other templates; `{command}` replaces it", found
         )

@@ -151,12 +151,11 @@ def test_mutations_show_what_the_cases_cannot_tell_apart(tiny, statement, caught
     assert [fate["caught"] for fate in result["emulated"]["mutations"]] == caught
 
 
-def test_a_mutation_that_times_out_is_not_judged(tiny, monkeypatch):
-    monkeypatch.setattr("patchforge.emulator.mutating.HANG_SECONDS", 1)
+def test_a_mutation_that_times_out_is_not_judged(tiny):
     edit(tiny / "gpu/scale.cu", "void scale(const", "#include <unistd.h>\nvoid scale(const")
     commit_all(tiny)
     patched(tiny, "scale.cu", "scale_kernel<<<", "sleep(false * 'z');\nscale_kernel<<<")
-    emulate(tiny)  # The limit follows the first run's time, so that must not include the build.
-    result = emulate(tiny, "--mutate", code=1)
+    emulate(tiny)  # So that no build counts against the limit.
+    result = emulate(tiny, "--mutate", "--timeout", "15", code=1)
     assert [fate["caught"] for fate in result["emulated"]["mutations"]] == [None]
     assert result["conclusion"] == "undecided"

@@ -21,8 +21,7 @@ from tests.standins import QMM
 from tests.templates.test_mlx_patches import WORD_PATH
 
 pytestmark = pytest.mark.slow
-# Only `decode` is left to search.
-TWO_VARIANTS = [f"--set={item}" for item in ("kernels=shared", "words=1", "activations=shared", "in_flight=1")]
+TWO_VARIANTS = ["--set", "kernels=shared"]
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_the_emulator_runs_every_shape_and_gives_no_speed(request, checkout, sha
 def test_a_benchmark_that_reads_out_of_bounds_fails_on_the_emulator(fork):
     pf("apply", "-C", fork)
     assert "no shape" in pf("bench", "--kernel", "--backend", "emulator", "-C", fork, "--", "none", code=1).stderr
-    edit(fork / QMM, "x[k - k_begin + j]", "x[k + j]")
+    edit(fork / QMM, "* groups + g) * 32;", "* groups + g) * 32 - 32;")
     result = pf_json("bench", "--kernel", "--backend", "emulator", "-C", fork, code=1)
     (failure,) = (case for case in result["cases"] if case["outcome"] == "failed")
     assert failure["arm"] == "patched"
@@ -69,11 +68,11 @@ def test_a_benchmark_that_reads_out_of_bounds_fails_on_the_emulator(fork):
 @pytest.mark.exhaustive
 def test_tuning_on_the_emulator_checks_each_variant_and_picks_none(fork, tmp_path):
     own = shutil.copytree(ROOT / "templates" / WORD_PATH, tmp_path / "own" / WORD_PATH)
-    edit(own / "tuned.hip.j2", "xs[j + 4]", "xs[j + 3]")
+    edit(own / "group_path.hip.j2", "scales[at]", "scales[at - g]")
     search = ["tune", WORD_PATH, "-C", fork, "--backend", "emulator", *TWO_VARIANTS]
     good, bad = pf_json(*search), pf_json(*search, "--patches", own.parent, code=1)
     assert (good["level"], good["passed"], good["ranking"], good["apply"]) == ("emulated", True, [], None)
-    assert [case["outcome"] for case in (*good["cases"], *bad["cases"])] == ["passed", "passed", "passed", "failed"]
+    assert [case["outcome"] for case in (*good["cases"], *bad["cases"])] == ["passed", "passed", "failed", "passed"]
 
 
 def test_timings_become_rounds_and_comparisons(fork, gpu_on_the_cpu):

@@ -1,4 +1,4 @@
-"""Checkouts that the first release patched, with the text that it really wrote."""
+"""Checkouts that a release patched, with the text that it really wrote."""
 
 import shutil
 
@@ -6,7 +6,10 @@ import pytest
 
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, git, pf, pf_json, state, status
 from tests.standins import OLD_OVERLAY, OVERLAY, QMM, write_mlx
-from tests.templates.test_mlx_patches import PADDED, TUNED, WORD_PATH
+from tests.templates.test_mlx_patches import WORD_PATH
+
+TUNED = ["--set", "words=4", "--set", "decode=paired", "--set", "activations=direct", "--set", "columns=4"]
+PADDED = ["--set", "words=2", "--set", "activations=padded", "--set", "in_flight=2"]
 
 
 @pytest.fixture
@@ -20,25 +23,52 @@ def old_mlxcel(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("with_record", [True, False], ids=["record", "clone"])
 @pytest.mark.parametrize(
-    ("checkout", "settings"),
-    [("fork", []), ("fork", TUNED), ("fork", [*PADDED, "--set", "kernels=batched"]), ("old_mlxcel", [])],
+    ("release", "checkout", "settings", "kept"),
+    [
+        ("released", "fork", [], []),
+        ("released", "fork", [*PADDED, "--set", "kernels=batched"], ["--set", "kernels=batched"]),
+        ("released", "old_mlxcel", TUNED, []),
+        ("last_released", "fork", PADDED, []),
+        ("last_released", "mlxcel", [], []),
+    ],
 )
-def test_it_is_recognised_updated_and_reverted(request, released, checkout, settings, with_record):
+def test_it_is_recognised_updated_and_reverted(request, release, checkout, settings, kept, with_record):
     repo = request.getfixturevalue(checkout)
     before, fresh = contents(repo), cloned(repo)
-    pf("apply", "-C", fresh, *settings)
-    released("apply", "-C", repo, *settings)
-    assert contents(repo) != contents(fresh)
+    pf("apply", "-C", fresh, *kept)
+    request.getfixturevalue(release)("apply", "-C", repo, *settings)
     repo = repo if with_record else cloned(repo)
     found = status(repo, WORD_PATH)
-    assert (found["state"], found["parameters"]) == ("outdated", status(fresh, WORD_PATH)["parameters"])
+    assert (found["state"], f"`{' '.join(['apply', *kept])}`" in found["reason"]) == ("outdated", True)
 
     updated = shutil.copytree(repo, repo.with_name("updated"))
-    pf("apply", "-C", updated, *settings)
+    pf("apply", "-C", updated, *kept)
     assert contents(updated) == contents(fresh)
     for folder in (repo, updated):
         pf("revert", "-C", folder, *["--force"] * (not with_record))
         assert contents(folder) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("settings", "with_record"), [([], True), (TUNED, False)])
+def test_an_earlier_stack_is_updated_whole_with_the_prerequisite_that_it_gained(
+    last_released, tmp_path, settings, with_record
+):
+    repo = commit_all(write_mlx(tmp_path / "fork", gathering=True))
+    before, fresh = contents(repo), cloned(repo)
+    pf("apply", "mxfp4-rows", "-C", fresh)
+    last_released("apply", "-C", repo, *settings)
+    last_released("apply", "mxfp4-rows", "-C", repo, "--set", "tiles_from=3")
+    repo = repo if with_record else cloned(repo)
+    assert (state(repo, "mxfp4-few-rows"), state(repo, "mxfp4-rows")) == ("applicable", "outdated")
+    assert "earlier form of mxfp4-rows" in pf("check", "mxfp4-rows", "-C", repo, code=3).stderr
+
+    for name in (WORD_PATH, "mxfp4-few-rows", "mxfp4-rows"):
+        updated = shutil.copytree(repo, repo.with_name(name))
+        assert "mxfp4-rows: replaced" in pf("apply", name, "-C", updated).stdout
+        assert contents(updated) == contents(fresh)
+    pf("revert", "--force", "-C", repo)
+    assert contents(repo) == before
 
 
 def test_it_is_found_after_upstream_moved_the_files(released, old_mlxcel):

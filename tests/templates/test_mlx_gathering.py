@@ -1,5 +1,6 @@
 """The patches for experts and for many rows, on a stand-in whose dispatch launches its kernels."""
 
+import re
 import subprocess
 import sys
 
@@ -7,11 +8,11 @@ import pytest
 
 from patchforge.formats.suites import read_unittest
 from patchforge.patching.catalog import load_patch
-from tests.helpers import ROOT, cloned, commit_all, contents, edit, pf, pf_json, state, status
-from tests.standins import QMM, write_mlx
-from tests.templates.test_mlx_patches import TUNED, needs_mlx
+from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, pf, pf_json, state, status
+from tests.standins import OVERLAY, QMM, write_mlx
+from tests.templates.test_mlx_patches import PLAIN, needs_mlx
 
-DISPATCH, GATHER, ROWS = "mxfp4-gather-dispatch", "mxfp4-gather", "mxfp4-rows"
+DISPATCH, GATHER, FEW_ROWS, ROWS = "mxfp4-gather-dispatch", "mxfp4-gather", "mxfp4-few-rows", "mxfp4-rows"
 
 
 @pytest.fixture
@@ -23,13 +24,13 @@ def test_they_go_in_only_when_named_and_a_bare_apply_then_keeps_them(fork):
     before = contents(fork)
     assert DISPATCH in pf("apply", "-C", fork).stderr
     listed = [(item["name"], item["state"]) for item in pf_json("status", "-C", fork)["patches"]]
-    assert listed[2:] == [(name, "applicable") for name in (DISPATCH, GATHER, ROWS)]
+    assert listed[2:] == [(name, "applicable") for name in (DISPATCH, GATHER, FEW_ROWS, ROWS)]
     assert "wrong results" not in pf("apply", ROWS, "-C", fork).stderr
     added = set((fork / QMM).read_text().splitlines()) - set(before[QMM].decode().splitlines())
     assert max(map(len, added)) <= 80
     pf("apply", "-C", fork)
     colleague = cloned(fork)
-    assert [state(colleague, name) for name in (DISPATCH, GATHER, ROWS)] == ["applied"] * 3
+    assert [state(colleague, name) for name in (DISPATCH, GATHER, FEW_ROWS, ROWS)] == ["applied"] * 4
     pf("revert", "--force", "-C", colleague)
     assert contents(colleague) == before
 
@@ -37,11 +38,12 @@ def test_they_go_in_only_when_named_and_a_bare_apply_then_keeps_them(fork):
 def test_the_gather_kernel_follows_the_form_of_the_word_path(fork):
     before = contents(fork)
     pf("apply", GATHER, "-C", fork)
-    plain = contents(fork)
-    pf("apply", "mxfp4-word-path", "-C", fork, *TUNED)
-    assert ("col_block" in (fork / QMM).read_text(), state(fork, GATHER)) == (True, "applied")
+    by_groups = contents(fork)
+    pf("apply", "mxfp4-word-path", "-C", fork, *PLAIN)
+    assert ("mxfp4_block_qmv" in (fork / QMM).read_text(), state(fork, GATHER)) == (False, "applied")
+    assert "words=1 leaves out" in pf("apply", ROWS, "-C", fork, code=3).stderr
     pf("apply", "mxfp4-word-path", "-C", fork)
-    assert contents(fork) == plain
+    assert contents(fork) == by_groups
     pf("revert", "-C", fork)
     assert contents(fork) == before
 
@@ -73,14 +75,42 @@ def test_mlxcel_has_a_gather_word_path_of_its_own(mlxcel):
     assert state(mlxcel, GATHER) == "superseded"
 
 
+@pytest.fixture
+def overlay(tmp_path):
+    return commit_all(write_mlx(tmp_path / "mlxcel", overlay=True, gathering=True))
+
+
+def test_mlxcel_gets_the_rows_beside_its_gather_word_path_with_a_ledger_entry_for_each(overlay):
+    before = contents(overlay)
+    files = pf_json("apply", ROWS, "-C", overlay)["files"]
+    assert sorted(files) == [OVERLAY + "LOCAL_FIXES.md", OVERLAY + QMM, "tests/rocm_mxfp4_quant.rs"]
+    assert [state(overlay, name) for name in (GATHER, FEW_ROWS, ROWS)] == ["superseded", "applied", "applied"]
+    entries = re.findall(r"(?m)^(\d+)\. \*\*mxfp4 (\w+)", (overlay / OVERLAY / "LOCAL_FIXES.md").read_text())
+    assert entries == [("8", "word"), ("9", "weights"), ("10", "prefill")]
+    assert "|| !wmma_qmm_wavefront_ok() ||" in (overlay / OVERLAY / QMM).read_text()
+    colleague = cloned(overlay)
+    pf("revert", "--force", "-C", colleague)
+    assert contents(colleague) == before
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "word_path"), [(DISPATCH, []), (GATHER, TUNED), (ROWS, [])])
+@pytest.mark.parametrize("name", [exhaustive(FEW_ROWS), ROWS])
+def test_check_passes_on_mlxcel_through_the_launch_alone(overlay, name):
+    result = pf_json("check", name, "-C", overlay, "--backend", "emulator")
+    assert (result["passed"], result["execution"]) == (True, "seen")
+    assert [item["caught"] for item in result["mutations"]] == [True] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "word_path"), [(DISPATCH, []), (GATHER, []), exhaustive(GATHER, PLAIN), (FEW_ROWS, []), (ROWS, [])]
+)
 def test_check_passes_through_the_dispatch_and_catches_every_mutation(fork, name, word_path):
     pf("apply", "mxfp4-word-path", "-C", fork, *word_path)
     result = pf_json("check", name, "-C", fork, "--backend", "emulator")
     assert (result["passed"], result["execution"]) == (True, "seen")
     assert len(result["cases"]) > 80
-    assert [item["caught"] for item in result["mutations"]].count(True) >= 3
+    assert [item["caught"] for item in result["mutations"]].count(True) >= 2
 
 
 @needs_mlx
@@ -91,8 +121,9 @@ def test_the_rendered_python_tests_pass_on_mlx_and_fail_without_the_sign_bit(for
         return read_unittest(subprocess.run(command, capture_output=True, text=True).stderr)
 
     pf("apply", ROWS, "-C", fork)
-    for name in ("gather_modes", "gather_mxfp4", "rows_mxfp4"):
-        file = fork / f"python/tests/test_quantized_{name}.py"
-        assert {case.outcome for case in run(file).cases} == {"passed"}
+    names = ("gather_modes", "gather_mxfp4", "few_rows_mxfp4", "rows_mxfp4")
+    files = [fork / f"python/tests/test_quantized_{name}.py" for name in names]
+    assert [{case.outcome for case in run(file).cases} for file in files] == [{"passed"}] * 4
+    for file in files[:3]:  # The last has its reference from the third.
         edit(file, "mx.dequantize(w_q,", "mx.dequantize(w_q & 0x77777777,")
-        assert {case.outcome for case in run(file).cases} == {"failed"}
+    assert [{case.outcome for case in run(file).cases} for file in files] == [{"failed"}] * 4

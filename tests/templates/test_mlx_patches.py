@@ -22,8 +22,7 @@ from tests.standins import HERE, LEDGER, OLD_OVERLAY, OVERLAY, QMM, write_mlx
 
 WORD_PATH = "mxfp4-word-path"
 RUN_TESTS = ROOT / "targets/mlx/run_tests.py"
-TUNED = ["--set", "words=4", "--set", "decode=paired", "--set", "activations=direct", "--set", "columns=4"]
-PADDED = ["--set", "words=2", "--set", "activations=padded", "--set", "in_flight=2"]
+PLAIN = ["--set", "words=1"]
 needs_mlx = pytest.mark.skipif(not importlib.util.find_spec("mlx"), reason="needs MLX's CPU package")
 
 
@@ -121,8 +120,8 @@ def test_an_edited_decode_helper_is_still_the_patchs(fork, with_record):
 
 
 def test_settings_that_a_bare_apply_drops_are_named(fork):
-    pf("apply", "-C", fork, *PADDED)
-    assert "no longer has activations=padded in_flight=2." in pf("apply", "-C", fork, "--set", "words=1").stderr
+    pf("apply", "-C", fork, *PLAIN, "--set", "kernels=shared")
+    assert "no longer has kernels=shared." in pf("apply", "-C", fork, "--set", "words=4").stderr
 
 
 def test_a_fork_from_before_the_batched_kernel_takes_the_other_two(tmp_path):
@@ -135,7 +134,7 @@ def test_a_fork_from_before_the_batched_kernel_takes_the_other_two(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("helper", ["none", "above", "below", "header"])
-@pytest.mark.parametrize("settings", [[], TUNED], ids=["default", "tuned"])
+@pytest.mark.parametrize("settings", [[], PLAIN], ids=["default", "plain"])
 def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
     repo = commit_all(write_mlx(tmp_path / "mlxcel", overlay=True, helper=helper, chunk=1024))
     before = contents(repo)
@@ -151,18 +150,16 @@ def test_there_is_exactly_one_decode_helper(tmp_path, helper, settings):
 def test_every_rendering_is_recognised_without_a_record_and_fits_80_columns(fork):
     project = Project(fork)
     patch = Catalog().named(WORD_PATH)
-    renderings = [values for values in patch.combinations(patch.defaults, {}) if not patch.refusal(values)]
-    for values in renderings[::23]:
+    for values in patch.combinations(patch.defaults, {}):
         plan = Plan(project.checkout, project.catalog, Folder(fork), {})
         plan.apply([WORD_PATH], values)
         added = set(plan.tree.read(QMM).splitlines()) - set((fork / QMM).read_text().splitlines())
         assert max(map(len, added)) <= 80
         assert plan.tree.read(QMM).count("if constexpr (is_mxfp4<") == len(values["kernels"])
-        assert plan.tree.read(QMM).count("word >> (4 * j)") == 1 + (
-            "_wide" in str(added) and values["decode"] == "single"
-        )
+        has_one_form = values["kernels"] == ("noshared",)
+        assert ("mxfp4_lane_sums" in plan.tree.read(QMM)) == (values["words"] == 4 and not has_one_form)
         forgetful = Plan(project.checkout, project.catalog, plan.tree, {})
-        assert forgetful.status(patch).found.values == values
+        assert forgetful.status(patch).found.values == (values | {"words": 4} if has_one_form else values)
         forgetful.revert(forgetful.select([]))
         assert forgetful.tree.read(QMM) == (fork / QMM).read_text()
 
@@ -195,10 +192,10 @@ def test_the_ledger_gets_the_next_number_in_the_kernel_section(mlxcel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("helper", "settings"), [("header", []), ("above", TUNED), exhaustive("none", PADDED)])
+@pytest.mark.parametrize(("helper", "settings"), [("header", []), ("above", PLAIN), exhaustive("none", [])])
 def test_check_passes_and_catches_every_mutation(tmp_path, helper, settings):
     repo = write_mlx(tmp_path / "mlx", overlay=helper != "none", helper=helper)
-    if settings is PADDED:  # The tuned call must also do without the batched kernel's own pointers.
+    if helper == "none":  # The call must also do without the batched kernel's own pointers.
         (repo / QMM).write_text((repo / QMM).read_text().replace("_batch_ptr", "_of_batch"))
     result = pf_json("check", "-C", repo, "--backend", "emulator", *settings)
     assert (result["passed"], result["executed"], result["subject"]["stand_in"]) == (True, True, True)

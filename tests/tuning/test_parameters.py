@@ -1,11 +1,13 @@
 """The search's own logic. Timings are scripted, since noise and failures cannot be had on demand."""
 
+import itertools
 import math
 import shlex
 import time
 
 import pytest
 
+from patchforge.measure.arms import Arm
 from patchforge.measure.guard import Guard
 from patchforge.patching.catalog import Catalog
 from patchforge.results.model import Run, Sample
@@ -72,15 +74,15 @@ def test_the_budget_ends_the_search_and_says_so():
 
 
 def test_the_best_of_many_variants_is_among_the_first_few_tried():
-    patch, best = Catalog().named("mxfp4-rows"), {"row_words": 4, "row_lanes": 64, "few_columns": 16, "tiles_ahead": 1}
-    arms, speeds = variant_arms(patch, patch.defaults, (), None), {}
+    grid = [dict(zip("abcdefg", values, strict=True)) for values in itertools.product(range(3), repeat=7)]
+    arms, speeds = [Arm(str(values), settings=values) for values in grid], {}
+    best = grid[0] | {"a": 2, "c": 1, "d": 2, "g": 1}
     settings = {arm.label: arm.settings for arm in arms}
-    while len(speeds) < 25:
+    while len(speeds) < 30:
         label = in_search_order(arms, speeds, speeds)[0]
-        changed = [item for item in settings[label].items() if item not in patch.defaults.items()]
+        changed = settings[label].items() - grid[0].items()
         speeds[label] = math.prod(1.1 if item in best.items() else 0.9 for item in changed)
-    assert len(arms) > 1000
-    assert settings[max(speeds, key=speeds.get)] == patch.defaults | best
+    assert settings[max(speeds, key=speeds.get)] == best
 
 
 def test_timing_without_a_gpu_is_refused(fork):

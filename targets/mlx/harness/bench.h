@@ -7,6 +7,11 @@ public:
     Bench(int argc, char ** argv, size_t pool_bytes, size_t x_values, size_t out_values)
         : argc_(argc), argv_(argv), pool_bytes_(pool_bytes), codes_(pool_bytes), scales_(pool_bytes / 16), x_(x_values), out_(out_values) {
         machine.has_matrix_units = finds_matrix_units();
+#ifdef __HIP__
+        harness::require(hipDeviceGetAttribute(&machine.compute_units, hipDeviceAttributeMultiprocessorCount, 0));
+#elif defined(__CUDACC__)
+        harness::require(cudaDeviceGetAttribute(&machine.compute_units, cudaDevAttrMultiProcessorCount, 0));
+#endif
         harness::fill(codes_.get(), pool_bytes);
         harness::fill(scales_.get(), pool_bytes / 16, 0x07070707, 0x78787878);
         harness::fill(x_.get(), x_values * 2, 0x80ff80ff, 0x3f003f00);

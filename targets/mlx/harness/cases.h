@@ -196,3 +196,11 @@ void check_unchanged(harness::Cases & cases, const Product & product) {
     cases.finish(!before.empty() && after == before, after + (after == before ? "" : ", and before " + before));
 #endif
 }
+
+// A launch goes by whether its blocks fill the GPU, and the shapes here are small.
+inline void on_both_sizes_of_gpu(void (*check_all)(const char * setting)) {
+    const int own = std::exchange(machine.compute_units, 0);
+    check_all("many blocks");
+    machine.compute_units = own;
+    check_all("few blocks");
+}

@@ -103,7 +103,7 @@ using Shape = hip_array<int32_t, MAX_NDIM>;
 using Strides = hip_array<int64_t, MAX_NDIM>;
 
 struct HWInfo {
-    int warp_size = WARP_SIZE, num_cus = 40, max_threads_per_cu = 2048;
+    int warp_size = WARP_SIZE, num_cus = machine.compute_units, max_threads_per_cu = 2048;
     bool is_low_cu_igpu = machine.is_small_igpu;
 };
 
@@ -170,6 +170,7 @@ rocm::hip_array<T, N> const_param(const std::vector<T> & values) {
 
 inline array ensure_row_contiguous_matrix(const array & view, rocm::CommandEncoder &, const Stream &) { return view; }
 inline rocm::HWInfo detect_rocm_hw_info(rocm::Device &) { return {}; }
+inline bool wmma_qmm_wavefront_ok() { return WARP_SIZE == 32; }
 
 // The way through rocBLAS, which is for affine weights.
 const auto should_use_dequant_gemm_path = [](const auto &...) { return false; };
