@@ -111,6 +111,7 @@ def _architectures(project: Project, named: tuple[str, ...]) -> tuple[str, ...]:
 def _prepared(project: Project, choice: ComparisonFlags) -> Iterator[Experiment]:
     """With nothing named, the change is all that is uncommitted, or else the applied patches."""
     if not (choice.names or choice.baseline or choice.settings) and head_commit(project.checkout):
+        choice = dataclasses.replace(choice, names=_uncommitted_patches(project))
         with prepare(project, dataclasses.replace(choice, baseline="HEAD")) as experiment:
             if not experiment.patches and not ChangedUnits.of(experiment).files:
                 raise BadInput(
@@ -123,6 +124,13 @@ def _prepared(project: Project, choice: ComparisonFlags) -> Iterator[Experiment]
                 return
     with prepare(project, choice) as experiment:
         yield experiment
+
+
+def _uncommitted_patches(project: Project) -> tuple[str, ...]:
+    """Prerequisites too, which would otherwise be in both arms."""
+    with project.planning() as plan:
+        committed = plan.on(plan.history.committed or plan.tree)
+        return tuple(it.name for it in plan.select(()) if plan.presence(it) and not committed.presence(it))
 
 
 def _other_edits(experiment: Experiment) -> list[str]:

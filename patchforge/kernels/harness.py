@@ -90,7 +90,8 @@ class LiftedHarness:
 
     def new_run(self, details: Payload, compiler: HarnessCompiler) -> Run:
         """A harness has no witness. All that is known beforehand is whether it has the patched code at all."""
-        run = new_run(details, self.experiment, compiler).noting(*omission_notes(self.patch))
+        notes = (*omission_notes(self.patch), *(item.note for item in self.spec.lift))
+        run = new_run(details, self.experiment, compiler).noting(*notes)
         if self.holds_the_change:
             return run
         if not self.experiment.arms[-1].arm.patches or len({arm.sources.digest for arm in self.experiment.arms}) == 1:

@@ -143,6 +143,8 @@ class Lift(Table, frozen=True):
     # The harness defines these itself.
     provided: tuple[str, ...] = ()
     when: str | None = None
+    # Added to every result that comes from these.
+    note: str = ""
 
 
 class Assembly(Table, frozen=True):

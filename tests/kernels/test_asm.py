@@ -154,6 +154,16 @@ def test_other_edits_are_not_put_down_to_an_applied_patch(repo, isolated):
     assert "copy.cu. That is not compared" in str(asm(repo, "harmless", "--patches", patches)["notes"])
 
 
+def test_with_no_name_a_prerequisite_is_part_of_the_change(repo, isolated):
+    (patches := isolated / "patches").mkdir()
+    append(repo, with_scratch(512))
+    pf("new", "below", "-C", repo, "--patches", patches)
+    edit(repo / CUDA / "sum.cu", "sum += x[i];", "sum -= x[i];")
+    pf("new", "above", "--requires", "below", "-C", repo, "--patches", patches)
+    assert asm(repo, "above", "--patches", patches)["subject"]["prerequisites"] == ["below"]
+    assert [it["name"] for it in asm(repo, "--patches", patches, code=1)["subject"]["patches"]] == ["below", "above"]
+
+
 def test_it_tells_which_gpus_a_change_touches(repo):
     edit(repo / CUDA / "sum.cu", "    y[threadIdx.x] =", "#ifdef __gfx1100__\nsum *= 3;\n#endif\n    y[threadIdx.x] =")
     result = asm(repo, "--arch", "gfx906,gfx1100", "--arch", "gfx1151")

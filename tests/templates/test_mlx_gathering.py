@@ -99,6 +99,7 @@ def test_check_passes_on_mlxcel_through_the_launch_alone(overlay, name):
     result = pf_json("check", name, "-C", overlay, "--backend", "emulator")
     assert (result["passed"], result["execution"]) == (True, "seen")
     assert [item["caught"] for item in result["mutations"]] == [True] * 4
+    assert "two eval_gpu did not run" in str(result["notes"])
 
 
 @pytest.mark.slow
