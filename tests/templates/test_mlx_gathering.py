@@ -6,8 +6,14 @@ import sys
 
 import pytest
 
+from patchforge.devices.amd_compilers import amd_compilers
 from patchforge.formats.suites import read_unittest
+from patchforge.kernels.assembly import inspect_assembly
+from patchforge.kernels.harness import LiftedHarness
+from patchforge.measure.arms import ComparisonFlags
+from patchforge.measure.preparing import prepare
 from patchforge.patching.catalog import load_patch
+from patchforge.patching.project import Project
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, exhaustive, pf, pf_json, state, status
 from tests.standins import OVERLAY, QMM, write_mlx
 from tests.templates.test_mlx_patches import PLAIN, needs_mlx
@@ -112,6 +118,17 @@ def test_check_passes_through_the_dispatch_and_catches_every_mutation(fork, name
     assert (result["passed"], result["execution"]) == (True, "seen")
     assert len(result["cases"]) > 80
     assert [item["caught"] for item in result["mutations"]].count(True) >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kernel"), [(GATHER, "warp_shared_kernel<hip_b"), (FEW_ROWS, "<hip_bfloat16, 1>")])
+def test_one_row_takes_under_three_instructions_a_weight_on_a_gfx1151(fork, name, kernel):
+    if not any(compiler.is_current for compiler in amd_compilers()):
+        pytest.skip("needs a current Clang")
+    with prepare(Project(fork), ComparisonFlags((name,))) as experiment:
+        figures = inspect_assembly(LiftedHarness.of(experiment, experiment.patches[0])).figures
+    loops = [item.patched.loop_instructions for item in figures.kernels if kernel in item.kernel]
+    assert loops and all(2 < count / (4 * 32) < 3 for count in loops)
 
 
 @needs_mlx
