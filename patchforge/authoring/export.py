@@ -25,7 +25,7 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
                 series.take_out(patch)
         if plan.history.head:
             plan.notices.append("these patches are committed here, so the series is for the tree without them")
-    _take_out_what_was_refreshed(plan, series, patches)
+    _take_out_earlier_forms(plan, series, patches)
     result = {}
     for patch in patches:
         status = series.status(patch, values[patch])
@@ -43,18 +43,25 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
     return result
 
 
-def _take_out_what_was_refreshed(plan: Plan, series: Plan, patches: Sequence[Patch]) -> None:
-    """A patch that was committed and then refreshed has an older form in the last commit, which nothing recognises."""
+def _take_out_earlier_forms(plan: Plan, series: Plan, patches: Sequence[Patch]) -> None:
     for patch in reversed(patches):
-        held, record = plan.presence(patch), plan.records.get(patch.name)
-        if not (held and held.found and record and record.head == plan.history.head) or series.presence(patch):
+        if series.is_from_other_templates(patch):
+            series.take_out(patch)
+        elif not _take_out_if_refreshed(plan, series, patch):
             continue
-        spots = trace(held.found.changes, series.tree)
-        if series.status(patch).state is State.DRIFTED and not is_gone(spots):
-            series.tree = take_out(series.tree, held.found.changes, spots)
-            plan.notices.append(
-                f"an earlier form of {patch.name} is committed, so the series is for the tree without it"
-            )
+        plan.notices.append(f"an earlier form of {patch.name} is committed, so the series is for the tree without it")
+
+
+def _take_out_if_refreshed(plan: Plan, series: Plan, patch: Patch) -> bool:
+    """A patch that was committed and then refreshed has an older form in the last commit, which nothing recognises."""
+    held, record = plan.presence(patch), plan.records.get(patch.name)
+    if not (held and held.found and record and record.head == plan.history.head) or series.presence(patch):
+        return False
+    spots = trace(held.found.changes, series.tree)
+    if series.status(patch).state is not State.DRIFTED or is_gone(spots):
+        return False
+    series.tree = take_out(series.tree, held.found.changes, spots)
+    return True
 
 
 def _values(plan: Plan, patch: Patch, settings: Mapping[str, object]) -> Values:

@@ -19,6 +19,7 @@ from patchforge.authoring.refit import Refit, TemplateMustChange, reproduces
 from patchforge.authoring.renaming import Renames, renamed, renamed_draft
 from patchforge.authoring.resolution import resolution
 from patchforge.patching.catalog import Patch, Values
+from patchforge.patching.notices import withdrawn_settings
 from patchforge.patching.plan import Plan
 from patchforge.patching.records import REBASE_FILE_NAME, REBASE_UNDER_WAY, Record
 from patchforge.patching.state import Refused, State, of_merged
@@ -115,6 +116,9 @@ class _Rebase:
                 if held.damage and committed and not self._has_uncommitted_lines(patch):
                     plan.forget(patch)  # What there is of it is upstream's, for git to merge with.
                     continue
+                if held.is_from_other_templates:
+                    plan.notices.append(f"{patch.name} was outdated, so the checkout gets today's text of it")
+                    plan.notices += withdrawn_settings(patch, held.found)
                 changes = take_out_uncommitted(plan, patch)
                 if not (held.is_from_other_templates or held.is_leftover):
                     progress.waiting[patch.name] = replace(progress.waiting[patch.name], files=changes)

@@ -1,6 +1,7 @@
 """The upstream's own benchmark, on every arm."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -274,7 +275,8 @@ class Benchmarker:
                 by_test = grouped(self._rows(arm, call), lambda row: row.label).values()
                 rows = [own[-1] for own in by_test]
                 if all(len(own) % 2 == 0 for own in by_test):
-                    if missing := {*self._workload.sequences} - {row.fields.get(SEQUENCES) for row in rows}:
+                    tests = Counter(row.fields.get(SEQUENCES) for row in rows)
+                    if missing := [it for it in self._workload.sequences if tests[it] < max(tests.values(), default=1)]:
                         raise Unreadable(
                             None, f"it left out {min(missing)} sequences. Give it more context after `--`."
                         )

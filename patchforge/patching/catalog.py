@@ -60,6 +60,15 @@ class Patch:
         parameters = self.manifest.parameters
         return {name: it for name, it in values.items() if name in parameters and it in _domain(parameters[name])}
 
+    def kept_from(self, form: "Patch", values: Values) -> dict[str, Value]:
+        """What it keeps of the values when it replaces that form. An earlier form's default was nobody's choice."""
+        defaults = {} if form is self else form.defaults
+        return self.offered({name: it for name, it in values.items() if it != defaults.get(name)})
+
+    def form_with(self, values: Values) -> "Patch":
+        """The newest form that has just these parameters, or else this one."""
+        return next((form for form in (self, *reversed(self.earlier)) if form.defaults.keys() == values.keys()), self)
+
     def refusal(self, values: Values) -> str | None:
         broken = (rule.reason for rule in self.manifest.refuse if self.templates.value(rule.when, values))
         return next(broken, None)

@@ -60,6 +60,14 @@ def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Ite
             yield f"{path} now lacks the number {number}. Renumber the later entries to close the gap"
 
 
+def withdrawn_settings(patch: Patch, found: Recognised | None) -> Iterator[str]:
+    """Of an earlier form that is being replaced."""
+    if found and found.form is not patch:
+        gone = {name: it for name, it in found.values.items() if name not in patch.offered(found.values)}
+        if lost := found.form.settings(gone):
+            yield f"today's {patch.name} does not offer {' '.join(lost)}, which the checkout had"
+
+
 def dropped_settings(patch: Patch, status: Status, values: Values, settings: Mapping[str, object]) -> Iterator[str]:
     held = patch.offered(status.found.values) if status.found else {}
     dropped = {

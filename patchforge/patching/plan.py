@@ -102,14 +102,18 @@ class Plan:
 
     def values(self, patch: Patch, settings: Settings) -> Values:
         preferred = self._preferences.get(patch.name, {})
-        check_settings(preferred, [patch])
+        try:
+            check_settings(preferred, [patch])
+        except BadInput as error:
+            raise BadInput(f"[parameters.{patch.name}] in your configuration: {error}") from error
         return patch.values({**preferred, **settings})
 
     def values_in_use(self, patch: Patch, settings: Settings) -> Values:
         """Those that the patch is applied with, or last was, unless `settings` change them."""
         held, record = self.presence(patch), self.records.get(patch.name) or self.shelf.get(patch.name)
-        known = held.found.settings_for(patch) if held and held.found else record.parameters if record else {}
-        return self.values(patch, {**patch.offered(known), **settings})
+        last = record.parameters if record else {}
+        known = held.found.settings_for(patch) if held and held.found else patch.kept_from(patch.form_with(last), last)
+        return self.values(patch, {**known, **settings})
 
     def is_in_use(self, patch: Patch) -> bool:
         """Whether it is applied, or was until git or a `revert` of everything took it out."""
@@ -194,7 +198,7 @@ class Plan:
                 presence = self.presence(patch)
                 if presence and not (presence.is_from_other_templates or presence.is_leftover):
                     continue
-                values = self.values(patch, settings or {})
+                values = (self.values_in_use if presence else self.values)(patch, settings or {})
                 status = self._status_as_it_stands(patch, values)
                 if status.state is not State.SUPERSEDED:
                     implied = self.records[patch.name].implied if presence and patch.name in self.records else True
@@ -252,10 +256,12 @@ class Plan:
         if presence.is_conflicted:
             raise Refused(f"{patch.name} is modified: {presence.damage}.", "Resolve that first.")
         if presence.holds_edits and not force:
+            keeping = f"`patchforge refresh {patch.name}` keeps those edits in the patch."
+            if presence.found and presence.found.form is not patch:
+                keeping = "Those edits are to an earlier form of the patch, so you must make them anew in today's."
             raise Refused(
                 f"{patch.name} is modified: {presence.damage}.",
-                f"`patchforge refresh {patch.name}` keeps those edits in the patch. "
-                "`apply` and `revert` overwrite them with --force, and keep a backup.",
+                f"{keeping} `apply` and `revert` overwrite them with --force, and keep a backup.",
             )
         self.overwrites_edits |= presence.holds_edits
         nearest = (Recogniser(form, self.tree).nearest() for form in self.renderer(patch).forms)
@@ -344,7 +350,9 @@ class Plan:
         lifted: list[tuple[Patch, Values, bool]] = []
         for other in reversed(self.present_dependants(patch)):
             implied = other.name in self.records and self.records[other.name].implied
-            lifted.append((other, other.values(self.take_out(other, force=force).settings_for(other)), implied))
+            found = self.take_out(other, force=force)
+            self.notices += notices.withdrawn_settings(other, found)
+            lifted.append((other, other.values(found.settings_for(other)), implied))
         return lifted[::-1]
 
     def _feeds_facts(self, patch: Patch, before: Tree) -> bool:
@@ -381,7 +389,7 @@ class Plan:
             cause = f"{shown.name} is {shown.state}: {shown.reason}"
             raise Refused(
                 cause if shown is status else f"{patch.name} cannot go in, since {cause}",
-                ADVICE[status.state].format(patch.name),
+                ADVICE.get(shown.state, ADVICE[status.state]).format(patch.name),
                 status,
             )
         above = self.present_dependants(patch) if status.state.is_present else []
@@ -399,6 +407,8 @@ class Plan:
         if status.state.is_present and not lifted and self._feeds_facts(patch, replaced):
             lifted = self._lift_dependants(patch, force)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
+        self.notices += notices.withdrawn_settings(patch, status.found)
+        self.steps = [step for step in self.steps if (step.name, step.action) != (patch.name, "replaced")]
         self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
         for other, own_values, is_implied in lifted:
             self.add_prerequisites([other])  # It may have more than its earlier form had.

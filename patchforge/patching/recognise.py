@@ -32,9 +32,7 @@ class Recognised:
     changes: FileChanges
 
     def settings_for(self, patch: Patch) -> Values:
-        """What the patch keeps of them when it replaces this form. An earlier form's default was nobody's choice."""
-        defaults = {} if self.form is patch else self.form.defaults
-        return patch.offered({name: it for name, it in self.values.items() if it != defaults.get(name)})
+        return patch.kept_from(self.form, self.values)
 
 
 def parts_held(renderer: Renderer, tree: Tree, values: Values, path: str | None = None) -> dict[int, str]:

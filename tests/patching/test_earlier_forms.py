@@ -71,6 +71,39 @@ def test_an_earlier_stack_is_updated_whole_with_the_prerequisite_that_it_gained(
     assert contents(repo) == before
 
 
+@pytest.fixture
+def earlier_stack(last_released, tmp_path):
+    repo = commit_all(write_mlx(tmp_path / "fork", gathering=True))
+    last_released("apply", "-C", repo, "--set", "kernels=shared")
+    last_released("apply", "mxfp4-rows", "-C", repo, "--set", "tiles_from=5", "--set", "row_words=4")
+    return repo
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commands", [["rebase"], ["revert", "rebase"], ["apply mxfp4-few-rows"]], ids=" ".join)
+def test_an_update_keeps_what_was_chosen_and_names_what_is_gone(earlier_stack, commands):
+    warnings = [pf(*command.split(), "-C", earlier_stack).stderr for command in commands]
+    assert len(commands) > 1 or "does not offer row_words=4" in warnings[0]
+    assert status(earlier_stack, WORD_PATH)["parameters"] == {"kernels": ["shared"], "words": 4}
+    assert status(earlier_stack, "mxfp4-rows")["parameters"] == {"tiles_from": 5}
+
+
+@pytest.mark.slow
+def test_a_committed_earlier_stack_is_exported_in_todays_form(earlier_stack, tmp_path):
+    exported = pf("export", "-C", commit_all(earlier_stack), "--out", tmp_path / "series")
+    assert "an earlier form of mxfp4-rows is committed" in exported.stderr
+    assert any("try_mxfp4_tiles" in file.read_text() for file in (tmp_path / "series").glob("*.patch"))
+
+
+@pytest.mark.slow
+def test_edits_to_an_earlier_form_and_a_withdrawn_setting_get_advice_that_works(earlier_stack, isolated):
+    edit(earlier_stack / QMM, "kMxfp4Threads = 128;", "kMxfp4Threads = 64;")
+    assert "make them anew" in pf("apply", "-C", earlier_stack, code=3).stderr
+    pf("apply", "--force", "-C", earlier_stack)
+    (isolated / "patchforge.toml").write_text('[parameters.mxfp4-word-path]\ndecode = "paired"\n')
+    assert "[parameters.mxfp4-word-path] in your configuration" in pf("apply", "-C", earlier_stack, code=2).stderr
+
+
 def test_it_is_found_after_upstream_moved_the_files(released, old_mlxcel):
     released("apply", "-C", old_mlxcel)
     commit_all(old_mlxcel)

@@ -47,7 +47,8 @@ def test_the_gather_kernel_follows_the_form_of_the_word_path(fork):
     by_groups = contents(fork)
     pf("apply", "mxfp4-word-path", "-C", fork, *PLAIN)
     assert ("mxfp4_block_qmv" in (fork / QMM).read_text(), state(fork, GATHER)) == (False, "applied")
-    assert "words=1 leaves out" in pf("apply", ROWS, "-C", fork, code=3).stderr
+    refusal = pf("apply", ROWS, "-C", fork, code=3).stderr
+    assert "--set words=4" in refusal and "rebase" not in refusal
     pf("apply", "mxfp4-word-path", "-C", fork)
     assert contents(fork) == by_groups
     pf("revert", "-C", fork)
@@ -118,6 +119,12 @@ def test_check_passes_through_the_dispatch_and_catches_every_mutation(fork, name
     assert (result["passed"], result["execution"]) == (True, "seen")
     assert len(result["cases"]) > 80
     assert [item["caught"] for item in result["mutations"]].count(True) >= 2
+
+
+@pytest.mark.slow
+def test_the_scale_fix_has_a_check_that_fails_without_it(fork):
+    result = pf_json("check", "mxfp4-scale-type", "-C", fork, "--backend", "emulator")
+    assert (result["passed"], [item["caught"] for item in result["mutations"]]) == (True, [True])
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ enum class Routing {
     repeated,   // Sorted, with all rows on one expert.
     one_input,  // Sorted, with one matrix of x for all.
     in_pairs,   // Sorted, with one matrix of x for each two indices.
+    one_expert_for_two, // Sorted, with a matrix of x for each index, and the experts broadcast to two.
     spaced,     // Sorted, and every other element of an array of experts.
     stray,      // Sorted, and the last experts do not exist. Their rows are zero.
     stray_decode,
@@ -23,18 +24,21 @@ struct Product {
     // The dispatch lets contiguous views through, which may start at any element of their buffer.
     int x_offset = 0, word_offset = 0;
     int scale_bytes = 1; // So many from `scale_byte` up are mixed.
+    int only_word = -1;  // All the other words of each row of weights are zero.
 
     Product in(Format other) const { return with(&Product::format, other); }
     Product scaled_by(int byte, int count = 1) const { return with(&Product::scale_byte, byte).with(&Product::scale_bytes, count); }
+    Product with_only_word(int word) const { return with(&Product::only_word, word); }
     Product with_view_of_x() const { return with(&Product::x_offset, 1); }
     Product with_view_of_w() const { return with(&Product::word_offset, 1); }
 
     std::string name() const {
         const char * const formats[] = {"mxfp4", "mxfp8", "nvfp4", "affine"};
-        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "spaced", "stray", "stray decode"};
+        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "one expert for two", "spaced", "stray", "stray decode"};
         return harness::format("%s, wave%d, %s, %d x M=%d N=%d K=%d", formats[int(format)], WARP_SIZE, routings[int(routing)], matrices, M, N, K) +
             (experts > 1 ? harness::format(", %d experts", experts) : "") + (scale_byte >= 0 ? harness::format(", scale byte %d", scale_byte) : "") +
-            (scale_bytes > 1 ? harness::format(" to %d", scale_byte + scale_bytes - 1) : "") + (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "");
+            (scale_bytes > 1 ? harness::format(" to %d", scale_byte + scale_bytes - 1) : "") + (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "") +
+            (only_word >= 0 ? harness::format(", only word %d", only_word) : "");
     }
 
 private:
@@ -133,6 +137,14 @@ private:
         }
         call_.x_shape = {tokens, 1, p.M, p.K}, call_.out_shape = {tokens, used, p.M, p.N};
         call_.input_strides = {1, 0}, call_.expert_strides = {gap * used, gap};
+        if (p.routing == Routing::one_expert_for_two) {
+            call_.x_shape = {tokens / 2, 2, p.M, p.K}, call_.out_shape = {tokens / 2, 2, p.M, p.N};
+            call_.input_strides = {2, 1}, call_.expert_strides = {1, 0};
+            stored_experts_.resize(tokens / 2);
+            for (int index = 0; index < tokens; ++index) {
+                stored_experts_[index / 2] = experts_[index] = experts_[index & ~1];
+            }
+        }
         call_.w_shape = p.routing == Routing::none && p.experts == 1 ? std::vector{p.N, p.K} : std::vector{p.experts, p.N, p.K};
     }
 
@@ -145,12 +157,15 @@ private:
         for (uint8_t & code : codes_) {
             code = uint8_t(random_.below(256) & kept);
         }
+        for (size_t at = 0; p.only_word >= 0 && at < codes_.size(); ++at) {
+            codes_[at] *= int(at / 4 % (p.K / 8)) == p.only_word;
+        }
         for (uint8_t & scale : scales_) {
             scale = uint8_t(p.scale_byte >= 0 ? p.scale_byte + (p.scale_bytes > 1 ? random_.below(p.scale_bytes) : 0) : p.format == Format::nvfp4 ? random_.below(64) : 122 + random_.below(8));
         }
         // The inputs offset an extreme scale, so that the results stay in range.
         const float size = p.scale_byte < 0 ? 1.0f : p.scale_byte < 127 ? 0x1p60f : 0x1p-60f;
-        x_.resize(size_t(call_.x_shape[0]) * p.M * p.K);
+        x_.resize(size_t(call_.x_shape[0]) * call_.x_shape[1] * p.M * p.K);
         for (T & value : x_) {
             value = T(random_.between_minus_one_and_one() * size);
         }

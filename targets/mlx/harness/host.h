@@ -158,6 +158,7 @@ inline Device & CommandEncoder::device() { return rocm::device(0); }
 inline int malloc_async(size_t, CommandEncoder &) { return 0; }
 inline ArchTuning get_arch_tuning(const HWInfo &) { return {}; }
 inline bool device_has_fp8_gemm(int) { return false; }
+inline bool use_hip_graphs() { return false; }
 
 } // namespace rocm
 
