@@ -43,7 +43,10 @@ class Candidate:
         """Code for one type or size often has that in its name, or in a condition above it."""
         values = {f"_{it.partition('=')[2].lower()}_" for it in self.kind[1:] if len(it.partition("=")[2]) > 1}
         nearness = (-sum(value in words for value in values) for words in self.focus.surroundings)
-        return (not self.route.reaches_the_change, self.favour, not self.route.is_rerouted, *nearness)
+        # Where no launch leads to the change, as in a test of support, the label above it may name the operation.
+        is_named = f"_{self.case.operation.lower()}_" in "".join(self.focus.surroundings[:1])
+        is_far = not self.route.reaches_the_change
+        return (is_far, self.favour, not self.route.is_rerouted, is_far and not is_named, *nearness)
 
     @cached_property
     def traits(self) -> Sequence[_Traits]:

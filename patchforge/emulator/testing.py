@@ -205,6 +205,11 @@ class _Testing:
         added = max(len(self._after) - len(self._before), 0)
         tried = lost if is_whole and telling else telling[: _LOST_CASES + added]
         self._old.run([Job(tried, order, self._scratch) for order in ORDERS])
+        for case in telling[len(tried) :]:  # Only a case that passed is a loss, so one must be found or none be left.
+            if any(it.key not in listed_now or not _has_failed(self._old, it) for it in tried):
+                break
+            self._old.run([Job([case], order, self._scratch) for order in ORDERS])
+            tried.append(case)
         untried = {case.key for case in lost} - {case.key for case in tried}
         self._before += [case for case in others if case.key not in untried]
         self._after += [case for case in after if case.key not in supported and case.key not in untried]

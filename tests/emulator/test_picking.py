@@ -96,3 +96,13 @@ def test_a_few_new_cases_do_not_make_up_for_many_that_go(tiny):
     patched(tiny, "scale.cu", "2 * x[i]", "x[i] + x[i]")
     result = emulate(tiny, "--sample", "4", "-o", "SCALE", code=1)
     assert result["missing_cases"] and not result["new_failures"]
+
+
+@pytest.mark.parametrize(("reaches", "first"), [(False, "POOL_2D"), (True, "ADD")])
+def test_a_label_above_the_change_counts_where_no_launch_reaches_it(reaches, first):
+    focus = Focus(surroundings=("_case_ggml_op_pool_2d_return_",))
+    candidates = [
+        Candidate(Listed(name, "n=1", (name,), size), Route(frozenset(), reaches), SETTINGS, focus)
+        for name, size in (("ADD", 1), ("POOL_2D", 100))
+    ]
+    assert next(ranked(candidates, [], ())).candidate.case.operation == first

@@ -262,3 +262,13 @@ def test_an_emulated_failure_stays_open_after_a_narrower_pass(tiny):
     items = {it["name"]: it for it in pf_json("pr", "mine", "-C", tiny, "--out", "pr", code=1)["readiness"]}
     assert items["test evidence"]["detail"] == f"failed on CPU emulator ({failed['id']})"
     assert "--backend emulator" in items["test evidence"]["command"]
+
+
+@pytest.mark.parametrize(("refused_from", "is_loss"), [(64, False), (8, True)])
+def test_to_refuse_cases_is_a_loss_only_if_one_of_them_passed(tiny, refused_from, is_loss):
+    edit(tiny / "gpu/scale.cu", DOUBLING, "y[i] = (n > 64 ? 3 : 2) * x[i];")
+    commit_all(tiny)
+    patched(tiny, "dispatch.cu", "n <= 1024", f"n <= {refused_from}")
+    result = emulate(tiny, "-o", "SCALE", code=(0, 1))
+    assert result["suites"]["baseline"]["failed"] and not result["new_failures"]
+    assert (bool(result["newly_unsupported"]), result["conclusion"] == "failed") == (is_loss, is_loss)
