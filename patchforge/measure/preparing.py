@@ -343,7 +343,8 @@ def _rendered(
         values[patch] = plan.values(patch, {**(held[patch].settings_for(patch) if patch in held else {}), **settings})
         if present.get(patch) != values[patch] or (is_old and is_set):
             changed.apply([patch.name], values[patch])
-    kept = {patch: form for patch, form in earlier.items() if changed.is_from_other_templates(patch)}
+    now = {patch: presence.found for patch in earlier if (presence := changed.presence(patch))}
+    kept = {patch: found.form for patch, found in now.items() if found and found.form is not patch}
     return Rendering(changed.tree, values, kept)
 
 

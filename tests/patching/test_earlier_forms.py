@@ -4,6 +4,10 @@ import shutil
 
 import pytest
 
+from patchforge.measure.arms import ComparisonFlags
+from patchforge.measure.preparing import prepare
+from patchforge.patching.catalog import spell
+from patchforge.patching.project import Project
 from tests.helpers import ROOT, cloned, commit_all, contents, edit, git, pf, pf_json, state, status
 from tests.standins import OLD_OVERLAY, OVERLAY, QMM, write_mlx
 from tests.templates.test_mlx_patches import WORD_PATH
@@ -40,6 +44,8 @@ def test_it_is_recognised_updated_and_reverted(request, release, checkout, setti
     repo = repo if with_record else cloned(repo)
     found = status(repo, WORD_PATH)
     assert (found["state"], f"`{' '.join(['apply', *kept])}`" in found["reason"]) == ("outdated", True)
+    recognised = {f"{name}={spell(value)}" for name, value in found["parameters"].items()}
+    assert recognised >= set(settings[1::2])
 
     updated = shutil.copytree(repo, repo.with_name("updated"))
     pf("apply", "-C", updated, *kept)
@@ -102,6 +108,13 @@ def test_edits_to_an_earlier_form_and_a_withdrawn_setting_get_advice_that_works(
     pf("apply", "--force", "-C", earlier_stack)
     (isolated / "patchforge.toml").write_text('[parameters.mxfp4-word-path]\ndecode = "paired"\n')
     assert "[parameters.mxfp4-word-path] in your configuration" in pf("apply", "-C", earlier_stack, code=2).stderr
+
+
+def test_an_edited_earlier_form_is_measured_as_that_form(last_released, fork):
+    last_released("apply", "-C", fork)
+    edit(fork / QMM, "float dot = 0.0f;", "float dot = -0.0f;")
+    with prepare(Project(fork), ComparisonFlags()) as experiment:
+        assert f"earlier form of {WORD_PATH}" in str(experiment.notes)
 
 
 def test_it_is_found_after_upstream_moved_the_files(released, old_mlxcel):
