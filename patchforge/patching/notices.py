@@ -63,7 +63,8 @@ def ledger_gaps(renderers: Iterable[Renderer], before: Tree, after: Tree) -> Ite
 def withdrawn_settings(patch: Patch, found: Recognised | None) -> Iterator[str]:
     """Of an earlier form that is being replaced."""
     if found and found.form is not patch:
-        gone = {name: it for name, it in found.values.items() if name not in patch.offered(found.values)}
+        offered = patch.offered(found.values)
+        gone = {name: it for name, it in found.values.items() if name not in offered}
         if lost := found.form.settings(gone):
             yield f"today's {patch.name} does not offer {' '.join(lost)}, which the checkout had"
 

@@ -118,7 +118,7 @@ def test_check_passes_through_the_dispatch_and_catches_every_mutation(fork, name
     result = pf_json("check", name, "-C", fork, "--backend", "emulator")
     assert (result["passed"], result["execution"]) == (True, "seen")
     assert len(result["cases"]) > 80
-    assert [item["caught"] for item in result["mutations"]].count(True) >= 2
+    assert [item["caught"] for item in result["mutations"]].count(True) >= (2 if word_path is PLAIN else 3)
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ def test_the_best_of_many_variants_is_among_the_first_few_tried():
     arms, speeds = [Arm(str(values), settings=values) for values in grid], {}
     best = grid[0] | {"a": 2, "c": 1, "d": 2, "g": 1}
     settings = {arm.label: arm.settings for arm in arms}
-    while len(speeds) < 30:
+    while len(speeds) < 25:
         label = in_search_order(arms, speeds, speeds)[0]
         changed = settings[label].items() - grid[0].items()
         speeds[label] = math.prod(1.1 if item in best.items() else 0.9 for item in changed)

@@ -47,7 +47,7 @@ struct Picked {
 // What the dispatch is told of the GPU, and what it has launched since `launches` was cleared.
 struct Machine {
     bool has_matrix_units = false, is_small_igpu = false;
-    // 20 is what a gfx1151 reports.
+    // A gfx1151 has 20 workgroup processors.
     int compute_units = 20;
     // For a call that has no data.
     bool only_records = false;
