@@ -1,9 +1,9 @@
-"""mxfp4-rows against llama.cpp's mxfp4 products or cuBLAS in bf16, alternated in one run under the guard.
+"""mxfp4-rows against another library's products, alternated in one run under the guard.
 
-    python benchmarks/peer.py MLX_CHECKOUT PEER llama.cpp|cuBLAS [WORD]...
+    python benchmarks/peer.py MLX_CHECKOUT PEER llama.cpp|cuBLAS|humming [WORD]...
 
-PEER is peer_mxfp4.cu, compiled as its first lines say. It takes the baseline's place. The patches have the settings
-that they were applied with, and the words select shapes as in `bench --kernel`.
+PEER takes the baseline's place. It is peer_humming.py, or else peer_mxfp4.cu compiled as its first lines say. The
+patches have the settings that they were applied with, and the words select shapes as in `bench --kernel`.
 """
 
 import sys
@@ -22,7 +22,7 @@ from patchforge.measure import rounds
 from patchforge.measure.arms import ComparisonFlags
 from patchforge.measure.preparing import prepare
 from patchforge.patching.project import Project
-from patchforge.results.model import BASELINE, PATCHED, Result
+from patchforge.results.model import BASELINE, PATCHED, Result, Sample
 from patchforge.results.payloads import KernelBenchmark
 from patchforge.results.store import Store
 
@@ -34,9 +34,15 @@ def main(checkout: str, peer: str, library: str, *words: str) -> None:
     run = harness.new_run(KernelBenchmark(), compiler)
     run = replace(run, subject=replace(run.subject, baseline=library))
     programs = {BASELINE: Path(peer).resolve(), PATCHED: compile_benchmark(harness, compiler)}
-    measures = [lambda arm: time_kernels(compiler, programs[arm], words, None, library if arm == BASELINE else arm)]
     with guard_for(project, GuardOptions(), compiler.gpu).holding() as guard:
-        print_results([rounds.benchmark(Store(), Result(run), measures, guard, 3)])
+        ours = time_kernels(compiler, programs[PATCHED], words, None, PATCHED)
+        names = [f"{it.model} {it.test}" for it in ours if library.startswith("llama.cpp") or "gather" not in it.model]
+
+        def measure(arm: str) -> list[Sample]:
+            return time_kernels(compiler, programs[arm], names, None, library if arm == BASELINE else arm)
+
+        store = Store()
+        print_results([store.finish(rounds.measured(store, Result(run), {"": measure}, guard, 3))])
 
 
 if __name__ == "__main__":

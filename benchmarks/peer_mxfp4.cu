@@ -9,32 +9,16 @@
 #include <ggml-backend-impl.h>
 #include <ggml-cuda/common.cuh>
 
-#include <patchforge/timing.h>
-
-#include <numeric>
+#include "../targets/mlx/harness/works.h"
 
 // Far larger than any cache, so that no product finds its weights there.
 constexpr size_t pool_bytes = size_t(1) << 30;
 
-struct Work {
-    int tokens, N, K, experts = 0, used = 0;
-
-    std::string name() const {
-        return harness::format(experts ? "gather, %d token%s" : "%d row%s", tokens, tokens == 1 ? "" : "s");
+// Random codes, under scales near 1.
+static __global__ void fill_blocks(uint8_t * blocks, size_t bytes) {
+    if (const size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x; index < bytes) {
+        blocks[index] = uint8_t(index % sizeof(block_mxfp4) == 0 ? 124 : harness::scrambled(index));
     }
-    std::string shape() const { return (experts ? harness::format("%d of %d x ", used, experts) : "") + harness::format("%dx%d", N, K); }
-};
-
-static std::vector<int32_t> routing_of(const Work & work) {
-    harness::Random random{1};
-    std::vector<int32_t> order(work.experts), chosen;
-    std::iota(order.begin(), order.end(), 0);
-    for (int pair = 0; pair < work.tokens * work.used; ++pair) {
-        const int taken = pair % work.used;
-        std::swap(order[taken], order[taken + random.below(work.experts - taken)]);
-        chosen.push_back(order[taken]);
-    }
-    return chosen;
 }
 
 static harness::Timing time_llama_cpp(harness::Timer & timer, const Work & work) {
@@ -45,7 +29,7 @@ static harness::Timing time_llama_cpp(harness::Timer & timer, const Work & work)
                                    : ggml_new_tensor_2d(context, GGML_TYPE_F32, work.K, work.tokens);
     ggml_tensor * ids = ggml_new_tensor_2d(context, GGML_TYPE_I32, std::max(work.used, 1), work.tokens);
     const size_t bytes = ggml_row_size(GGML_TYPE_MXFP4, work.K) * work.N * matrices;
-    std::vector<ggml_tensor *> weights(pool_bytes / bytes), products;
+    std::vector<ggml_tensor *> weights(std::min<size_t>(pool_bytes / bytes, 200)), products;
     std::vector<ggml_cgraph *> graphs;
     for (ggml_tensor * & w : weights) {
         w = ggml_new_tensor_3d(context, GGML_TYPE_MXFP4, work.K, work.N, matrices);
@@ -55,17 +39,12 @@ static harness::Timing time_llama_cpp(harness::Timer & timer, const Work & work)
     }
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
 
-    std::vector<uint8_t> blocks(bytes);
-    for (size_t index = 0; index < bytes; ++index) {
-        blocks[index] = uint8_t(index % ggml_type_size(GGML_TYPE_MXFP4) == 0 ? 124 : harness::scrambled(index));
-    }
-    ggml_backend_tensor_set(weights[0], blocks.data(), 0, bytes);
-    for (size_t index = 1; index < weights.size(); ++index) {
-        ggml_backend_tensor_copy(weights[0], weights[index]);
+    for (size_t index = 0; index < weights.size(); ++index) {
+        fill_blocks<<<(bytes + 255) / 256, 256>>>(static_cast<uint8_t *>(weights[index]->data), bytes);
         products[index]->data = products[0]->data; // One output, as in our benchmark.
     }
     harness::fill(x->data, ggml_nbytes(x), 0x80ffffff, 0x3f000000);
-    const std::vector<int32_t> routing = routing_of(work);
+    const std::vector<uint32_t> routing = work.routing();
     ggml_backend_tensor_set(ids, routing.data(), 0, routing.size() * sizeof(int32_t));
 
     cudaStream_t & own_stream = static_cast<ggml_backend_cuda_context *>(backend->context)->streams[0][0];
@@ -101,19 +80,9 @@ static harness::Timing time_cublas(harness::Timer & timer, const Work & work) {
 int main(int argc, char ** argv) {
     setenv("GGML_CUDA_DISABLE_GRAPHS", "1", 1); // The timer makes the graph.
     const bool is_cublas = std::string(argv[1]) == "cuBLAS";
-    const int shapes[][2] = {{4096, 2880}, {2880, 4096}, {4096, 4096}, {14336, 4096}, {4096, 14336}, {201088, 2880}};
-    std::vector<Work> works;
-    for (const int rows : {1, 2, 4, 8, 16, 512}) {
-        for (const auto & [N, K] : shapes) {
-            works.push_back({rows, N, K});
-        }
-    }
-    for (const int tokens : {1, 32, 512}) {
-        works.push_back({tokens, 2880, 2880, 32, 4});
-    }
     harness::Timer timer;
-    for (const Work & work : works) {
-        if (harness::is_selected(work.name() + " " + work.shape(), argc, argv) && !(is_cublas && work.experts)) {
+    for (const Work & work : row_works()) {
+        if (harness::is_selected(work.name() + " " + work.shape(), argc, argv)) {
             timer.report(work.name(), work.shape(), is_cublas ? time_cublas(timer, work) : time_llama_cpp(timer, work));
         }
     }

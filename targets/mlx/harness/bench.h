@@ -1,5 +1,5 @@
 // Times an arm's dispatch on mxfp4 weights and bf16 activations.
-#include <patchforge/timing.h>
+{% include "@target/mlx/harness/works.h" %}
 
 class Bench {
 public:
@@ -17,40 +17,36 @@ public:
         harness::fill(x_.get(), x_values * 2, 0x80ff80ff, 0x3f003f00);
     }
 
-    void dense(int rows, int N, int K) {
-        Call call;
-        call.x_shape = {1, rows, K}, call.w_shape = {N, K}, call.out_shape = {1, rows, N};
-        time(harness::format("%d row%s", rows, rows == 1 ? "" : "s"), harness::format("%dx%d", N, K), call, 1, 1);
-    }
-
-    // As mlx-lm calls it: each token goes to `used` different experts, and from 64 pairs on they are sorted by expert.
-    void gathered(int tokens, int experts, int used, int N, int K) {
-        const int pairs = tokens * used;
-        harness::Random random{1};
-        std::vector<uint32_t> order(experts), chosen, inputs(pairs);
-        std::iota(order.begin(), order.end(), 0), std::iota(inputs.begin(), inputs.end(), 0);
-        for (int pair = 0; pair < pairs; ++pair) {
-            const int taken = pair % used;
-            std::swap(order[taken], order[taken + random.below(experts - taken)]);
-            chosen.push_back(order[taken]);
+    void time(const Work & work) {
+        if (harness::is_selected(work.name() + " " + work.shape(), argc_, argv_)) {
+            work.experts ? gathered(work) : dense(work);
         }
-        std::vector<uint32_t> sorted = chosen;
-        std::sort(sorted.begin(), sorted.end());
-        Call call;
-        call.is_sorted = pairs >= 64, call.w_shape = {experts, N, K};
-        const harness::Buffer<uint32_t> input_indices(inputs), expert_indices(call.is_sorted ? sorted : chosen);
-        call.inputs = input_indices.get(), call.experts = expert_indices.get();
-        const int outer = call.is_sorted ? pairs : tokens, inner = pairs / outer;
-        call.x_shape = {outer, 1, 1, K}, call.out_shape = {outer, inner, 1, N}, call.input_strides = {1, 0}, call.expert_strides = {inner, 1};
-        time(harness::format("gather, %d token%s", tokens, tokens == 1 ? "" : "s"), harness::format("%d of %d x %dx%d", used, experts, N, K), call,
-            experts, std::unique(sorted.begin(), sorted.end()) - sorted.begin());
     }
 
 private:
-    void time(const std::string & work, const std::string & shape, Call call, size_t matrices, size_t matrices_read) {
-        if (!harness::is_selected(work + " " + shape, argc_, argv_)) {
-            return;
-        }
+    void dense(const Work & work) {
+        Call call;
+        call.x_shape = {1, work.tokens, work.K}, call.w_shape = {work.N, work.K}, call.out_shape = {1, work.tokens, work.N};
+        time(work, call, 1, 1);
+    }
+
+    // As mlx-lm calls it: from 64 pairs of a token and an expert on, they are sorted by expert.
+    void gathered(const Work & work) {
+        const int pairs = work.tokens * work.used, N = work.N, K = work.K;
+        std::vector<uint32_t> chosen = work.routing(), inputs(pairs);
+        std::iota(inputs.begin(), inputs.end(), 0);
+        std::vector<uint32_t> sorted = chosen;
+        std::sort(sorted.begin(), sorted.end());
+        Call call;
+        call.is_sorted = pairs >= 64, call.w_shape = {work.experts, N, K};
+        const harness::Buffer<uint32_t> input_indices(inputs), expert_indices(call.is_sorted ? sorted : chosen);
+        call.inputs = input_indices.get(), call.experts = expert_indices.get();
+        const int outer = call.is_sorted ? pairs : work.tokens, inner = pairs / outer;
+        call.x_shape = {outer, 1, 1, K}, call.out_shape = {outer, inner, 1, N}, call.input_strides = {1, 0}, call.expert_strides = {inner, 1};
+        time(work, call, work.experts, std::unique(sorted.begin(), sorted.end()) - sorted.begin());
+    }
+
+    void time(const Work & work, Call call, size_t matrices, size_t matrices_read) {
         const size_t matrix_bytes = size_t(call.out_shape.back()) * call.x_shape.back() / 2, places = pool_bytes_ / matrix_bytes - matrices + 1;
         call.x = x_.get(), call.out = out_.get();
         const harness::Timing timing = timer_.time([&](harness::Stream stream, int launch) {
@@ -62,7 +58,7 @@ private:
         if (machine.launches.empty() || machine.launches.find("another mode") != std::string::npos) {
             harness::fail(("no kernel for mxfp4 was timed: " + machine.launches).c_str());
         }
-        timer_.report(work, shape, timing, harness::format(", \"bytes\": %zu", matrices_read * (matrix_bytes + matrix_bytes / 16)));
+        timer_.report(work.name(), work.shape(), timing, harness::format(", \"bytes\": %zu", matrices_read * (matrix_bytes + matrix_bytes / 16)));
     }
 
     int argc_;

@@ -21,10 +21,16 @@ using nvcuda::wmma::fill_fragment, nvcuda::wmma::mma_sync, nvcuda::wmma::store_m
 template <typename Use, int M, int N, int K, typename T, typename Layout = void>
 using fragment = nvcuda::wmma::fragment<Use, M, N, K, std::conditional_t<std::is_same_v<T, float>, float, __nv_bfloat16>, Layout>;
 
-template <typename Fragment>
-__device__ __forceinline__ void load_matrix_sync(Fragment & tile, const hip_bfloat16 * data, unsigned stride) {
-    nvcuda::wmma::load_matrix_sync(tile, reinterpret_cast<const __nv_bfloat16 *>(data), stride);
-}
+// From shared memory only. nvcuda's own function takes any address, and so reads 4 bytes at a time where rocWMMA reads 16.
+#define LOAD_MATRIX(Use, Layout, instruction) \
+    __device__ __forceinline__ void load_matrix_sync(fragment<Use, 16, 16, 16, hip_bfloat16, Layout> & tile, const hip_bfloat16 * data, unsigned stride) { \
+        uint32_t * parts = reinterpret_cast<uint32_t *>(tile.x); \
+        asm volatile(instruction ".m16n16k16.shared.bf16 { %0, %1, %2, %3 }, [%4], %5;" \
+            : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3]) : "r"(uint32_t(__cvta_generic_to_shared(data))), "r"(stride) : "memory"); \
+    }
+LOAD_MATRIX(matrix_a, row_major, "wmma.load.a.sync.aligned.row")
+LOAD_MATRIX(matrix_b, col_major, "wmma.load.b.sync.aligned.col")
+#undef LOAD_MATRIX
 
 } // namespace rocwmma
 
