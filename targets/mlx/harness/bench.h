@@ -55,6 +55,7 @@ private:
             machine.stream = stream, machine.launches.clear();
             (std::string(argv_[1]) == "patched" ? patched::evaluate : baseline::evaluate)(call);
         });
+        machine.temporaries.clear();
         if (machine.launches.empty() || machine.launches.find("another mode") != std::string::npos) {
             harness::fail(("no kernel for mxfp4 was timed: " + machine.launches).c_str());
         }

@@ -53,6 +53,10 @@ struct Machine {
     bool only_records = false;
     harness::Stream stream = nullptr;
     std::string launches;
+    std::map<size_t, harness::Buffer<uint8_t>> temporaries;
+
+    // One for each size, since a benchmark cannot allocate while it records its launches.
+    void * temporary(size_t bytes) { return temporaries.try_emplace(bytes, bytes).first->second.get(); }
 
     void record(const char * kernel, dim3 grid, dim3 block, bool is_compiled) {
         launches += harness::format("%s%s%s on %ux%ux%u blocks of %ux%u", launches.empty() ? "" : ", ", is_compiled ? "" : "another mode's ",

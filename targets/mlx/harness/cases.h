@@ -77,7 +77,9 @@ public:
         }
         machine.launches.clear();
         evaluate(call);
-        return out.read();
+        const std::vector<T> got = out.read();
+        machine.temporaries.clear();
+        return got;
     }
 
     // The largest of any element, in units of what rounding to T and sums in f32 may cost. Over 1 is wrong.
@@ -179,7 +181,7 @@ private:
     std::vector<uint32_t> inputs_, experts_, stored_inputs_, stored_experts_;
 };
 
-// The patched arm must launch `kernel` alone, be right in every element, and give the same bits again.
+// The patched arm must launch `kernel` and no other product, be right in every element, and give the same bits again.
 template <typename T>
 void check(harness::Cases & cases, const Product & product, const std::string & kernel, const std::string & setting = "") {
     const char * const types[] = {"f32, ", "f16, ", "bf16, "};
@@ -187,7 +189,7 @@ void check(harness::Cases & cases, const Product & product, const std::string & 
     const Problem<T> problem(product);
     const std::vector<T> got = problem.solved_by(patched::evaluate), again = problem.solved_by(patched::evaluate);
     const bool repeats = memcmp(got.data(), again.data(), got.size() * sizeof(T)) == 0;
-    const bool is_meant = machine.launches.rfind(kernel + " on", 0) == 0 && machine.launches.find(',') == std::string::npos;
+    const bool is_meant = machine.launches.rfind(kernel + " on", 0) == 0 && machine.launches.find(',') == machine.launches.rfind(", mxfp4_add_parts_kernel");
     const double error = problem.error_of(got);
     cases.finish(repeats && is_meant && error <= 1, harness::format("error %.3g of what is allowed; ", error) + machine.launches +
         (is_meant ? "" : ", and not " + kernel) + (repeats ? "" : "; a rerun differs"));

@@ -29,7 +29,8 @@ public:
     Dtype dtype() const { return type_; }
     template <typename T = void>
     T * data() const { return static_cast<T *>(const_cast<void *>(data_)); }
-    void set_data(int) {}
+    // The output has its memory already.
+    void set_data(size_t bytes) { data_ = data_ || machine.only_records ? data_ : machine.temporary(bytes); }
 
 private:
     Shape shape_;
@@ -155,7 +156,7 @@ inline Device & device(int) {
 }
 
 inline Device & CommandEncoder::device() { return rocm::device(0); }
-inline int malloc_async(size_t, CommandEncoder &) { return 0; }
+inline size_t malloc_async(size_t bytes, CommandEncoder &) { return bytes; }
 inline ArchTuning get_arch_tuning(const HWInfo &) { return {}; }
 inline bool device_has_fp8_gemm(int) { return false; }
 inline bool use_hip_graphs() { return false; }
