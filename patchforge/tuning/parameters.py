@@ -47,7 +47,7 @@ def search_parameters(
     search.run = replace(search.run, arms=tuple(arm.label for arm in arms))
     search.begin(restart=restart)
     outcome = search.among(arms, variants, deadline)
-    winner = next(iter(outcome.faster), DEFAULT)
+    winner = next((label for label, it in outcome.leaders.items() if it.overall.verdict == "faster"), DEFAULT)
     best = dict(next(arm.settings for arm in arms if arm.label == winner))
     # Every parameter is spelled out, since a configuration file may change any default.
     settings = (word for name, value in best.items() for word in ("--set", f"{name}={spell(value)}"))

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +25,10 @@ from patchforge.support.progress import say
 _FIRST_LOOK = 0  # The round number of the screening samples.
 # The rest of a budget is kept for measuring the leaders again.
 SCREENING_SHARE = 0.7
+# For what the usual rounds leave in doubt. Over dozens of small searches, those would crown some variants by chance.
+DECIDING_ROUNDS = 10
+# The usual rounds can show so large a gain. So large a loss counts even where they are too noisy to prove it.
+_CLEAR_GAIN_PERCENT, _SURE_LOSS_PERCENT = 2.0, 1.0
 
 Timer = Callable[[], list[Sample]]
 # Each is a model and a test.
@@ -47,14 +51,25 @@ class Remeasured:
     overall: Comparison
     by_test: Sequence[Comparison]
 
+    @property
+    def loss(self) -> Comparison | None:
+        """The first test that is slower."""
+        slower = (it for it in self.by_test if it.verdict == "slower" or it.change_percent < -_SURE_LOSS_PERCENT)
+        return next(slower, None)
+
+    def gains_at_least(self, percent: float) -> bool:
+        return self.overall.rules_out_a_loss_of(-percent)
+
 
 @dataclass(frozen=True)
 class Outcome:
     """Of one set of arms."""
 
     ranking: tuple[Rank, ...]
-    # Those that beat the starting point by more than the noise, the fastest first.
-    faster: Mapping[str, Remeasured]
+    # The fastest first.
+    leaders: Mapping[str, Remeasured]
+    # Theirs, after the starting point's.
+    timers: Mapping[str, Timer]
     is_complete: bool
 
 
@@ -86,7 +101,7 @@ class Search:
         is_complete, start = self._screen(arms, variants, deadline), arms[0].label
         looks = self._first_looks(self.store.get(self.run.id), arms)
         self._say("measuring the leaders again")
-        again = self.remeasured(self._finalists(arms, variants, looks))
+        again = self.remeasured(timers := self._finalists(arms, variants, looks))
         ranking = [
             Rank(label, look / looks[start], it.overall.ratio, it.overall.interval_percent)
             if (it := again.get(label))
@@ -94,19 +109,29 @@ class Search:
             for label, look in looks.items()
         ]
         ranking.sort(key=lambda rank: (-(rank.final or 0), -rank.screened))
-        faster = {
-            rank.variant: it
-            for rank in ranking
-            if (it := again.get(rank.variant)) and it.overall.verdict == "faster" and self._is_worth(it.overall.ratio)
-        }
-        return Outcome(tuple(ranking), faster, is_complete)
+        leaders = {it.variant: again[it.variant] for it in ranking if it.variant in again and it.variant != start}
+        return Outcome(tuple(ranking), leaders, timers, is_complete)
 
-    def remeasured(self, timers: Mapping[str, Timer]) -> dict[str, Remeasured]:
+    def sure_gains(self, outcome: Outcome) -> Iterator[tuple[str, Remeasured]]:
+        """The leaders that have the least gain. One in doubt is measured once more, alone and in fresh rounds."""
+        least = self.least_gain_percent or 0.0
+        for label, measured in outcome.leaders.items():
+            if measured.gains_at_least(_CLEAR_GAIN_PERCENT) and not measured.loss:
+                yield label, measured
+            elif measured.overall.change_percent >= least * (1 if measured.overall.verdict == "faster" else 2):
+                with_it, start = f"{label}, with it once more", next(iter(outcome.timers.values()))
+                pair = {f"{label}, without it once more": start, with_it: outcome.timers[label]}
+                if not (decided := self.remeasured(pair, DECIDING_ROUNDS)[with_it]).gains_at_least(least):
+                    return
+                yield label, decided
+
+    def remeasured(self, timers: Mapping[str, Timer], least_rounds: int = 0) -> dict[str, Remeasured]:
         """The first is the starting point."""
         if not (labels := list(timers)):
             return {}
+        count = max(self.rounds, least_rounds)
         with self.guard.holding():
-            rounds.alternate(self.store, self.run, labels, lambda it: timers[it](), self.guard, self.rounds, self._say)
+            rounds.alternate(self.store, self.run, labels, lambda it: timers[it](), self.guard, count, self._say)
         result, margin = self.store.get(self.run.id), self.least_gain_percent or 1.0
         numbers = rounds.clean_rounds(result, labels)
         samples = [it for it in result.samples if it.arm in timers and it.round in numbers]

@@ -12,19 +12,16 @@ from msgspec.structs import replace
 from patchforge.measure.arms import Arm
 from patchforge.results.model import Sample
 from patchforge.results.payloads import Gain, TunedEntry
-from patchforge.results.statistics import Comparison
 from patchforge.support.errors import DoesNotFit, Failed
 from patchforge.support.progress import say
 from patchforge.tuning.entries import Call, Entry, ModelTest, spelled
 from patchforge.tuning.libraries import Libraries, VariantCompiler
 from patchforge.tuning.rows import Row
-from patchforge.tuning.search import Remeasured, Search, Timer
+from patchforge.tuning.search import DECIDING_ROUNDS, Search, Timer
 from patchforge.tuning.timer import ModelTimer
 
 # Of a whole test. An entry that gains less is not worth its line, and one that has less of the time cannot gain that.
 LEAST_GAIN_PERCENT, _LEAST_SHARE = 0.5, 0.025
-# A loss of so much counts even where the rounds are too noisy to prove it.
-_SURE_LOSS_PERCENT = 1.0
 
 
 class TableSearch:
@@ -111,9 +108,10 @@ class TableSearch:
             entry.table, dict(entry.key), spelled(was) if was else None, None, 100 * entry.share, ranking
         )
         remarks = []
-        for label, measured in outcome.faster.items():
+        for label, measured in self._search.sure_gains(outcome):
             library = variants.library_of(labelled[label])
-            if loser := _slower_test(measured) or self._slower_shape(entry, label, library):
+            loss = measured.loss
+            if loser := f"{loss.test} of {loss.model}" if loss else self._slower_shape(entry, label, library):
                 remarks.append(f"{spelled(labelled[label])} is faster on the whole, but slower for {loser}")
                 continue
             self.changes[entry] = labelled[label]
@@ -131,10 +129,15 @@ class TableSearch:
         for test in {it.model: it for it in reversed(entry.tests)}.values():
             if len(calls := entry.tests[test]) > 1:
                 names = {f"{label}, {test.model} with it only for {call.text}": call for call in calls}
-                timers = {name: self.timer({test: [call]}, library) for name, call in names.items()}
-                again = self._search.remeasured({f"{label}, {test.model} without it": self.timer({test: []})} | timers)
-                if loser := next((call for name, call in names.items() if _is_slower(again[name].overall)), None):
-                    return loser.text
+                timers = {f"{label}, {test.model} without it": self.timer({test: []})}
+                timers |= {name: self.timer({test: [call]}, library) for name, call in names.items()}
+                # A loss must outlast more rounds, or noise would turn away many a winner.
+                for least_rounds in (0, DECIDING_ROUNDS):
+                    again = self._search.remeasured(timers, least_rounds)
+                    if not (losers := [call.text for name, call in names.items() if again[name].loss]):
+                        break
+                else:
+                    return losers[0]
         return None
 
     def timer(self, calls: Mapping[ModelTest, Sequence[Call]], library: Path | None = None) -> Timer:
@@ -164,11 +167,3 @@ class _EntryVariants:
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         tests = dict([*self.entry.tests.items()][: None if thorough else self.screened_on])
         return self.search.timer(tests, self.library_of(arm.settings) if arm.settings else None)
-
-
-def _slower_test(measured: Remeasured) -> str | None:
-    return next((f"{it.test} of {it.model}" for it in measured.by_test if _is_slower(it)), None)
-
-
-def _is_slower(item: Comparison) -> bool:
-    return item.verdict == "slower" or item.change_percent < -_SURE_LOSS_PERCENT
