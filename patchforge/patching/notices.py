@@ -70,7 +70,7 @@ def withdrawn_settings(patch: Patch, found: Recognised | None) -> Iterator[str]:
 
 
 def dropped_settings(patch: Patch, status: Status, values: Values, settings: Mapping[str, object]) -> Iterator[str]:
-    held = patch.offered(status.found.values) if status.found else {}
+    held = status.found.settings_for(patch) if status.found else {}
     dropped = {
         name: value for name, value in held.items() if name in values.keys() - settings and value != values[name]
     }

@@ -1,6 +1,7 @@
 """Work out the whole effect of a command in memory. Only `write` touches the checkout."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from patchforge.patching.records import Record
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import Refused, State, Status, of_absent, of_merged, of_present, unless_harmful
 from patchforge.patching.survey import Survey
-from patchforge.patching.tracing import is_whole, take_out, trace
+from patchforge.patching.tracing import is_whole, lines_of, take_out, trace
 from patchforge.patching.transaction import back_up
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.workspace.checkouts import Checkout
@@ -29,6 +30,15 @@ class Step:
     action: str  # applied, replaced, reverted, unchanged or skipped
     detail: str = ""
     parameters: Values | None = None
+
+
+@dataclass(frozen=True)
+class _Lifted:
+    """A patch that was taken out while one below it is rendered again."""
+
+    patch: Patch
+    found: Recognised
+    implied: bool
 
 
 class Plan:
@@ -277,13 +287,6 @@ class Plan:
         self.forget(patch)
         return found
 
-    def uncover(self, patch: Patch, *, force: bool = False) -> list[tuple[Patch, Values, bool]]:
-        """Take out its dependants if they edit its lines. Returns what `put_in` needs to bring them back."""
-        presence = self.presence(patch)
-        if not presence or not presence.found or is_whole(trace(presence.found.changes, self.tree)):
-            return []
-        return self._lift_dependants(patch, force)
-
     def put_in(self, patch: Patch, values: Values, implied: bool, *, replacing: Tree | None = None) -> None:
         """Add a patch that is absent, and nothing else."""
         try:
@@ -346,14 +349,33 @@ class Plan:
         are_present = all(self.presence(self.catalog.named(name)) for name in patch.manifest.requires)
         return are_present and not any(map(self.is_from_other_templates, self.with_prerequisites([patch])))
 
-    def _lift_dependants(self, patch: Patch, force: bool) -> list[tuple[Patch, Values, bool]]:
-        lifted: list[tuple[Patch, Values, bool]] = []
+    def _uncover(self, patch: Patch, force: bool) -> list[_Lifted]:
+        """Take out its dependants if they edit its lines."""
+        presence = self.presence(patch)
+        if not presence or not presence.found or is_whole(trace(presence.found.changes, self.tree)):
+            return []
+        return self._lift_dependants(patch, force)
+
+    def _lift_dependants(self, patch: Patch, force: bool) -> list[_Lifted]:
+        lifted = []
         for other in reversed(self.present_dependants(patch)):
             implied = other.name in self.records and self.records[other.name].implied
-            found = self.take_out(other, force=force)
+            lifted.append(_Lifted(other, found := self.take_out(other, force=force), implied))
             self.notices += notices.withdrawn_settings(other, found)
-            lifted.append((other, other.values(found.settings_for(other)), implied))
         return lifted[::-1]
+
+    def _put_back(self, lifted: _Lifted, replacing: Tree) -> None:
+        patch, values = lifted.patch, lifted.patch.values(lifted.found.settings_for(lifted.patch))
+        self.add_prerequisites([patch])  # It may have more than its earlier form had.
+        self.put_in(patch, values, lifted.implied, replacing=replacing)
+        if lifted.found.form is not patch or _new_lines(lifted.found.changes) != _new_lines(
+            self.records[patch.name].files
+        ):
+            self._report(Step(patch.name, "replaced", " ".join(patch.settings(values)), values))
+
+    def _report(self, step: Step) -> None:
+        """A patch that is rendered anew twice is listed once."""
+        self.steps = [*(it for it in self.steps if (it.name, it.action) != (step.name, "replaced")), step]
 
     def _feeds_facts(self, patch: Patch, before: Tree) -> bool:
         """Whether a dependant reads other facts now than before the patch was rendered again."""
@@ -392,9 +414,7 @@ class Plan:
                 ADVICE.get(shown.state, ADVICE[status.state]).format(patch.name),
                 status,
             )
-        above = self.present_dependants(patch) if status.state.is_present else []
-        outdated = [other for other in above if self.is_from_other_templates(other)]
-        replaced, lifted = self.tree, self.uncover(patch, force=force)
+        replaced, lifted = self.tree, self._uncover(patch, force)
         if status.state.is_present:
             self.take_out(patch, force=force)
         if patch.manifest.notices:
@@ -408,13 +428,13 @@ class Plan:
             lifted = self._lift_dependants(patch, force)
         detail = " ".join(patch.settings(values)) or ("as a prerequisite" if implied else "")
         self.notices += notices.withdrawn_settings(patch, status.found)
-        self.steps = [step for step in self.steps if (step.name, step.action) != (patch.name, "replaced")]
-        self.steps.append(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
-        for other, own_values, is_implied in lifted:
-            self.add_prerequisites([other])  # It may have more than its earlier form had.
-            self.put_in(other, own_values, is_implied, replacing=replaced)
-            if other in outdated:
-                self.steps.append(Step(other.name, "replaced", " ".join(other.settings(own_values)), own_values))
+        self._report(Step(patch.name, "replaced" if status.state.is_present else "applied", detail, values))
+        for other in lifted:
+            self._put_back(other, replaced)
+
+
+def _new_lines(changes: FileChanges) -> dict[str, Counter[str]]:
+    return {path: Counter(lines_of(it.after)) - Counter(lines_of(it.before)) for path, it in changes.items()}
 
 
 def _is_same(one: Presence | None, other: Presence | None) -> bool:

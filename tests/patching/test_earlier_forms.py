@@ -71,7 +71,8 @@ def test_an_earlier_stack_is_updated_whole_with_the_prerequisite_that_it_gained(
 
     for name in (WORD_PATH, "mxfp4-few-rows", "mxfp4-rows"):
         updated = shutil.copytree(repo, repo.with_name(name))
-        assert "mxfp4-rows: replaced" in pf("apply", name, "-C", updated).stdout
+        done = pf("apply", name, "-C", updated)
+        assert "mxfp4-rows: replaced" in done.stdout and "has words=1" not in done.stderr
         assert contents(updated) == contents(fresh)
     pf("revert", "--force", "-C", repo)
     assert contents(repo) == before

@@ -49,7 +49,7 @@ def test_the_gather_kernel_follows_the_form_of_the_word_path(fork):
     assert ("mxfp4_block_qmv" in (fork / QMM).read_text(), state(fork, GATHER)) == (False, "applied")
     refusal = pf("apply", ROWS, "-C", fork, code=3).stderr
     assert "--set words=4" in refusal and "rebase" not in refusal
-    pf("apply", "mxfp4-word-path", "-C", fork)
+    assert f"{GATHER}: replaced" in pf("apply", "mxfp4-word-path", GATHER, "-C", fork).stdout
     assert contents(fork) == by_groups
     pf("revert", "-C", fork)
     assert contents(fork) == before
@@ -105,7 +105,7 @@ def test_mlxcel_gets_the_rows_beside_its_gather_word_path_with_a_ledger_entry_fo
 def test_check_passes_on_mlxcel_through_the_launch_alone(overlay, name):
     result = pf_json("check", name, "-C", overlay, "--backend", "emulator")
     assert (result["passed"], result["execution"]) == (True, "seen")
-    assert [item["caught"] for item in result["mutations"]] == [True] * 4
+    assert [item["caught"] for item in result["mutations"]] == [True] * (6 if name == ROWS else 5)
     assert "two eval_gpu did not run" in str(result["notes"])
 
 

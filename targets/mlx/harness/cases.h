@@ -12,6 +12,7 @@ enum class Routing {
     one_expert_for_two, // Sorted, with a matrix of x for each index, and the experts broadcast to two.
     spaced,     // Sorted, and every other element of an array of experts.
     stray,      // Sorted, and the last experts do not exist. Their rows are zero.
+    negative,   // The same, sorted as signed numbers, so that some of those come first.
     stray_decode,
 };
 
@@ -34,7 +35,7 @@ struct Product {
 
     std::string name() const {
         const char * const formats[] = {"mxfp4", "mxfp8", "nvfp4", "affine"};
-        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "one expert for two", "spaced", "stray", "stray decode"};
+        const char * const routings[] = {"dense", "decode", "shuffled", "sorted", "skewed", "repeated", "one input", "in pairs", "one expert for two", "spaced", "stray", "negative", "stray decode"};
         return harness::format("%s, wave%d, %s, %d x M=%d N=%d K=%d", formats[int(format)], WARP_SIZE, routings[int(routing)], matrices, M, N, K) +
             (experts > 1 ? harness::format(", %d experts", experts) : "") + (scale_byte >= 0 ? harness::format(", scale byte %d", scale_byte) : "") +
             (scale_bytes > 1 ? harness::format(" to %d", scale_byte + scale_bytes - 1) : "") + (x_offset ? ", a view of x" : "") + (word_offset ? ", a view of w" : "") +
@@ -115,7 +116,7 @@ private:
     void route() {
         const Product & p = product_;
         const bool is_decode = p.routing == Routing::decode || p.routing == Routing::stray_decode;
-        const bool has_strays = p.routing == Routing::stray || p.routing == Routing::stray_decode;
+        const bool has_strays = p.routing >= Routing::stray;
         const int used = p.routing == Routing::one_input ? p.matrices : is_decode || p.routing == Routing::in_pairs ? 2 : 1, tokens = p.matrices / used;
         call_.format = p.format, call_.type = activation_of<T>, call_.is_sorted = !is_decode && p.routing >= Routing::sorted;
         for (int index = 0; index < p.matrices; ++index) {
@@ -127,7 +128,7 @@ private:
             inputs_.push_back(p.routing == Routing::shuffled ? random_.below(tokens) : index / used);
         }
         if (call_.is_sorted) {
-            std::sort(experts_.begin(), experts_.end());
+            std::sort(experts_.begin(), experts_.end(), [&](uint32_t a, uint32_t b) { return p.routing == Routing::negative ? int32_t(a) < int32_t(b) : a < b; });
         }
         const int gap = p.routing == Routing::shuffled || p.routing == Routing::spaced ? 2 : 1;
         stored_experts_.assign(gap * p.matrices, ~0u);
@@ -154,8 +155,8 @@ private:
         const Product & p = product_;
         const size_t values = size_t(p.experts) * p.N * p.K;
         codes_.resize(values * bits_of(p.format) / 8), scales_.resize(values / group_size_of(p.format));
-        // No weight is larger than a float can be, so 1.5 is the most under scale byte 254. Nor is any e4m3's NaN.
-        const int kept = p.scale_byte == 254 ? 0xbb : p.format == Format::mxfp8 ? 0xdf : 0xff;
+        // No weight is e4m3's NaN.
+        const int kept = p.format == Format::mxfp8 ? 0xdf : 0xff;
         for (uint8_t & code : codes_) {
             code = uint8_t(random_.below(256) & kept);
         }
