@@ -26,10 +26,13 @@ struct Product {
     int x_offset = 0, word_offset = 0;
     int scale_bytes = 1; // So many from `scale_byte` up are mixed.
     int only_word = -1;  // All the other words of each row of weights are zero.
+    int code_mask = 0xff;
 
     Product in(Format other) const { return with(&Product::format, other); }
     Product scaled_by(int byte, int count = 1) const { return with(&Product::scale_byte, byte).with(&Product::scale_bytes, count); }
     Product with_only_word(int word) const { return with(&Product::only_word, word); }
+    // Up to 1.5, which a float holds under every finite scale.
+    Product with_small_codes() const { return with(&Product::code_mask, 0xbb); }
     Product with_view_of_x() const { return with(&Product::x_offset, 1); }
     Product with_view_of_w() const { return with(&Product::word_offset, 1); }
 
@@ -156,7 +159,7 @@ private:
         const size_t values = size_t(p.experts) * p.N * p.K;
         codes_.resize(values * bits_of(p.format) / 8), scales_.resize(values / group_size_of(p.format));
         // No weight is e4m3's NaN.
-        const int kept = p.format == Format::mxfp8 ? 0xdf : 0xff;
+        const int kept = p.format == Format::mxfp8 ? 0xdf : p.code_mask;
         for (uint8_t & code : codes_) {
             code = uint8_t(random_.below(256) & kept);
         }
