@@ -16,7 +16,7 @@ def changesets(plan: Plan, names: Sequence[str], settings: Mapping[str, object])
     patches = carried(plan, names)
     check_settings(settings, patches)
     values = {patch: _values(plan, patch, settings) for patch in patches}
-    series = plan.on(plan.history.committed, plan.history) if plan.history.committed else plan.fork()
+    series = plan.on_last_commit() or plan.fork()
     held = [patch for patch in patches if series.presence(patch)]
     if held and (held == patches or not plan.history.head):
         above = [other for patch in held for other in series.present_dependants(patch)]

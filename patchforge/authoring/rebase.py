@@ -84,7 +84,7 @@ class _Rebase:
     def sort_out(self, patches: Sequence[Patch], names: Sequence[str], bases: Bases) -> None:
         """Settle those that need nothing, and take the others out of the work tree."""
         plan, progress = self._plan, self._progress
-        committed = plan.on(plan.history.committed, plan.history) if plan.history.committed else None
+        committed = plan.on_last_commit()
         self._edits = own_edits(plan, (path for patch in patches for path in plan.renderer(patch).paths))
         for patch in patches:
             held, record = plan.presence(patch), plan.records.get(patch.name)

@@ -129,7 +129,7 @@ def _prepared(project: Project, choice: ComparisonFlags) -> Iterator[Experiment]
 def _uncommitted_patches(project: Project) -> tuple[str, ...]:
     """Prerequisites too, which would otherwise be in both arms."""
     with project.planning() as plan:
-        committed = plan.on(plan.history.committed or plan.tree)
+        committed = plan.on_last_commit() or plan
         return tuple(it.name for it in plan.select(()) if plan.presence(it) and not committed.presence(it))
 
 

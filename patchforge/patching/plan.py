@@ -97,6 +97,10 @@ class Plan:
         """A plan for another tree of the same target."""
         return Plan(self.checkout, self.catalog, tree, records or {}, self._preferences, history)
 
+    def on_last_commit(self) -> "Plan | None":
+        committed = self.history.committed
+        return self.on(committed, self.history) if committed else None
+
     def renderer(self, patch: Patch) -> Renderer:
         return Renderer(patch, self.checkout.layout)
 
@@ -252,7 +256,7 @@ class Plan:
     def _uncommitted(self, patches: Sequence[Patch]) -> Sequence[Patch]:
         """All of them, if that leaves none to revert."""
         held = [patch for patch in patches if self.presence(patch)]
-        committed = self.on(tree, self.history) if held and (tree := self.history.committed) else None
+        committed = self.on_last_commit() if held else None
         settled = [it for it in held if committed and _is_same(self.presence(it), committed.presence(it))]
         if settled == held:
             return patches
