@@ -49,8 +49,8 @@ class Draft:
 
     def add(self, kind: str, edits: Sequence[Edit], default_file: str = "") -> None:
         """Edits with literal text, as tables of that name at the end."""
-        stored = [self.stored(edit, number) for number, edit in enumerate(edits, 1)]
-        self.files[MANIFEST] += "".join(f"\n{_table(keys_of(edit, default_file), kind)}" for edit in stored)
+        for number, edit in enumerate(edits, 1):
+            self.add_table(f"[[{kind}]]", keys_of(self.stored(edit, number), default_file))
 
     @contextmanager
     def loaded(self) -> Iterator[Patch]:
@@ -76,8 +76,8 @@ class Draft:
             document.pop(key, None)
         self.files[MANIFEST] = document.as_string()
 
-    def add_parameter(self, name: str, keys: Mapping[str, object]) -> None:
-        self.files[MANIFEST] += f"\n[parameters.{name}]\n" + "".join(as_toml(*pair) for pair in keys.items())
+    def add_table(self, header: str, keys: Keys) -> None:
+        self.files[MANIFEST] += f"\n{_table(keys, header)}"
 
     def stored(self, edit: Edit, number: int, template: str | None = None) -> Edit:
         """An edit with literal text as a manifest holds it: one line in place, and more in a template file."""
@@ -146,8 +146,8 @@ def _files_in(folder: Path) -> dict[str, str]:
     return {path.as_posix(): decode((folder / path).read_bytes()) for path in paths if ".git" not in path.parts}
 
 
-def _table(keys: Keys, kind: str = "edits") -> str:
-    return f"[[{kind}]]\n" + "".join(as_toml(key, value) for key, value in keys.items())
+def _table(keys: Keys, header: str = "[[edits]]") -> str:
+    return f"{header}\n" + "".join(as_toml(key, value) for key, value in keys.items())
 
 
 def _rewrite(table: Any, before: Keys, after: Keys) -> str:

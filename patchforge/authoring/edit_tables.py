@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from patchforge.authoring.quoting import as_template
-from patchforge.patching.manifest import PLACEHOLDER_KEYS, Edit
+from patchforge.patching.manifest import PLACEHOLDER_KEYS, Edit, Fact
 
-_DEFAULTS = msgspec.to_builtins(Edit(action="delete", text="\0")) | {"action": None, "text": None}
+_DEFAULTS = {it.name: it.default for kind in (Edit, Fact) for it in msgspec.structs.fields(kind)}
 
 # A table as TOML has it.
 Keys = dict[str, Any]
@@ -18,9 +18,9 @@ Keys = dict[str, Any]
 Entry = tuple[int | None, Edit]
 
 
-def keys_of(edit: Edit, default_file: str) -> Keys:
+def keys_of(place: Edit | Fact, default_file: str) -> Keys:
     implied = _DEFAULTS | {"file": default_file}
-    return {key: value for key, value in msgspec.to_builtins(edit).items() if key != "each" and value != implied[key]}
+    return {key: value for key, value in msgspec.to_builtins(place).items() if key != "each" and value != implied[key]}
 
 
 def commonest_file(edits: Sequence[Edit]) -> str:

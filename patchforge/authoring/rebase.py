@@ -157,7 +157,7 @@ class _Rebase:
                 if outcome.outcome == "refitted":
                     self._check_templates(name, waiting, fitted.changes)
             except TemplateMustChange as error:
-                outcome.outcome, outcome.detail = "conflict", f"{error} {self._template_advice(name)}"
+                outcome.outcome, outcome.detail = "conflict", f"{error}\n{self._template_advice(name)}"
             if outcome.outcome == "conflict":
                 return self._stop(name, fitted.changes)
             self._finish_patch(name, fitted.changes)

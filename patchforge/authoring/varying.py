@@ -52,7 +52,7 @@ def vary(plan: Plan, name: str, code: str) -> None:
     draft = _with(patch, number, literal, f"{{{{ {parameter} }}}}")
     choices, default = [int(it) if re.fullmatch(r"0|[1-9]\d*", it) else it for it in kept], kept.index(literal[0])
     keys = {"description": _described(code), "choices": choices, "default": choices[default], "tune": True}
-    draft.add_parameter(parameter, keys)
+    draft.add_table(f"[parameters.{parameter}]", keys)
     if not patch.manifest.harness:
         draft.set("tune_with", "bench")
     with draft.loaded():

@@ -15,7 +15,7 @@ from patchforge.patching.plan import Plan
 from patchforge.patching.project import Project
 from patchforge.patching.recognise import Recognised
 from patchforge.patching.render import Renderer
-from patchforge.patching.state import State
+from patchforge.patching.state import State, drift_beneath
 from patchforge.results.model import PatchUse, Run, Subject
 from patchforge.results.payloads import Dropout
 from patchforge.support.errors import BadInput, DoesNotFit
@@ -352,8 +352,11 @@ def _refuse_outdated(plan: Plan, patches: Sequence[Patch], settings: Mapping[str
     """When a patch's folder has changed since `apply`, a verdict on either text would be taken for the other's."""
     for patch in plan.with_prerequisites(patches):
         presence = plan.presence(patch)
-        is_outdated = presence and presence.is_from_other_templates and presence.found and presence.found.form is patch
-        if is_outdated and not settings.keys() & patch.defaults.keys():
+        if not (presence and presence.found and presence.found.form is patch):
+            continue
+        if reason := drift_beneath(plan.renderer(patch), plan.tree, presence.found):
+            raise DoesNotFit(f"{patch.name} is outdated: {reason}.\nTake it out with `patchforge revert {patch.name}`.")
+        if presence.is_from_other_templates and not settings.keys() & patch.defaults.keys():
             raise DoesNotFit(
                 f"{patch.name} is outdated: {plan.status(patch).reason}.\n"
                 "The checkout and the patch's folder differ, so a result would be about only one of them."

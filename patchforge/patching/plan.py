@@ -391,7 +391,7 @@ class Plan:
 
     def _status_as_it_stands(self, patch: Patch, wanted: Values | None) -> Status:
         if presence := self.presence(patch):
-            return of_present(patch, presence, wanted)
+            return of_present(self.renderer(patch), self.tree, presence, wanted)
         renderer, values = self.renderer(patch), wanted or patch.defaults
         status = of_merged(patch, self.history) or of_absent(renderer, self.tree, values)
         return unless_harmful(status, renderer, values, self.tree, self._last_fitted(patch), self.history)

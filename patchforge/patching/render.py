@@ -124,9 +124,17 @@ class Renderer:
         edits = self.render(self.patch.manifest.edits, variables)
         if replacing is not None:
             edits = [_numbered_as_in(edit, replacing) for edit in edits]
-        patched = make_all(tree, edits)
-        if condition := next(self.conditions(variables), None):
-            raise DoesNotFit(condition.reason)
+        return self.made_unless_ruled_out(tree, edits, variables)
+
+    def made_unless_ruled_out(self, tree: Tree, edits: Iterable[Rendered], variables: Variables) -> Edited:
+        """A misfit also names the condition that holds, since mending the anchors would not be enough."""
+        reasons = [condition.reason for condition in self.conditions(variables)][:1]
+        try:
+            patched = make_all(tree, edits)
+        except DoesNotFit as misfit:
+            raise DoesNotFit("\n".join([str(misfit), *reasons])) from misfit
+        if reasons:
+            raise DoesNotFit(*reasons)
         return patched
 
 

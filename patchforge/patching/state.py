@@ -12,7 +12,7 @@ from patchforge.patching.presence import Presence
 from patchforge.patching.recognise import Recognised, parts_held
 from patchforge.patching.render import Renderer, make_all
 from patchforge.support.errors import DoesNotFit, listed
-from patchforge.workspace.trees import Tree, file_changes
+from patchforge.workspace.trees import Tree, file_changes, without_changes
 
 
 class State(StrEnum):
@@ -56,9 +56,9 @@ class Refused(DoesNotFit):
         self.status = status and (status.blocker or status)
 
 
-def of_present(patch: Patch, presence: Presence, wanted: Values | None) -> Status:
+def of_present(renderer: Renderer, tree: Tree, presence: Presence, wanted: Values | None) -> Status:
     """`wanted` are parameters that the user asked for; without them, any rendering counts as applied."""
-    found = presence.found
+    patch, found = renderer.patch, presence.found
     if presence.damage or found is None:
         return Status(patch.name, State.MODIFIED, presence.damage, found)
     if presence.is_from_other_templates:
@@ -66,10 +66,20 @@ def of_present(patch: Patch, presence: Presence, wanted: Values | None) -> Statu
         return Status(
             patch.name, State.OUTDATED, f"it was applied from other templates; `{command}` replaces it", found
         )
+    if reason := drift_beneath(renderer, tree, found):
+        return Status(patch.name, State.OUTDATED, reason, found)
     settings = " ".join(patch.settings(found.values)) or "the default parameters"
     if wanted is not None and dict(wanted) != {**patch.defaults, **found.values}:
         return Status(patch.name, State.OUTDATED, f"it was applied with {settings}; `apply` replaces it", found)
     return Status(patch.name, State.APPLIED, f"the checkout holds it, with {settings}", found)
+
+
+def drift_beneath(renderer: Renderer, tree: Tree, found: Recognised) -> str | None:
+    """Git can merge a patch's lines into a tree that one of its `drifted` conditions rules out."""
+    if all(condition.state != "drifted" for condition in renderer.patch.manifest.conditions):
+        return None
+    variables = renderer.variables(without_changes(tree, found.changes), {**renderer.patch.defaults, **found.values})
+    return next((it.reason for it in renderer.conditions(variables) if it.state == "drifted"), None)
 
 
 def of_absent(renderer: Renderer, tree: Tree, values: Values) -> Status:

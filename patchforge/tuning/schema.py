@@ -60,6 +60,8 @@ class LaunchTable(Table, frozen=True):
     # The setting of a key that has no row, where that is known.
     default: tuple[Cell, ...] = ()
     allows: str | None = None
+    # Facts that can change with no conflict and no compiler's error, and so leave a tuned patch wrong.
+    relies_on: tuple[str, ...] = ()
     # Entries that agree in these columns are compiled in one unit.
     compiled_by: tuple[str, ...] = ()
     cuts: tuple[Cut, ...] = ()

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from patchforge.authoring.changeset import Changeset, Description
 from patchforge.authoring.drafts import Draft
+from patchforge.authoring.edit_tables import keys_of
 from patchforge.authoring.new_patch import drafted
 from patchforge.measure.built_arms import overlaid
 from patchforge.measure.models import Model
 from patchforge.patching.project import Project
 from patchforge.patching.render import Renderer
+from patchforge.support.errors import listed
 from patchforge.support.files import encode
 from patchforge.tuning.entries import Changes, Entry
 from patchforge.tuning.tables import LaunchTables
@@ -54,6 +56,7 @@ class TablePatch:
         draft.add(
             "witness", [replace(it.edit, text=it.text, template=None, when=None) for it in tables.witnesses(changes)]
         )
+        self._keep_facts(draft, sorted({entry.table for entry in changes}))
         return draft
 
     def cases_of(self, entries: Sequence[Entry]) -> str:
@@ -74,6 +77,20 @@ class TablePatch:
             for path, text in draft.writes(folder).items():
                 path.write_bytes(encode(text or ""))
             yield self.project.with_patches(folder)
+
+    def _keep_facts(self, draft: Draft, tables: Sequence[str]) -> None:
+        """So that the patch is `drifted` in a tree where it would still merge and compile, and be wrong."""
+        relied_on = {table: own for table in tables if (own := self.tables.relied_on(table))}
+        for name, (fact, _) in {name: it for own in relied_on.values() for name, it in own.items()}.items():
+            draft.add_table(f"[facts.{name}]", keys_of(fact, ""))
+        for table, own in relied_on.items():
+            files = listed(fact.file for fact, _ in own.values())
+            keys = {
+                "state": "drifted",
+                "when": " or ".join(f"{name} != {value!r}" for name, (_, value) in own.items()),
+                "reason": f"the {table} entries rely on code in {files} that has changed, so tune this tree anew",
+            }
+            draft.add_table("[[conditions]]", keys)
 
     @property
     def _requires(self) -> list[str]:

@@ -12,7 +12,8 @@ from msgspec.structs import asdict, replace
 from patchforge.cxx.source import parse
 from patchforge.patching.catalog import load_patch
 from patchforge.patching.edits import Rendered
-from patchforge.patching.render import Renderer, make_all
+from patchforge.patching.manifest import Fact
+from patchforge.patching.render import Renderer
 from patchforge.support import tomlfile
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.tuning.entries import Call, Changes, Entry
@@ -41,7 +42,7 @@ class LaunchTables:
         patch = dataclasses.replace(patch, manifest=replace(patch.manifest, derived=self.file.derived))
         self._renderer, self.templates = Renderer(patch, checkout.layout), patch.templates
         self._facts = self._renderer.variables(tree, {}) | {"gpu": asdict(self.family) | {"name": name}}
-        if condition := next(self._renderer.conditions(self._facts), None):
+        if condition := next(self._renderer.conditions(self._for_edits({})), None):
             raise DoesNotFit(f"this checkout is {condition.state} for `tune --model`: {condition.reason}.")
 
     def entries_of(self, calls: Iterable[Call], changes: Changes, tables: Iterable[str]) -> list[Entry]:
@@ -101,7 +102,13 @@ class LaunchTables:
                     raise DoesNotFit(f"{file}: expected rows such as `{table.row}` in {function}, found none")
                 tree = Edited(tree, {file: with_rows(tree.read(file) or "", function, table.row, rows, [*table.key])})
         variables = {**self._for_edits(changes), "new_cases": self._new_cases(cases_for or {})}
-        return make_all(tree, self._renderer.render(self._renderer.patch.manifest.edits, variables))
+        edits = self._renderer.render(self._renderer.patch.manifest.edits, variables)
+        return self._renderer.made_unless_ruled_out(tree, edits, variables)
+
+    def relied_on(self, table: str) -> dict[str, tuple[Fact, object]]:
+        """Each fact that its entries take for granted, with the value in this tree."""
+        facts = self._renderer.patch.manifest.facts
+        return {name: (facts[name], self._facts[name]) for name in self.file.tables[table].relies_on}
 
     def witnesses(self, changes: Changes) -> list[Rendered]:
         return self._renderer.render(self._renderer.patch.manifest.witness, self._for_edits(changes))

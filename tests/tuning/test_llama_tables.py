@@ -4,6 +4,7 @@ import pytest
 
 from patchforge.kernels.listings import spilling_kernels
 from patchforge.patching.project import Project
+from patchforge.support.errors import DoesNotFit
 from patchforge.tuning.entries import Call, ModelTest
 from patchforge.tuning.table_patch import TablePatch
 from patchforge.tuning.tables import LaunchTables
@@ -20,6 +21,7 @@ kernel=mmvq-batch type=q4_0 n=4
 kernel=mmvq-batch-experts type=mxfp4 n=4 most=4
 kernel=fattn-mma ncols1=8 ncols2=8 hsk=64 hsv=64 group=8 n=512 kv=4608
 kernel=fattn-tile hsk=64 hsv=64 group=8 n=1 kv=4608""".splitlines()
+MMVQ = "ggml/src/ggml-cuda/mmvq.cu"
 TABLES = dict.fromkeys(("0.3.35", "0.3.36"), frozenset({"mmvq", "mmq"}))
 TABLES["0.3.38"] = frozenset({"mmvq", "mmq", "mmvq-batch", "mmvq-batch-experts"})
 
@@ -74,19 +76,80 @@ def test_a_tuned_tree_has_the_settings_and_can_be_tuned_again(own_copy, tmp_path
         tables = tables_of(tree, architecture)[1]
         assert {entry: tables.setting_of(entry) for entry in changes} == changes
     assert {entry.table for entry in changes} - {"fattn-tile", "mmq-experts"} == TABLES[version] | {"fattn-mma"}
-    assert (tree / "ggml/src/ggml-cuda/mmvq.cu").read_text().count("MMVQ_CASE(GGML_TYPE_Q4_0") == 1
+    assert (tree / MMVQ).read_text().count("MMVQ_CASE(GGML_TYPE_Q4_0") == 1
     items = {it["name"]: it for it in pf_json("pr", "first", *where, "--out", tmp_path / "pr", code=1)["readiness"]}
     assert all(items[it]["ok"] for it in ("ASCII only", "no whitespace errors", "the checkout's format rules"))
     pf("revert", *where)
     assert not git(tree, "status", "--porcelain")
 
 
-def test_rebase_carries_a_tuned_patch_to_a_later_snapshot(snapshot, own_copy, tmp_path):
-    old, new, home = own_copy("0.3.36"), own_copy("0.3.38"), tmp_path / "patches"
-    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, CALLS[6:])
-    pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot("0.3.36"))
+@pytest.mark.parametrize(("was", "now", "calls"), [("0.3.36", "0.3.38", CALLS[6:]), ("0.3.35", "0.3.36", CALLS[2:])])
+def test_rebase_carries_a_tuned_patch_to_a_later_snapshot(snapshot, own_copy, tmp_path, was, now, calls):
+    old, new, home = own_copy(was), own_copy(now), tmp_path / "patches"
+    changes = write_and_apply(old, "gfx1151", "tuned", 0, home, calls)
+    pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot(was))
     tables = tables_of(new, "gfx1151")[1]
     assert {entry: tables.setting_of(entry) for entry in changes} == changes
+
+
+def commit_edit(tree, path, old, new):
+    text = (tree / path).read_text()
+    assert old in text
+    (tree / path).write_text(text.replace(old, new))
+    git(tree, "commit", "-qm", "Upstream moves on", path)
+
+
+def test_rebase_carries_every_table_over_a_change_that_they_do_not_rely_on(own_copy, tmp_path):
+    tree = own_copy("0.3.38")
+    where = ("-C", tree, "--patches", tmp_path / "patches")
+    changes = write_and_apply(tree, "gfx1151", "tuned", 0, tmp_path / "patches")
+    pf("revert", *where)
+    commit_edit(tree, MMVQ, "should_halve_iters", "should_widen")
+    pf("rebase", *where)
+    tables = tables_of(tree, "gfx1151")[1]
+    assert {entry: tables.setting_of(entry) for entry in changes} == changes
+
+
+# Only 0.3.38 launches a block for a shared expert, and only 0.3.36's MMQ reads past a small batch.
+@pytest.mark.parametrize(("was", "now", "calls"), [("0.3.36", "0.3.38", CALLS[:2]), ("0.3.38", "0.3.36", CALLS[4:5])])
+def test_a_tuned_patch_stays_out_of_a_tree_where_it_would_fit_and_be_wrong(
+    snapshot, own_copy, tmp_path, was, now, calls
+):
+    old, new, home = own_copy(was), own_copy(now), tmp_path / "patches"
+    pf("apply", "mxfp4-mmvq", "-C", old)
+    write_and_apply(old, "gfx1151", "tuned", 0, home, calls)
+    assert "tune this tree anew" in pf("apply", "tuned", "-C", new, "--patches", home, code=3).stderr
+    stopped = pf("rebase", "tuned", "-C", new, "--patches", home, "--base", snapshot(was), code=3)
+    assert "tune this tree anew" in stopped.stdout
+    pf("rebase", "--continue", "-C", new, "--patches", home, code=3)
+    pf("rebase", "--abort", "-C", new, "--patches", home)
+    assert not git(new, "status", "--porcelain")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("nrows_x, nchannels_dst + (fusion.shared_up != nullptr),", "nrows_x, nchannels_dst + fusion.extra,"),
+        (
+            "block_nums(nblocks, nchannels_dst, nsamples_or_ntokens)",
+            "block_nums(nchannels_dst, nblocks, nsamples_or_ntokens)",
+        ),
+    ],
+)
+def test_an_unknown_grid_ends_the_tuning_of_mmvq_alone(own_copy, tmp_path, old, new):
+    tree = own_copy("0.3.38")
+    where = ("-C", tree, "--patches", tmp_path / "patches")
+    write_and_apply(tree, "gfx1151", "tuned", 0, tmp_path / "patches", CALLS[:2])
+    commit_edit(tree, MMVQ, old, new)
+    assert pf_json("status", "tuned", *where)["patches"][0]["state"] == "outdated"
+    for command in (("apply",), ("test", "--backend", "emulator")):
+        assert "tune this tree anew" in pf(*command, "tuned", *where, code=3).stderr
+    pf("revert", "--force", *where)
+    tables = tables_of(tree, "gfx1151")[1]
+    choices = {entry: tables.choices_for(entry, {})[0] for entry in entries_of(tables)}
+    tables.changed({entry: it for entry, it in choices.items() if entry.table != "mmvq"})
+    with pytest.raises(DoesNotFit, match="a grid that patchforge does not know"):
+        tables.changed(choices)
 
 
 @pytest.mark.parametrize(
