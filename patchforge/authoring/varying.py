@@ -1,14 +1,15 @@
 """Turn a literal that a patch writes into a parameter with a list of values."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from patchforge.authoring.drafts import Draft
 from patchforge.authoring.folders import is_shipped
-from patchforge.patching.catalog import Patch
+from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.expansion import GIVEN_NAMES
 from patchforge.patching.manifest import Edit
 from patchforge.patching.plan import Plan
@@ -17,48 +18,82 @@ from patchforge.patching.state import State
 from patchforge.support.errors import BadInput, DoesNotFit
 from patchforge.workspace.trees import Tree, differences
 
-_LIST = re.compile(r"(.*)\{\s*(?:([a-z]\w*)\s*=)?((?:\s*[\w.]+\s*,)+\s*[\w.]+)\s*\}(.*)", re.DOTALL)
+_LIST = re.compile(r"\{\s*(?:([a-z]\w*)\s*=)?((?:\s*-?[\w.]+\s*,)+\s*-?[\w.]+)\s*\}")
 # Stands for the literal while its place is looked for.
 _MARK = "varied_literal"
+_RENAME = "write {other_name=...}"
 
 
-def vary(plan: Plan, name: str, code: str) -> None:
-    """`code` is a piece of the patched text, with `{1,2,4}` or `{name=1,2,4}` for the literal. Writes the folder."""
-    patch = plan.catalog.named(name, plan.checkout.target.name)
+def vary(plan: Plan, name: str, codes: Sequence[str]) -> None:
+    """Each code is a piece of the patched text, with `{1,2,4}` or `{name=1,2,4}` for a literal.
+
+    Writes the folder, unless one of them is refused.
+    """
+    patch = original = plan.catalog.named(name, plan.checkout.target.name)
     if is_shipped(patch):
         raise BadInput(f"{name} is a shipped patch. Copy its folder among yours, or search the parameters that it has.")
-    if not (found := _LIST.fullmatch(code)):
-        raise BadInput(f"--vary '{code}' has no list of values. Put one in the literal's place, as in 'n = {{2,4}}'.")
-    before, after, words = found[1], found[4], list(dict.fromkeys(map(str.strip, found[3].split(","))))
-    parameter = found[2] or ["value", *re.findall(r"[A-Za-z]\w*", before)][-1].lower()
-    if parameter in GIVEN_NAMES:
-        raise BadInput(f"`{parameter}` has a meaning already in templates. Write {{other_name=...}}.")
+    with ExitStack() as stack:
+        for code in codes:
+            if draft := _varied(plan, patch, code, partial(_without, plan, original)):
+                patch = stack.enter_context(draft.loaded())
+        if patch is original:
+            return
+        draft, known = Draft.of(patch), original.manifest.parameters
+    plan.notices += [f"{name} now has the parameter {it}" for it in patch.manifest.parameters if it not in known]
+    if not patch.manifest.harness and patch.manifest.tune_with != "bench":
+        draft.set("tune_with", "bench")
+        plan.notices.append(f'{name} has no harness to time, so it now says tune_with = "bench"')
+    plan.overwritten_folders.append(original.folder)
+    plan.notices.append(f"its folder as it was is kept in {plan.write(outside=draft.writes(original.folder))}")
+
+
+def _varied(plan: Plan, patch: Patch, code: str, tree_without: Callable[[], Tree]) -> Draft | None:
+    """None if the patch has that parameter already."""
+    before, parameter, words, after = _parsed(code)
     if known := patch.manifest.parameters.get(parameter):
         if set(map(str, known.choices)) <= set(words) and known.description == _described(code):
-            return
-        raise BadInput(f"{name} has a parameter {parameter} already. Edit its `choices`, or write {{other_name=...}}.")
-    base = _without(plan, patch)
+            return None
+        raise BadInput(f"{patch.name} has a parameter {parameter} already. Edit its `choices`, or {_RENAME}.")
+    written = partial(_written, plan, tree_without())
     place = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|\S", f"{before} {_MARK} {after}"))))
-    fitting = [it for it in _literals(patch, words) if place.search(_written(plan, _with(patch, *it, _MARK), base))]
+    fitting = [it for it in _literals(patch, words) if place.search(written(_with(patch, *it, _MARK)))]
     if len(fitting) != 1:
         advice = (
             "Quote more of its line" if fitting else "The list must hold the value that the patch's own text has now"
         )
-        raise BadInput(f"--vary '{code}' matches {len(fitting)} literals that {name} writes. {advice}.")
+        raise BadInput(f"--vary '{code}' matches {len(fitting)} literals that {patch.name} writes. {advice}.")
     number, literal = fitting[0]
     # With a value that undoes the patch, an untouched checkout would pass for a patched one.
-    kept = [it for it in words if _written(plan, _with(patch, number, literal, it), base)]
-    plan.notices += [f"{it} is left out, since the checkout has it without {name}" for it in words if it not in kept]
+    wanted = {it: text for it in words if (text := written(_with(patch, number, literal, it)))}
+    plan.notices += [
+        f"{it} is left out, since the checkout has it without {patch.name}" for it in words if it not in wanted
+    ]
     draft = _with(patch, number, literal, f"{{{{ {parameter} }}}}")
-    choices, default = [int(it) if re.fullmatch(r"0|[1-9]\d*", it) else it for it in kept], kept.index(literal[0])
-    keys = {"description": _described(code), "choices": choices, "default": choices[default], "tune": True}
-    draft.add_table(f"[parameters.{parameter}]", keys)
-    if not patch.manifest.harness:
-        draft.set("tune_with", "bench")
-    with draft.loaded():
-        plan.overwritten_folders.append(patch.folder)
-        plan.notices.append(f"{name} now has the parameter {parameter}")
-        plan.write(outside=draft.writes(patch.folder))
+    choices = {it: int(it) if re.fullmatch(r"0|-?[1-9]\d*", it) else it for it in wanted}
+    keys = {"choices": [*choices.values()], "default": choices[literal[0]], "tune": True}
+    draft.add_table(f"[parameters.{parameter}]", {"description": _described(code), **keys})
+    if parameter in GIVEN_NAMES or any(written(draft, {parameter: choices[it]}) != wanted[it] for it in wanted):
+        raise BadInput(
+            f"--vary '{code}' would not give the same code: `{parameter}` has a meaning already in templates, or the "
+            f"literal is inside Jinja's own braces. Nothing was written. Edit the template, or {_RENAME}."
+        )
+    return draft
+
+
+def _parsed(code: str) -> tuple[str, str, list[str], str]:
+    """The text before the list, the parameter's name, the values, and the text after them."""
+    lists = [*_LIST.finditer(code)]
+    # The code's own braces may look like a list.
+    if len(lists := [it for it in lists if it[1]] or lists) > 1:
+        raise BadInput(f"--vary '{code}' has several lists. Name the one to vary, as in {{n=2,4}}, and repeat --vary.")
+    words = [*dict.fromkeys(map(str.strip, lists[0][2].split(",")))] if lists else []
+    if len(words) < 2:
+        raise BadInput(
+            f"--vary '{code}' has no list of values. Put two or more numbers or names in the literal's place, "
+            "as in 'n = {2,4}'."
+        )
+    before, after = code[: lists[0].start()], code[lists[0].end() :]
+    return before, lists[0][1] or ["value", *re.findall(r"[A-Za-z]\w*", before)][-1].lower(), words, after
 
 
 def _described(code: str) -> str:
@@ -88,7 +123,10 @@ def _literals(patch: Patch, words: Sequence[str]) -> Iterator[tuple[int, re.Matc
 
 def _with(patch: Patch, number: int, literal: re.Match[str], new: str) -> Draft:
     draft, edits = Draft.of(patch), patch.manifest.edits
-    text = literal.string[: literal.start()] + new + literal.string[literal.end() :]
+    before = literal.string[: literal.start()]
+    if new.startswith("{") and before.endswith("{"):  # Jinja would open its own braces one too soon.
+        before = before[:-1] + '{{ "{" }}'
+    text = before + new + literal.string[literal.end() :]
     if template := edits[number].template:
         draft.files[template] = text
     else:
@@ -96,9 +134,9 @@ def _with(patch: Patch, number: int, literal: re.Match[str], new: str) -> Draft:
     return draft
 
 
-def _written(plan: Plan, draft: Draft, base: Tree) -> str:
+def _written(plan: Plan, base: Tree, draft: Draft, settings: Values | None = None) -> str:
     """The files that it changes. Empty if it does not fit."""
     with suppress(BadInput, DoesNotFit), draft.loaded() as patch:
-        after = Renderer(patch, plan.checkout.layout).apply(base, patch.defaults)
+        after = Renderer(patch, plan.checkout.layout).apply(base, {**patch.defaults, **(settings or {})})
         return "\n".join(filter(None, differences(base, after).values()))
     return ""

@@ -10,6 +10,7 @@ from patchforge.cases.variants import asked_for
 from patchforge.support.errors import BadInput
 from patchforge.workspace.checkouts import Checkout
 from patchforge.workspace.scripts import run_script
+from patchforge.workspace.targets import Target
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,16 @@ class OwnCases:
         if self.model is None:
             return []
         script = checkout.part(checkout.layout.own_cases, "cases of a model's shapes").of_a_model
-        finished = run_script(checkout.target, script, str(self.model), *["small"] * cut_down)
-        if not finished.ok:
-            raise BadInput(f"cannot read the shapes of {self.model}: {finished.tail(1)}. Check that the file is whole.")
-        return finished.stdout.split()
+        return shapes_of(self.model, checkout.target, script, *["small"] * cut_down)
+
+
+def shapes_of(model: Path, target: Target, script: str, *arguments: str) -> list[str]:
+    """The lines that one of the target's scripts prints for the model."""
+    finished = run_script(target, script, str(model), *arguments)
+    if not finished.ok:
+        cause = finished.tail(1).strip().rstrip(".")
+        raise BadInput(f"cannot read the shapes of {model}. Check that the file is a whole model.\n  ({cause})")
+    return [line for line in finished.stdout.splitlines() if line]
 
 
 NO_OWN_CASES = OwnCases()

@@ -1,6 +1,7 @@
 """Options that the commands which compare arms share."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -37,10 +38,7 @@ class PassingThrough(click.Command):
                 own.append(word)
             elif name in known:
                 into = own
-                own += [
-                    word,
-                    *([value] if known[name] and name == word and (value := next(words, None)) else []),
-                ]
+                own += [word, *itertools.islice(words, int(known[name] and name == word))]
             else:
                 # A long option that we do not know is more likely a slip of ours, and needs the `--`.
                 into = passed if word.startswith("-") and not word.startswith("--") else into

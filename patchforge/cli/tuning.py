@@ -74,9 +74,9 @@ def tune_command(
         return _tune_tables(project, out, addresses, given)
     if out:
         raise click.UsageError("--out is for launch tables. Leave out the patch, or --out.")
-    for code in varied:
+    if varied:
         with project.planning() as plan:
-            vary(plan, name, code)
+            vary(plan, name, varied)
         warn(plan)
         del project.catalog
     choice = ComparisonFlags((name,), settings, measuring=measuring)

@@ -95,6 +95,9 @@ class TuneRequest(TimedRequest, frozen=True, kw_only=True):
     # With no patch named, the launch tables are searched, and this is the name of the patch that comes of it.
     new_name: str = ""
 
+    def applying(self, name: str) -> tuple[str, ...]:
+        return ("patchforge", "apply", name, *self.apply_flags)
+
 
 class RunRequest(TimedRequest, frozen=True, kw_only=True):
     text: str | None = None

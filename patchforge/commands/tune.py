@@ -1,23 +1,18 @@
-"""`tune`: search a patch's parameters, or the upstream's launch tables for some models."""
+"""`tune`: search the upstream's launch tables for some models, unless a patch is named."""
 
 import dataclasses
 import shlex
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from patchforge.build.harnesses import HarnessCompiler
-from patchforge.cases.own import OwnCases
-from patchforge.commands.bench import operations_of_own_cases
 from patchforge.commands.requests import TuneRequest
 from patchforge.commands.setup import guard_for, workload_for
+from patchforge.commands.tune_patch import tune_patch
 from patchforge.devices.backends import CPU
-from patchforge.devices.emulator import EMULATOR
 from patchforge.devices.hip import HIP
-from patchforge.kernels.dry_run import NO_SPEED
-from patchforge.measure.arms import Arm, Design, design_of
+from patchforge.measure.arms import Arm, Design
 from patchforge.measure.benchmark import Workload
 from patchforge.measure.building import backend_for, build_arms, builder_for
 from patchforge.measure.built_arms import Call, log_path, overlaid
@@ -25,23 +20,20 @@ from patchforge.measure.models import write_missing
 from patchforge.measure.preparing import prepare
 from patchforge.patching.project import Project
 from patchforge.reporting.answers import Answer
-from patchforge.results.model import BASELINE, PATCHED, Result, Run, Subject
+from patchforge.results.model import BASELINE, PATCHED, Result
 from patchforge.results.payloads import Execution, Tuning
-from patchforge.results.provenance import this_machine
 from patchforge.results.statistics import MIN_ROUNDS
 from patchforge.results.store import Store
-from patchforge.support.errors import BadInput
+from patchforge.support.errors import BadInput, listed
 from patchforge.support.files import digest
 from patchforge.tuning import programs
 from patchforge.tuning.confirming import OutOfTime, confirmed
-from patchforge.tuning.parameters import dry_run_search, search_parameters, variant_arms
-from patchforge.tuning.search import SCREENING_SHARE, Search
+from patchforge.tuning.search import Search
 from patchforge.tuning.table_patch import TablePatch
 from patchforge.tuning.table_search import LEAST_GAIN_PERCENT, TableSearch
 from patchforge.tuning.tables import LaunchTables
-from patchforge.tuning.variants import BuildVariants, KernelVariants
-from patchforge.tuning.without_a_gpu import checked_variants, guessed_choices
-from patchforge.workspace.revisions import head_commit
+from patchforge.tuning.untimed import UntimedSearch, untimed_run
+from patchforge.tuning.without_a_gpu import EmulatedVariants, guessed_choices
 from patchforge.workspace.trees import Folder
 
 # For the benchmark that confirms tables. Corrected for the number of tests, three rounds would settle few.
@@ -54,7 +46,7 @@ _AGAIN = "Run it again to go on."
 def tune(project: Project, request: TuneRequest) -> Answer:
     store = Store().check()
     if request.choice.names:
-        return Answer.of([_tune_parameters(project, request, store)])
+        return Answer.of([tune_patch(project, request, store)])
     backend = backend_for(project, request.build)
     if backend.is_emulated or (backend is CPU and not (request.build.backend or project.config.build.backend)):
         return Answer.of([_check_tables(project, request, store)])
@@ -62,46 +54,6 @@ def tune(project: Project, request: TuneRequest) -> Answer:
         raise BadInput(f"the {backend} backend has no launch tables. Name hip, cuda or emulator with --backend.")
     tuning, *evidence = _tune_tables(project, request, store)
     return dataclasses.replace(Answer.of([tuning]), results=[*evidence, tuning])
-
-
-def _tune_parameters(project: Project, request: TuneRequest, store: Store) -> Result:
-    choice, deadline = request.choice, time.monotonic() + SCREENING_SHARE * request.budget
-    patch = project.catalog.named(choice.names[0], project.checkout.target.name)
-    operations = operations_of_own_cases(request) if request.cases else request.operations
-    if not any(parameter.tune for parameter in patch.manifest.parameters.values()):
-        raise BadInput(f"{patch.name} has no parameter with `tune = true`, so there is nothing to search. Try --vary.")
-    if patch.manifest.harness is None and patch.manifest.tune_with == "kernel" and not operations:
-        raise BadInput(
-            f'{patch.name} has no harness to time. Add one, or set tune_with = "bench" in its manifest, '
-            "or name an operation with -o."
-        )
-    compiler = HarnessCompiler.for_timing(backend := backend_for(project, request.build))
-    if backend.is_emulated and (operations or not patch.manifest.harness):
-        raise BadInput("with no harness, variants are timed on a GPU. `test --set` checks one on the emulator.")
-    with project.planning() as plan:
-        measuring = design_of(plan, choice).arms[-1].measuring
-        arms = variant_arms(patch, plan.values(patch, choice.settings), choice.settings, measuring)
-    by_build = bool(operations or patch.manifest.tune_with == "bench") and not backend.is_emulated
-    if operations and request.models:
-        raise BadInput("-o times operations with no model. Leave out -o or --model.")
-    workload = workload_for(project, request, backend if by_build and not operations else None, [patch])
-    workload = dataclasses.replace(workload, operations=operations, own=OwnCases(request.cases))
-    write_missing(workload.models, project.checkout.target)
-    kernels = KernelVariants(project, patch, compiler, workload)
-    if backend.is_emulated:
-        return dry_run_search(kernels, arms, store, request.budget)
-
-    guard = guard_for(project, request.guarding, compiler.gpu)
-    variants = BuildVariants(kernels, request.build, guard, store) if by_build else kernels
-    run, workload = variants.new_run(arms[0]), kernels.workload
-    what = (run.fingerprint, run.subject.arm_sources, run.compiler, run.flags, run.models, workload.arguments)
-    run = replace(run, fingerprint=digest(what, sorted(choice.settings), run.machine.host, run.machine.device))
-    search, command = Search(run, store, guard, request.leaders, workload.rounds), _applying(patch.name, request)
-    return search_parameters(search, arms, variants, deadline, command, restart=request.restart)
-
-
-def _applying(name: str, request: TuneRequest) -> Sequence[str]:
-    return ("patchforge", "apply", name, *request.apply_flags)
 
 
 def _table_patch(
@@ -151,30 +103,28 @@ def _tune_tables(project: Project, request: TuneRequest, store: Store) -> list[R
     details = Tuning(variants=found.variants, entries=tuple(found.found.values()))
     run = replace(search.run, execution=Execution.NO_PATCH).noting(*found.notes, cut)
     if proof:
-        details = replace(details, apply=shlex.join(_applying(patch.name, request)), patch=proof.draft.files)
+        details = replace(details, apply=shlex.join(request.applying(patch.name)), patch=proof.draft.files)
         run = replace(run, subject=proof.benchmark.run.subject, execution=proof.tests.run.execution)
     result = store.finish(replace(run, details=details), is_complete=not cut)
     return [result, *((proof.tests, proof.benchmark) if proof else ())]
 
 
 def _check_tables(project: Project, request: TuneRequest, store: Store) -> Result:
-    checkout, architecture = project.checkout, request.build.architecture or HIP.example_architecture
-    deadline, options = time.monotonic() + request.budget, dataclasses.replace(request.build, architecture=architecture)
+    architecture = request.build.architecture or HIP.example_architecture
+    search = UntimedSearch(store, time.monotonic() + request.budget, request.restart)
     patch, _ = _table_patch(project, request, HIP.name, architecture)
+    if request.arguments:
+        raise BadInput("with no GPU no benchmark runs, so leave out the arguments after --.")
+    with prepare(project, Design((Arm(BASELINE),))) as experiment:
+        subject = replace(experiment.subject, prerequisites=tuple(patch.requires))
+        edited = experiment.uncommitted_paths()
+    run = untimed_run(subject, architecture, Execution.NO_PATCH)
     if not (choices := guessed_choices(patch)):
         raise BadInput("these models have no shape that takes a launch table. Name a quantized one.")
-    cases, variants = list(checked_variants(patch, choices, options, deadline)), sum(map(len, choices.values()))
-    run = Run(
-        details=Tuning(variants=variants),
-        level="emulated",
-        execution=Execution.NO_PATCH,
-        subject=Subject(checkout.target.name, str(checkout.root), head_commit(checkout)),
-        machine=this_machine(None),
-        backend=EMULATOR.name,
-        flags=(f"--arch={architecture}",),
-        models={model.name: model.facts for model in patch.models},
-    )
-    dropped = "`unsupported` are the variants that spill or do not build, which a search drops before any timing."
-    cut = f"The budget ended after {len(cases)} of {variants} variants. Run it again to get further."
-    notes = (f"{NO_SPEED} No patch was written.", dropped, cut if len(cases) < variants else None)
-    return store.finish(run.noting(*notes), cases, is_complete=len(cases) == variants)
+    variants = EmulatedVariants(patch, choices, dataclasses.replace(request.build, architecture=architecture))
+    models = {model.name: model.facts for model in patch.models}
+    what = (subject.arm_sources, variants.labels, repr(patch.tables.file), variants.compiler_version, models)
+    run = replace(run, details=Tuning(variants=len(variants.labels)), models=models)
+    run = replace(run, fingerprint=digest(what, run.flags, request.build.defines))
+    notes = ("No patch was written.", f"The checkout has uncommitted changes in {listed(edited)}." * bool(edited))
+    return search.checked(run, variants.labels, variants.turn, notes)

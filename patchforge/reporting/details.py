@@ -16,7 +16,7 @@ from patchforge.reporting.phrases import (
     with_spread,
 )
 from patchforge.reporting.suites import add_tests, lines_table, mutations_table
-from patchforge.reporting.tuning import add_tuning
+from patchforge.reporting.tuning import add_checked_variants, add_tuning
 from patchforge.results.bench_settings import DRAFTS_ACCEPTED
 from patchforge.results.model import PATCHED, Result, Sample
 from patchforge.results.payloads import (
@@ -37,6 +37,8 @@ from patchforge.results.payloads import (
 from patchforge.results.points import grouped
 from patchforge.results.statistics import Comparison, comparisons_of, geometric_mean, unmeasured_tests
 from patchforge.support.errors import listed
+
+_MOST_COUNTERS = 12
 
 
 def add_bisection(bisection: Bisection, view: View) -> None:
@@ -65,7 +67,9 @@ _REGISTER_COLUMNS = {
 
 def add_details(result: Result, view: View) -> None:
     match result.run.details:
-        case KernelBenchmark() | Tuning() if result.run.level == "emulated":
+        case Tuning() if result.run.level == "emulated":
+            add_checked_variants(result, view)
+        case KernelBenchmark() if result.run.level == "emulated":
             _cases(result, view)
         case Benchmark() as benchmark if benchmark.declared:
             add_arms(result, benchmark, view)
@@ -110,8 +114,10 @@ def _bench(result: Result, benchmark: Benchmark, view: View) -> None:
         view.tables.append(_single_runs(result, single))
     if repeated := by_repeats.get(True):
         view.tables.append(comparison_table(repeated, result.run.margin_percent))
-    if counted := {name: counts for name, counts in benchmark.witness.items() if counts}:
-        columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))
+    counted = {name: counts for name, counts in benchmark.witness.items() if counts}
+    columns = list(dict.fromkeys(column for counts in counted.values() for column in counts))
+    # Tuned tables have a counter for each entry, which would make a table too wide to read.
+    if 0 < len(columns) <= _MOST_COUNTERS:
         rows = [(name, *(str(counts.get(column, "")) for column in columns)) for name, counts in counted.items()]
         headers = ("model", *(column.replace("_", " ") for column in columns))
         view.tables.append(Table(headers, rows, "Counted by the patch's witness in one untimed pass."))

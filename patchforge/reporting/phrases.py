@@ -76,6 +76,8 @@ def name_of(run: Run) -> str:
         return " against ".join(run.details.labels.values())
     if run.kind == "asm" and not run.subject.patches:
         return "the work tree"
+    if run.kind == "tune" and not run.subject.patches:
+        return "launch tables"
     return label_of(run) or patches_of(run)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 
-from patchforge.reporting.phrases import Table, View, listing
+from patchforge.reporting.phrases import Table, View, count_of_cases, listing
 from patchforge.results.model import Result
 from patchforge.results.payloads import TunedEntry, Tuning
 
@@ -13,8 +13,11 @@ def add_tuning(result: Result, tuning: Tuning, view: View) -> None:
     failures = [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]
     if tuning.entries:
         _add_entries(tuning, len(failures), view)
-        if tuning.apply or result.run.finished:
-            view.notes.append(f"To use it: {tuning.apply}" if tuning.apply else "No gain: the tables stay as they are.")
+        if tuning.apply:
+            view.notes.append(f"To use it: {tuning.apply}")
+        elif result.run.finished:
+            outcome = "No gain" if tuning.variants else "No variant could be timed"
+            view.notes.append(f"{outcome}: the tables stay as they are.")
         return
     rows = [
         (
@@ -31,6 +34,14 @@ def add_tuning(result: Result, tuning: Tuning, view: View) -> None:
         view.tables.append(listing("dropped variant", failures, "why"))
     if tuning.apply:
         view.notes.append(f"To use the best: {tuning.apply}")
+
+
+def add_checked_variants(result: Result, view: View) -> None:
+    view.facts.append(("variants", count_of_cases(result)))
+    if failures := [(case.name, case.detail) for case in result.cases if case.outcome == "failed"]:
+        view.tables.append(listing("failed variant", failures, "why"))
+    if dropped := [(case.name, case.detail) for case in result.cases if case.outcome == "unsupported"]:
+        view.tables.append(listing("unsupported variant", dropped, "why a search drops it untimed"))
 
 
 def name_of_entry(entry: TunedEntry) -> str:

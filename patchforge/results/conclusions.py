@@ -105,6 +105,10 @@ def _by_kind(result: Result) -> Conclusion:
             return _of_emulated_tests(result, tests, emulated)
         case Tests() as tests:
             return _passed_if(all(_passes_tests(result, tests, arm) for arm in run.candidates))
+        case Tuning() if cases_pass and run.level == "emulated" and all(it.outcome != "passed" for it in result.cases):
+            return Conclusion.UNDECIDED
+        case Tuning(entries=entries, variants=0) if entries:
+            return Conclusion.UNDECIDED
         case KernelBenchmark() | Tuning() if run.level == "emulated":
             return _passed_if(cases_pass)
         case Benchmark(declared=declared, dropouts=dropouts) if declared:

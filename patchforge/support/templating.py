@@ -1,6 +1,6 @@
 """Jinja in a sandbox: no Python internals, no files outside one folder, bounded work and output."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ class Templates:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._sandbox = Sandbox(
-            loader=jinja2.FunctionLoader(self.source),
+            loader=jinja2.FunctionLoader(self._loaded),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -63,6 +63,11 @@ class Templates:
             elif text := self.text(word, variables):
                 rendered.append(text)
         return rendered
+
+    def _loaded(self, name: str) -> tuple[str, None, Callable[[], bool]]:
+        """With the test for Jinja's cache: a command may rewrite a template, and then render it."""
+        text = self.source(name)
+        return text, None, lambda: self.source(name) == text
 
     @contextmanager
     def _rendering(self, what: str) -> Iterator[None]:

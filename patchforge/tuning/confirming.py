@@ -61,6 +61,11 @@ def confirmed(
         if tests.run.conclusion is not Conclusion.PASSED:
             search.take_back(_behind_failures(patch, entries, tests), f"the tests {tests.run.id} failed with it")
             continue
+        assert isinstance(tests.run.details, Tests)
+        names, counts = patch.tables.witness_names(search.changes), tests.run.details.witness
+        if untested := [entry for entry in entries if not counts.get(names[entry])]:
+            search.take_back(untested, f"no case of the tests {tests.run.id} took it")
+            continue
         benchmark, rounds = _settled(built_arms, replace(workload, arguments=reach.arguments), guard, deadline)
         items, margin, name = comparisons_of(benchmark), workload.margin_percent, benchmark.run.id
         if losses := [item for item in items if _is_a_loss(item, margin)]:

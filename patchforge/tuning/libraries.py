@@ -14,6 +14,7 @@ from patchforge.devices.machine_faults import fault_of, first_error
 from patchforge.devices.protocol import Backend
 from patchforge.kernels.listings import spilling_kernels
 from patchforge.measure.preparing import sources_of
+from patchforge.support.errors import BadInput
 from patchforge.support.process import in_parallel
 from patchforge.support.progress import Ticker
 from patchforge.tuning.entries import Changes, Entry, spelled
@@ -21,6 +22,7 @@ from patchforge.tuning.rows import Row
 from patchforge.tuning.tables import LaunchTables
 from patchforge.workspace.sources import Sources
 
+DOES_NOT_BUILD = "it does not build"
 # A library, or why the variant is dropped. By the entry and its spelled setting.
 Libraries = dict[tuple[Entry, str], Path | str]
 
@@ -53,6 +55,17 @@ class VariantCompiler:
         ticker.clear()
         return found
 
+    def require_the_untuned_code(self, entry: Entry, setting: Row) -> None:
+        """For a variant that does not build. The cause may lie in the checkout, or in the compiler's headers."""
+        tree = self.tables.unit_for([entry], {entry: setting}, is_untuned=True)
+        try:
+            self.compiler.compile(self.unit_of(sources_of(tree, self.sources)))
+        except DoesNotCompile as error:
+            raise BadInput(
+                f"the code around the {entry.table} table does not compile even with no variant in it:\n"
+                f"{first_error(str(error))}\nMend that, and run this again."
+            ) from error
+
     def _of(self, group: Changes, changes: Changes) -> Iterator[tuple[tuple[Entry, str], Path | str]]:
         unit = self.unit_of(sources_of(self.tables.unit_for([*group], changes), self.sources))
         entry, setting = next(iter(group.items()))
@@ -64,7 +77,7 @@ class VariantCompiler:
         except DoesNotCompile as error:
             if fault := fault_of(error.finished):
                 raise fault from error
-            yield from (((it, spelled(setting)), f"it does not build: {first_error(str(error))}") for it in group)
+            yield from (((it, spelled(setting)), f"{DOES_NOT_BUILD}: {first_error(str(error))}") for it in group)
             return
         spilling = [f"{name}<{','.join(it)}>" for name, it in map(split_name, spilling_kernels(messages_of(library)))]
         for entry in group:

@@ -2,25 +2,24 @@
 
 import random
 import shlex
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from patchforge.devices import host
 from patchforge.kernels.assembly import inspect_assembly
 from patchforge.kernels.check import failures_among, run_cases, wave_sizes
-from patchforge.kernels.dry_run import NO_SPEED, shapes_run
+from patchforge.kernels.dry_run import shapes_run
 from patchforge.kernels.timing import NoShape
 from patchforge.measure.arms import Arm
 from patchforge.patching.catalog import Patch, Values, spell
-from patchforge.results.model import PATCHED, Case, Result
+from patchforge.results.model import PATCHED, Case, Result, Run
 from patchforge.results.payloads import Tuning
-from patchforge.results.store import Store
 from patchforge.support.errors import Failed
 from patchforge.support.process import in_parallel
 from patchforge.support.progress import say
 from patchforge.tuning.search import Search, Variants, dropped
+from patchforge.tuning.untimed import UntimedSearch
 from patchforge.tuning.variants import KernelVariants
 
 DEFAULT = "defaults"
@@ -57,11 +56,9 @@ def search_parameters(
     return search.store.finish(run, is_complete=outcome.is_complete)
 
 
-def dry_run_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, budget_seconds: float) -> Result:
-    """Each variant meets the quick cases on every wave size, the AMD compiler and the benchmark. None wins."""
-    deadline, compiler, run = time.monotonic() + budget_seconds, variants.compiler, variants.new_run(arms[0])
-    cases: list[Case] = []
-    notes = set()
+def dry_run_search(search: UntimedSearch, run: Run, variants: KernelVariants, arms: Sequence[Arm]) -> Result:
+    """Each variant meets the quick cases on every wave size, the AMD compiler and the benchmark."""
+    compiler, notes = variants.compiler, list[str]()
 
     def dry_run(arm: Arm) -> Case:
         try:
@@ -72,7 +69,7 @@ def dry_run_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, 
                 for case in run_cases(harness, compiler, wave, quick=True)
             ]
             inspection = inspect_assembly(harness)
-            notes.add(inspection.note or "")
+            notes.append(inspection.note or "")
             found += filter(None, [inspection.case])
             found += shapes_run(harness, compiler, variants.workload, (PATCHED,)) if harness.spec.bench else ()
         except NoShape:
@@ -82,13 +79,22 @@ def dry_run_search(variants: KernelVariants, arms: Sequence[Arm], store: Store, 
         failures = failures_among(found)
         return dropped(arm.label, failures[0]) if failures else Case(arm.label, "passed", arm=arm.label)
 
-    while len(cases) < len(arms) and (not cases or time.monotonic() < deadline):
-        batch = arms[len(cases) : len(cases) + host.cpu_count()]
-        say(f"trying {len(cases) + len(batch)} of {len(arms)} variants")
-        cases += in_parallel(dry_run, batch, host.cpu_count())
-    is_complete = len(cases) == len(arms)
-    cut = f"The budget ended after {len(cases)} of {len(arms)} variants. Run it again to get further."
-    run = replace(run, arms=tuple(arm.label for arm in arms), details=Tuning(variants=len(arms)))
-    return store.finish(
-        run.noting(NO_SPEED, *sorted(notes), None if is_complete else cut), cases, is_complete=is_complete
-    )
+    return checked_one_by_one(search, run, arms, dry_run, host.cpu_count(), notes)
+
+
+def checked_one_by_one(
+    search: UntimedSearch,
+    run: Run,
+    arms: Sequence[Arm],
+    check: Callable[[Arm], Case],
+    at_once: int = 1,
+    notes: Iterable[str] = (),
+) -> Result:
+    by_label = {arm.label: arm for arm in arms}
+
+    def turn(pending: Sequence[str]) -> list[Case]:
+        say(f"trying {len(arms) - len(pending[at_once:])} of {len(arms)} variants")
+        return in_parallel(check, [by_label[label] for label in pending[:at_once]], at_once)
+
+    run = replace(run, arms=tuple(by_label), details=Tuning(variants=len(arms)))
+    return search.checked(run, run.arms, turn, notes)

@@ -87,14 +87,7 @@ class Search:
     is_quiet: bool = False
 
     def begin(self, *, restart: bool) -> None:
-        """An unfinished search of the same thing is taken up where it stopped."""
-        earlier, run, has_samples = self.store.latest(self.run.fingerprint), self.run, False
-        if earlier and not earlier.finished and not restart:
-            run = replace(run, id=earlier.id, started=earlier.started, guarded=earlier.guarded)
-            has_samples = bool(self.store.get(run.id).samples)
-            say(f"resuming the search {run.id}")
-        self.run = rounds.under(self.guard, run)
-        self.store.save(self.run if has_samples else self.run.before_anything_ran)
+        self.run = resumed(self.store, self.run, self.guard, restart=restart)
 
     def among(self, arms: Sequence[Arm], variants: Variants, deadline: float) -> Outcome:
         """The first arm is the starting point. No variant gets its first look after the deadline."""
@@ -221,6 +214,19 @@ class Search:
             queue = queue[len(batch) :]
             finalists |= self._prepared(batch, variants, start, thorough=True)
         return finalists
+
+
+def resumed(store: Store, run: Run, guard: Guard | None = None, *, restart: bool) -> Run:
+    """It is stored. An unfinished search of the same thing is taken up where it stopped."""
+    earlier, has_run = store.latest(run.fingerprint), False
+    if earlier and not earlier.finished and not restart:
+        run = replace(run, id=earlier.id, started=earlier.started, guarded=earlier.guarded)
+        so_far = store.get(run.id)
+        has_run = bool(so_far.samples) or any(case.outcome == "passed" for case in so_far.cases)
+        say(f"resuming the search {run.id}")
+    run = rounds.under(guard, run) if guard else run
+    store.save(run if has_run else run.before_anything_ran)
+    return run
 
 
 def in_search_order(arms: Sequence[Arm], tried: Collection[str], speeds: Mapping[str, float]) -> list[str]:

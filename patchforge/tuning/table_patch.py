@@ -15,7 +15,7 @@ from patchforge.authoring.new_patch import drafted
 from patchforge.measure.built_arms import overlaid
 from patchforge.measure.models import Model
 from patchforge.patching.project import Project
-from patchforge.patching.render import Renderer
+from patchforge.patching.render import Renderer, make_all
 from patchforge.support.errors import listed
 from patchforge.support.files import encode
 from patchforge.tuning.entries import Changes, Entry
@@ -36,13 +36,24 @@ class TablePatch:
     # The benchmark's, as they were tuned with.
     arguments: Sequence[str]
 
-    def draft(self, changes: Changes, cases_for: Changes | None = None, rounds: int | None = None) -> Draft:
-        """It has test cases for the changed entries, or else for those given."""
+    def draft(
+        self,
+        changes: Changes,
+        cases_for: Changes | None = None,
+        rounds: int | None = None,
+        *,
+        holds_its_witness: bool = False,
+    ) -> Draft:
+        """It has test cases for the changed entries, or else for those given.
+
+        The emulator watches changed lines and runs no witness, so for it the witness can be among those.
+        """
         tables, checkout = self.tables, self.project.checkout
-        files = file_changes(tables.tree, tables.changed(changes, cases_for or changes))
+        tree, witnesses = tables.changed(changes, cases_for or changes), tables.witnesses(changes)
+        files = file_changes(tables.tree, make_all(tree, witnesses) if holds_its_witness else tree)
         summary = f"Tune the launch tables of {tables.family.title} for {', '.join(it.name for it in self.models)}."
         draft, _ = drafted(
-            self.name, checkout, Changeset(files, Description(summary)), self._requires, head_commit(checkout)
+            self.name, checkout, Changeset(files, Description(summary)), self.requires, head_commit(checkout)
         )
         tests = [vars(test) for entry in changes for test in entry.tests]
         narrowed = tables.templates.argv(tables.file.narrowed, {"tests": tests})
@@ -53,9 +64,8 @@ class TablePatch:
         draft.set("operations", self.operations_of([*changes]))
         draft.set("gate", repr([*tables.family.architectures]))
         draft.set("backends", [self.backend])
-        draft.add(
-            "witness", [replace(it.edit, text=it.text, template=None, when=None) for it in tables.witnesses(changes)]
-        )
+        if not holds_its_witness:
+            draft.add("witness", [replace(it.edit, text=it.text, template=None, when=None) for it in witnesses])
         self._keep_facts(draft, sorted({entry.table for entry in changes}))
         return draft
 
@@ -93,7 +103,7 @@ class TablePatch:
             draft.add_table("[[conditions]]", keys)
 
     @property
-    def _requires(self) -> list[str]:
+    def requires(self) -> list[str]:
         """The applied patches on this backend's files, since the settings were chosen with them in."""
         layout = self.project.checkout.layout
         with self.project.planning() as plan:

@@ -43,7 +43,9 @@ class LaunchTables:
         self._renderer, self.templates = Renderer(patch, checkout.layout), patch.templates
         self._facts = self._renderer.variables(tree, {}) | {"gpu": asdict(self.family) | {"name": name}}
         if condition := next(self._renderer.conditions(self._for_edits({})), None):
-            raise DoesNotFit(f"this checkout is {condition.state} for `tune --model`: {condition.reason}.")
+            raise DoesNotFit(
+                f"`tune --model` cannot tune this checkout, which is `{condition.state}`: {condition.reason}."
+            )
 
     def entries_of(self, calls: Iterable[Call], changes: Changes, tables: Iterable[str]) -> list[Entry]:
         """Those of these tables that the calls take once the changes are made, the weightiest first."""
@@ -103,7 +105,11 @@ class LaunchTables:
                 tree = Edited(tree, {file: with_rows(tree.read(file) or "", function, table.row, rows, [*table.key])})
         variables = {**self._for_edits(changes), "new_cases": self._new_cases(cases_for or {})}
         edits = self._renderer.render(self._renderer.patch.manifest.edits, variables)
-        return self._renderer.made_unless_ruled_out(tree, edits, variables)
+        try:
+            return self._renderer.made_unless_ruled_out(tree, edits, variables)
+        except DoesNotFit as misfit:
+            advice = "patchforge does not know this code. Undo your edits there, or tune one of the snapshots."
+            raise DoesNotFit(f"{misfit}\n{advice}") from misfit
 
     def relied_on(self, table: str) -> dict[str, tuple[Fact, object]]:
         """Each fact that its entries take for granted, with the value in this tree."""
@@ -113,12 +119,17 @@ class LaunchTables:
     def witnesses(self, changes: Changes) -> list[Rendered]:
         return self._renderer.render(self._renderer.patch.manifest.witness, self._for_edits(changes))
 
-    def unit_for(self, entries: Sequence[Entry], changes: Changes) -> Edited:
+    def witness_names(self, changes: Changes) -> dict[Entry, str]:
+        """The counter that shows each entry's use. The witness has it as a row's `witness`."""
+        ordered = sorted(changes, key=lambda it: order_of(dict(it.key), [column for column, _ in it.key]))
+        return {entry: f"{entry.table.replace('-', '_')}_{number}" for number, entry in enumerate(ordered, 1)}
+
+    def unit_for(self, entries: Sequence[Entry], changes: Changes, *, is_untuned: bool = False) -> Edited:
         """The changed tree with one more unit, which compiles only what these entries of one table need."""
-        table, tree = self.file.tables[entries[0].table], self.changed(changes)
+        table, tree = self.file.tables[entries[0].table], self.changed({} if is_untuned else changes)
         for cut in table.cuts:
             kept = dict.fromkeys(it for entry in entries for it in self.texts_for(entry, changes, cut.keeps))
-            condition = " || ".join(f"({it})" for it in kept)
+            condition = "false" if is_untuned else " || ".join(f"({it})" for it in kept)
             opening, closing = (self.templates.text(it, {"condition": condition}) for it in self.file.cut)
             if not (functions := parse(text := tree.read(cut.file) or "").functions(cut.function)):
                 raise DoesNotFit(f"{cut.file}: expected the function {cut.function}, found none")
@@ -156,8 +167,9 @@ class LaunchTables:
 
     def _changed_rows(self, changes: Changes) -> dict[str, list[Row]]:
         rows: dict[str, list[Row]] = {name: [] for name in self.file.tables}
-        for entry in sorted(changes, key=lambda it: order_of(dict(it.key), [column for column, _ in it.key])):
-            rows[entry.table].append({**(self._row_of(entry) or {}), **dict(entry.key), **changes[entry]})
+        for entry, name in self.witness_names(changes).items():
+            row = {**(self._row_of(entry) or {}), **dict(entry.key), **changes[entry], "witness": name}
+            rows[entry.table].append(row)
         return rows
 
     def _can_be_written(self, entry: Entry) -> bool:

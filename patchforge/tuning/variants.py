@@ -20,7 +20,8 @@ from patchforge.measure.preparing import prepare
 from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
-from patchforge.results.model import PATCHED, Conclusion, Run
+from patchforge.probes.building import with_probes
+from patchforge.results.model import PATCHED, Conclusion, Result, Run
 from patchforge.results.payloads import Benchmark, Execution, Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed, MachineFault
@@ -68,30 +69,39 @@ class KernelVariants:
 class BuildVariants:
     """Variants that the upstream's benchmark times, on the models that reach the patched code or on some operations."""
 
-    kernels: KernelVariants
+    project: Project
+    workload: Workload
+    # Checks them, if the patch has a harness and the backend runs it. Otherwise the upstream's tests do.
+    kernels: KernelVariants | None
     build: BuildOptions
     guard: Guard
     store: Store
     parallel: bool = False  # They share one build folder.
     _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
+    # The starting point, if the upstream's tests reach and pass it.
+    _passed: Arm | None = None
 
     def new_run(self, start: Arm) -> Run:
-        run, workload = self._probed(start)[1], self.kernels.workload
-        reached = [model for model in workload.models if model.name not in _missed_models(run)]
-        self.kernels.workload = dataclasses.replace(workload, models=reached)
-        is_checked = self.kernels.patch.manifest.harness or workload.operations
-        unchecked = None if is_checked else "The patch has no harness, so no variant was checked."
+        run = self._probed(start)[1]
+        reached = [model for model in self.workload.models if model.name not in _missed_models(run)]
+        self.workload = dataclasses.replace(self.workload, models=reached)
         models = {model.name: model.facts for model in reached}
-        return _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models)).noting(
-            unchecked
-        )
+        run = _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models))
+        if not self.kernels and self.project.checkout.layout.test:
+            tests = self._tests_of(start)
+            # A model also runs code that no test does.
+            if self.workload.operations or tests.run.conclusion is not Conclusion.UNDECIDED:
+                require_a_pass(tests)
+                self._passed = start
+        is_checked = self.kernels or self._passed
+        return run.noting(None if is_checked else "No harness or test reaches the patch, so no variant was checked.")
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
-        if self.kernels.patch.manifest.harness:
+        if self.kernels:
             self.kernels.checked(arm, thorough)
-        elif thorough and self.kernels.workload.operations:
-            self._test(arm)
-        (benchmarker, run), tasks = self._probed(arm), self.kernels.workload.tasks
+        elif thorough and self._passed not in (None, arm):
+            require_a_pass(self._tests_of(arm))
+        (benchmarker, run), tasks = self._probed(arm), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
@@ -105,23 +115,30 @@ class BuildVariants:
                 raise MachineFault("the toolchain changed during the search. Run it again.")
         self._finalists.append(finalist)
 
-    def _test(self, arm: Arm) -> None:
-        """With the upstream's cases of the timed operations, or the user's that are timed."""
-        workload = self.kernels.workload
+    def _tests_of(self, arm: Arm) -> Result:
+        """With the upstream's cases of the timed operations or else of the patch's, or the user's that are timed."""
+        workload = self.workload
         only = None if workload.own else workload.operations
-        run = run_tests(self._built(arm, None), self.store, workload.arguments, only, DEFAULT_TIMEOUT_S, workload.own)
-        if self.store.finish(run).run.conclusion is not Conclusion.PASSED:
-            raise Failed(f"it does not pass the tests: see `patchforge results show {run.id}`")
+        arguments = workload.arguments if workload.operations else ()
+        built_arms = with_probes(self._built(arm, None))
+        run = run_tests(built_arms, self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
+        return self.store.finish(run)
 
     def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:
-        project, design = self.kernels.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
+        project, design = self.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
         with prepare(project, design) as plain:
-            return build_arms(project, taking_own_cases(plain) if self.kernels.workload.own else plain, labels)
+            return build_arms(project, taking_own_cases(plain) if self.workload.own else plain, labels)
 
     def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
-        benchmarker = Benchmarker(self._built(arm, [PATCHED]), self.kernels.workload)
+        benchmarker = Benchmarker(self._built(arm, [PATCHED]), self.workload)
         with self.guard.holding():
             return benchmarker, benchmarker.probed(benchmarker.run)
+
+
+def require_a_pass(tests: Result) -> None:
+    if (run := tests.run).conclusion is not Conclusion.PASSED:
+        ending = "failed" if run.conclusion is Conclusion.FAILED else "were not seen to run it"
+        raise Failed(f"the tests {ending}: see `patchforge results show {run.id}`")
 
 
 def _missed_models(run: Run) -> list[str]:

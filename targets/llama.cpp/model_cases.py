@@ -28,6 +28,8 @@ def cases_of(path: Path, *, is_small: bool) -> Iterator[str]:
         return found if isinstance(found, list) else [found]
 
     tensors = [tensor for reader in readers for tensor in reader.tensors if not _NO_PRODUCT.search(tensor.name)]
+    if not tensors:
+        sys.exit("it has no weights")
     has_output = any(tensor.name == "output.weight" for tensor in tensors)
     for tensor in (it for it in tensors if not (has_output and it.name == "token_embd.weight")):
         width, rows, experts = [*map(int, tensor.shape), 1, 1][:3]

@@ -4,12 +4,15 @@ import pytest
 
 from patchforge.kernels.listings import spilling_kernels
 from patchforge.patching.project import Project
+from patchforge.results.conclusions import conclusion_of
+from patchforge.results.model import Case, Result, Run
+from patchforge.results.payloads import TunedEntry, Tuning
 from patchforge.support.errors import DoesNotFit
 from patchforge.tuning.entries import Call, ModelTest
 from patchforge.tuning.table_patch import TablePatch
 from patchforge.tuning.tables import LaunchTables
 from patchforge.workspace.trees import Folder
-from tests.helpers import exhaustive, git, pf, pf_json
+from tests.helpers import edit, exhaustive, git, pf, pf_json
 
 pytestmark = pytest.mark.slow
 
@@ -187,6 +190,28 @@ def test_with_no_gpu_the_variants_are_built_for_gfx1151_and_tested(snapshot, wit
     passed = {case["name"].split()[0] for case in result["cases"] if case["outcome"] == "passed"}
     assert passed >= TABLES[version] | {"fattn-tile"}
     assert result["conclusion"] == ("passed" if budget else "unfinished") and not result["patch"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "code", "said"),
+    [
+        # The same turn gives batches of 4 to MMQ.
+        ("ncols_dst == 4 ? 2.0f*result : result", 1, '"outcome": "failed"'),
+        ("resultt", 2, "does not compile even with no variant"),
+    ],
+)
+def test_with_no_gpu_a_fault_of_the_checkout_is_no_pass(own_copy, with_clang, assembler, stored, code, said):
+    tree = own_copy("0.3.38")
+    edit(tree / MMVQ, "dst[j*stride_col_dst + i] = result;", f"dst[j*stride_col_dst + i] = {stored};")
+    arguments = ("tune", "-C", tree, "--model", "synthetic:moe-small", "--budget", "0", "--json")
+    assert said in pf(*arguments, code=code).stdout
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("level", "entries"), [("emulated", ()), ("ran", (TunedEntry("mmq", {}, None, None, 1, ()),))])
+def test_a_search_in_which_no_variant_ran_is_undecided(level, entries):
+    run = Run(details=Tuning(entries=entries), level=level, finished=True)
+    assert conclusion_of(Result(run, cases=(Case("it spills", "unsupported"),))) == "undecided"
 
 
 @pytest.mark.quick

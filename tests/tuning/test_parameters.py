@@ -122,6 +122,7 @@ def test_a_search_claims_only_the_execution_that_it_saw(toy, pretend_gfx1151, is
     edit(manifest, "[[witness]]", '[[witness]]\nwhen = "false"')
     result = pf_json(*search)
     assert (result["executed"], result["execution"]) == (None, "unknown")
+    assert "no variant was checked" in result["notes"][-1]
     assert "seen to execute" not in pf("results").stdout.splitlines()[-1]
 
 
@@ -130,8 +131,8 @@ def test_a_toolchain_that_changes_among_the_leaders_ends_the_search(toy, pretend
     edit(isolated / "patches/faster/patch.toml", "[50, 101, 120, 150]", "[120, 150]")
     (tmp_path / "k.h").write_text("#define K 1\n")
     edit(toy / "main.c", "int speed", f'#include "{tmp_path}/k.h"\nint speed')
-    # A probe, a probe and a look at each variant, and then the probe of the first leader.
-    hook = f"echo >> {tmp_path}/calls; [ $(wc -l < {tmp_path}/calls) != 6 ] || echo '#define K 2' > {tmp_path}/k.h"
+    # A probe, two runs of the tests, a probe and a look at each variant, and then the probe of the first leader.
+    hook = f"echo >> {tmp_path}/calls; [ $(wc -l < {tmp_path}/calls) != 8 ] || echo '#define K 2' > {tmp_path}/k.h"
     found = pf_json("tune", "faster", "-C", toy, "--backend", "hip", env={"TOY_HOOK": hook}, code=2)
     assert "toolchain changed" in found["error"]
 

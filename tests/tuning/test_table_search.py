@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.helpers import contents, pf, pf_json
+from tests.helpers import contents, edit, pf, pf_json
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +45,12 @@ def test_the_winners_become_a_patch_that_is_ready_and_leaves_nothing_to_gain(tab
 def test_a_gain_that_the_benchmark_does_not_show_is_not_written(tabled, isolated):
     result = tune(tabled, "--", "-p", "1", env={"TABLED_FLAT": "1"})
     assert "showed no gain" in settings(result)[1] and not (isolated / "patches/tuned-m").exists()
+
+
+def test_an_entry_that_no_test_case_takes_is_not_written(tabled):
+    edit(tabled / "main.cpp", "for (int n : {1, 8, 16, 64})", "for (int n : {1, 2, 16, 64})")
+    found = settings(tune(tabled, "--", "-p", "1,8"))
+    assert found[1] == "width=4" and "no case of the tests" in found[8]
 
 
 def test_a_noisy_benchmark_gets_more_rounds_and_the_patch_asks_for_as_many(tabled, isolated):

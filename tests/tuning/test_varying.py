@@ -17,9 +17,9 @@ def mine(toy, newer_toy_target):
     return toy
 
 
-def varied(checkout, code):
+def varied(checkout, *codes):
     with Project(checkout).planning() as plan:
-        vary(plan, "mine", code)
+        vary(plan, "mine", codes)
     return Project(checkout).catalog.named("mine").manifest.parameters
 
 
@@ -30,6 +30,15 @@ def test_the_patch_stays_applied_and_takes_each_value(mine):
     assert (contents(mine), state(mine, "mine")) == (before, "applied")
     pf("apply", "mine", "-C", mine, "--set", "speed=150", "--set", "spare=7")
     assert "return 150;" in (text := (mine / "kernel.c").read_text()) and "spare = 7;" in text
+
+
+def test_a_literal_after_a_brace_takes_each_value(toy):
+    edit(toy / "kernel.c", "return 100;", "const int sizes[] = {256, 1};\n    return sizes[0];")
+    pf("new", "mine", "-C", toy)
+    varied(toy, "{{first=256,512}, 1", ", {second=1,-1}}")
+    assert state(toy, "mine") == "applied"
+    pf("apply", "mine", "-C", toy, "--set", "first=512", "--set", "second=-1")
+    assert "sizes[] = {512, -1};" in (toy / "kernel.c").read_text()
 
 
 def test_a_value_that_would_undo_the_patch_is_left_out(toy):
@@ -48,20 +57,35 @@ def test_a_value_that_would_undo_the_patch_is_left_out(toy):
         ("mine", "return {130,150}", "must hold the value"),
         ("mine", "{speed=120,150}, spare", "matches 0 literals"),
         ("mine", "return {layout=120,150}", "has a meaning already"),
+        *(
+            ("mine", f"return {{{it}=120,150}}", "would not give the same code")
+            for it in ("true", "none", "not", "self")
+        ),
+        ("mine", "return {120,120}", "two or more"),
+        ("mine", "", "has no list of values"),
+        ("mine", "scale = {1,2}, spare = {120,7}", "several lists"),
     ],
 )
 def test_a_literal_that_cannot_be_told_changes_nothing(mine, isolated, name, code, cause):
     before = contents(isolated / "patches")
-    assert cause in pf("tune", name, "-C", mine, "--vary", code, "-o", "ADD", code=2).stderr
+    good = ("--vary", "int {kind=scale,factor} =")
+    assert cause in pf("tune", name, "-C", mine, "--vary", code, *good, "-o", "ADD", code=2).stderr
+    assert cause in pf("tune", name, "-C", mine, *good, "--vary", code, "-o", "ADD", code=2).stderr
     assert contents(isolated / "patches") == before
 
 
 @pytest.mark.slow
-def test_an_operation_is_swept_and_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx1151):
-    edit(toy / "kernel.c", "return 100;", "return 120;")
+@pytest.mark.parametrize(
+    "work", [("--backend", "hip", "-o", "ADD"), ("--backend", "cpu", "-o", "ADD"), ("--backend", "hip")]
+)
+def test_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx1151, isolated, work):
+    # Several lines go into a template file, which the same command renders before and after it is varied.
+    edit(toy / "kernel.c", "int speed(void) {", "static int limit(void) {\n    return 120;\n}\n\nint speed(void) {")
+    edit(toy / "kernel.c", "return 100;", "return limit();")
     edit(toy / "kernel.c", "return a + b;", "return a + b + (speed() > 200);")
     pf("new", "mine", "-C", toy)
-    command = ("tune", "mine", "-C", toy, "--backend", "hip", "--vary", "return {speed=120,150,300};", "-o", "ADD")
+    assert any("return 120;" in it.read_text() for it in isolated.glob("patches/mine/*.j2"))
+    command = ("tune", "mine", "-C", toy, "--vary", "return {speed=120,150,300};", *work)
     result = pf_json(*command)
     assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 150}, ["speed=300"])
     assert pf_json(*command)["best"] == {"speed": 150}
