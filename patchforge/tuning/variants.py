@@ -82,7 +82,7 @@ class BuildVariants:
     _passed: Arm | None = None
 
     def new_run(self, start: Arm) -> Run:
-        run = self._probed(start)[1]
+        run = self._probed(self._built(start, [PATCHED]) if self.kernels else self._watched(start))[1]
         reached = [model for model in self.workload.models if model.name not in _missed_models(run)]
         self.workload = dataclasses.replace(self.workload, models=reached)
         models = {model.name: model.facts for model in reached}
@@ -101,7 +101,7 @@ class BuildVariants:
             self.kernels.checked(arm, thorough)
         elif thorough and self._passed not in (None, arm):
             require_a_pass(self._tests_of(arm))
-        (benchmarker, run), tasks = self._probed(arm), self.workload.tasks
+        (benchmarker, run), tasks = self._probed(self._built(arm, [PATCHED])), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
@@ -120,8 +120,7 @@ class BuildVariants:
         workload = self.workload
         only = None if workload.own else workload.operations
         arguments = workload.arguments if workload.operations else ()
-        built_arms = with_probes(self._built(arm, None))
-        run = run_tests(built_arms, self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
+        run = run_tests(self._watched(arm), self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
         return self.store.finish(run)
 
     def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:
@@ -129,8 +128,12 @@ class BuildVariants:
         with prepare(project, design) as plain:
             return build_arms(project, taking_own_cases(plain) if self.workload.own else plain, labels)
 
-    def _probed(self, arm: Arm) -> tuple[Benchmarker, Run]:
-        benchmarker = Benchmarker(self._built(arm, [PATCHED]), self.workload)
+    def _watched(self, arm: Arm) -> BuiltArms:
+        """Both arms, and the build that shows which of the patch's lines run."""
+        return with_probes(self._built(arm, None))
+
+    def _probed(self, built_arms: BuiltArms) -> tuple[Benchmarker, Run]:
+        benchmarker = Benchmarker(built_arms, self.workload)
         with self.guard.holding():
             return benchmarker, benchmarker.probed(benchmarker.run)
 

@@ -121,9 +121,10 @@ def test_a_search_claims_only_the_execution_that_it_saw(toy, pretend_gfx1151, is
     assert "nothing to tune" in pf_json(*search, code=1)["error"]
     edit(manifest, "[[witness]]", '[[witness]]\nwhen = "false"')
     result = pf_json(*search)
-    assert (result["executed"], result["execution"]) == (None, "unknown")
-    assert "no variant was checked" in result["notes"][-1]
-    assert "seen to execute" not in pf("results").stdout.splitlines()[-1]
+    # The automatic witness sees the line in the benchmark, and in no test.
+    assert result["execution"] == "seen" and "no variant was checked" in result["notes"][-1]
+    edit(toy / "main.c", "argv[argc - 1], speed());", "argv[argc - 1], 100);")
+    assert "nothing to tune" in pf_json(*search, code=1)["error"]
 
 
 @pytest.mark.slow
