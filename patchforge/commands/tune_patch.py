@@ -105,7 +105,7 @@ def _check_parameters(
         return Case(arm.label, "passed", arm=arm.label)
 
     with prepare(project, request.choice) as experiment:
-        run = untimed_run(experiment.subject, request.build.architecture, Execution.UNKNOWN)
+        run = untimed_run(experiment.subject, request.build.architecture, Execution.SEEN)
     run = replace(run, fingerprint=_fingerprint(run, patch, request, work.spelled))
     return checked_one_by_one(search, run, arms, tested)
 

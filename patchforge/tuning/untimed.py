@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from patchforge.devices.emulator import EMULATOR, emulated_gpu
 from patchforge.kernels.dry_run import NO_SPEED
 from patchforge.results.model import Case, Result, Run, Subject
@@ -33,6 +35,8 @@ class UntimedSearch:
             done |= {case.arm for case in cases}
             if time.monotonic() > self.deadline:
                 break
+        if run.execution is Execution.SEEN and all(it.outcome != "passed" for it in self.store.get(run.id).cases):
+            run = replace(run, execution=Execution.UNKNOWN)
         is_complete = len(done) == len(labels)
         cut = f"The budget ended after {len(done)} of {len(labels)} variants. Run it again to go on."
         return self.store.finish(run.noting(NO_SPEED, *notes, None if is_complete else cut), is_complete=is_complete)

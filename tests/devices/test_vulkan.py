@@ -225,3 +225,12 @@ def test_lavapipe_is_timed_as_software_and_is_no_evidence_for_a_pull_request(sha
     for item in (item for item in items if item["name"] in ("test evidence", "bench evidence")):
         assert not item["ok"] and "software on the CPU" in item["detail"]
     assert sum(item["name"].endswith("evidence") and "software" in item["detail"] for item in items) == 2
+
+
+@pytest.mark.slow
+def test_a_shaders_literal_is_tuned_and_a_wrong_value_dropped(shaders, isolated):
+    (isolated / "m.gguf").write_bytes(b"GGUF")
+    made_patch(shaders, "mine", "scale.comp", "* factor();", "* factor() + 0.0;")
+    result = pf_json("tune", "mine", "-C", shaders, *VULKAN, "--model", "m.gguf", "--vary", "+ {added=0.0,0.00,1.0};")
+    assert [case["name"] for case in result["cases"]] == ["added=1.0"]
+    assert {it["variant"] for it in result["ranking"] if it["final"]} == {"defaults", "added=0.00"}
