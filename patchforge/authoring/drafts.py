@@ -56,9 +56,9 @@ class Draft:
     def loaded(self) -> Iterator[Patch]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, self.name).resolve()
-            for name, text in self.files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(encode(text))
+            for path, text in self.writes(folder).items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(encode(text or ""))
             yield load_patch(folder)
 
     def writes(self, folder: Path, *, dropping: Sequence[str] = ()) -> dict[Path, str | None]:

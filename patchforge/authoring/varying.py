@@ -12,19 +12,21 @@ from patchforge.authoring.folders import is_shipped
 from patchforge.patching.catalog import Patch, Values
 from patchforge.patching.expansion import GIVEN_NAMES
 from patchforge.patching.manifest import Edit
-from patchforge.patching.plan import Plan
+from patchforge.patching.plan import Plan, Settings
 from patchforge.patching.render import Renderer
 from patchforge.patching.state import State
 from patchforge.support.errors import BadInput, DoesNotFit
+from patchforge.support.sandbox import GLOBALS
 from patchforge.workspace.trees import Tree, differences
 
-_LIST = re.compile(r"\{\s*(?:([a-z]\w*)\s*=)?((?:\s*-?[\w.]+\s*,)+\s*-?[\w.]+)\s*\}")
+_VALUE = r"\s*-?[\w.]+(?:(?<=\d[eE])[+-]\w+)?\s*"
+_LIST = re.compile(rf"\{{\s*(?:([a-z]\w*)\s*=)?((?:{_VALUE},)+{_VALUE})\}}")
 # Stands for the literal while its place is looked for.
 _MARK = "varied_literal"
 _RENAME = "write {other_name=...}"
 
 
-def vary(plan: Plan, name: str, codes: Sequence[str]) -> None:
+def vary(plan: Plan, name: str, codes: Sequence[str], settings: Settings) -> None:
     """Each code is a piece of the patched text, with `{1,2,4}` or `{name=1,2,4}` for a literal.
 
     Writes the folder, unless one of them is refused.
@@ -32,9 +34,11 @@ def vary(plan: Plan, name: str, codes: Sequence[str]) -> None:
     patch = original = plan.catalog.named(name, plan.checkout.target.name)
     if is_shipped(patch):
         raise BadInput(f"{name} is a shipped patch. Copy its folder among yours, or search the parameters that it has.")
+    # The literal may stand in a branch that only these take.
+    values = plan.values_in_use(original, settings)
     with ExitStack() as stack:
         for code in codes:
-            if draft := _varied(plan, patch, code, partial(_without, plan, original)):
+            if draft := _varied(plan, patch, code, values, partial(_without, plan, original)):
                 patch = stack.enter_context(draft.loaded())
         if patch is original:
             return
@@ -47,14 +51,14 @@ def vary(plan: Plan, name: str, codes: Sequence[str]) -> None:
     plan.notices.append(f"its folder as it was is kept in {plan.write(outside=draft.writes(original.folder))}")
 
 
-def _varied(plan: Plan, patch: Patch, code: str, tree_without: Callable[[], Tree]) -> Draft | None:
+def _varied(plan: Plan, patch: Patch, code: str, values: Values, tree_without: Callable[[], Tree]) -> Draft | None:
     """None if the patch has that parameter already."""
     before, parameter, words, after = _parsed(code)
     if known := patch.manifest.parameters.get(parameter):
         if set(map(str, known.choices)) <= set(words) and known.description == _described(code):
             return None
         raise BadInput(f"{patch.name} has a parameter {parameter} already. Edit its `choices`, or {_RENAME}.")
-    written = partial(_written, plan, tree_without())
+    written = partial(_written, plan, tree_without(), values)
     place = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|\S", f"{before} {_MARK} {after}"))))
     fitting = [it for it in _literals(patch, words) if place.search(written(_with(patch, *it, _MARK)))]
     if len(fitting) != 1:
@@ -72,7 +76,8 @@ def _varied(plan: Plan, patch: Patch, code: str, tree_without: Callable[[], Tree
     choices = {it: int(it) if re.fullmatch(r"0|-?[1-9]\d*", it) else it for it in wanted}
     keys = {"choices": [*choices.values()], "default": choices[literal[0]], "tune": True}
     draft.add_table(f"[parameters.{parameter}]", {"description": _described(code), **keys})
-    if parameter in GIVEN_NAMES or any(written(draft, {parameter: choices[it]}) != wanted[it] for it in wanted):
+    is_taken = parameter in (*GIVEN_NAMES, *GLOBALS)
+    if is_taken or any(written(draft, {parameter: choices[it]}) != wanted[it] for it in wanted):
         raise BadInput(
             f"--vary '{code}' would not give the same code: `{parameter}` has a meaning already in templates, or the "
             f"literal is inside Jinja's own braces. Nothing was written. Edit the template, or {_RENAME}."
@@ -134,9 +139,9 @@ def _with(patch: Patch, number: int, literal: re.Match[str], new: str) -> Draft:
     return draft
 
 
-def _written(plan: Plan, base: Tree, draft: Draft, settings: Values | None = None) -> str:
+def _written(plan: Plan, base: Tree, values: Values, draft: Draft, more: Values | None = None) -> str:
     """The files that it changes. Empty if it does not fit."""
     with suppress(BadInput, DoesNotFit), draft.loaded() as patch:
-        after = Renderer(patch, plan.checkout.layout).apply(base, {**patch.defaults, **(settings or {})})
+        after = Renderer(patch, plan.checkout.layout).apply(base, {**patch.defaults, **values, **(more or {})})
         return "\n".join(filter(None, differences(base, after).values()))
     return ""

@@ -76,7 +76,7 @@ def tune_command(
         raise click.UsageError("--out is for launch tables. Leave out the patch, or --out.")
     if varied:
         with project.planning() as plan:
-            vary(plan, name, varied)
+            vary(plan, name, varied, settings)
         warn(plan)
         del project.catalog
     choice = ComparisonFlags((name,), settings, measuring=measuring)

@@ -13,6 +13,7 @@ from patchforge.commands.bench import operations_of_own_cases
 from patchforge.commands.requests import TuneRequest
 from patchforge.commands.setup import guard_for, lack_of_a_gpu, workload_for
 from patchforge.commands.test import emulated_tests
+from patchforge.devices.backends import CPU
 from patchforge.devices.emulator import EMULATOR
 from patchforge.emulator.work import Work
 from patchforge.measure.arms import Arm, design_of
@@ -59,6 +60,11 @@ def tune_patch(project: Project, request: TuneRequest, store: Store) -> Result:
             f"there is no usable GPU here to time {patch.name} on. `--on ssh://HOST` uses another machine's, and "
             "`--backend emulator` checks each variant, untimed."
         )
+    if operations and backend is CPU:
+        raise BadInput(
+            "the CPU's tests compare it with itself, so they would pass a variant that is fast because it is wrong. "
+            "Name a GPU's backend, or time one setting with `bench -o --set`."
+        )
     workload = workload_for(project, request, backend if by_build and not operations else None, [patch])
     workload = dataclasses.replace(workload, operations=operations, own=OwnCases(request.cases))
     variants, guard = _timed_variants(project, request, store, patch, workload, by_build=by_build)
@@ -92,6 +98,8 @@ def _check_parameters(
         compiler, workload = HarnessCompiler.for_timing(EMULATOR), workload_for(project, request, None)
         run = (kernels := KernelVariants(project, patch, compiler, workload)).new_run(arms[0])
         run = replace(run, fingerprint=_fingerprint(run, patch, request, request.arguments))
+        if request.build.architecture or request.build.defines or request.models:
+            run = run.noting("The harness takes no --arch, -D or --model. Its `wave_sizes` say which GPUs it imitates.")
         return dry_run_search(search, run, kernels, arms)
     own, arguments = OwnCases(request.cases), request.arguments * bool(operations)
     work = Work(DEFAULT_TIMEOUT_S, None if own else operations, arguments, own=own, shrinks=False)
@@ -99,7 +107,7 @@ def _check_parameters(
     def tested(arm: Arm) -> Case:
         choice = dataclasses.replace(request.choice, settings={key: spell(it) for key, it in arm.settings.items()})
         try:
-            require_a_pass(emulated_tests(project, choice, request.build, work, store))
+            require_a_pass(project, emulated_tests(project, choice, request.build, work, store), arm, arms[0])
         except Failed as error:
             return dropped(arm.label, str(error))
         return Case(arm.label, "passed", arm=arm.label)

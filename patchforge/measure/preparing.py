@@ -84,7 +84,7 @@ class Experiment:
     base: Tree
     change: Rendering
     base_sources: Sources
-    # Applied patches that edit the chosen ones' lines, and are in neither arm.
+    # Applied patches that require the chosen ones, and are in neither arm.
     dropped: tuple[str, ...] = ()
     # Independent arms whose patches do not fit.
     dropouts: tuple[Dropout, ...] = ()
@@ -106,7 +106,7 @@ class Experiment:
     @property
     def notes(self) -> tuple[str, ...]:
         earlier = "This is about an earlier form of {}, which the checkout holds. `apply` updates it."
-        above = "{} is in neither arm, since it edits the lines of a patch under test. Name it too to have it in."
+        above = "{} is in neither arm, since it requires a patch under test. Name it too to have it in."
         return (*(earlier.format(patch.name) for patch in self.change.earlier_forms), *map(above.format, self.dropped))
 
     def uncommitted_paths(self) -> list[str]:
@@ -364,19 +364,14 @@ def _refuse_outdated(plan: Plan, patches: Sequence[Patch], settings: Mapping[str
 
 
 def _drop_dependants(plan: Plan, patches: Sequence[Patch]) -> tuple[str, ...]:
-    """Patches that edit the chosen ones' lines cannot stay in the baseline, so they are in neither arm."""
+    """Patches that require the chosen ones cannot stay in the baseline, so they are in neither arm."""
     above = dict.fromkeys(
         other for patch in patches for other in plan.present_dependants(patch) if other not in patches
     )
-    try:
-        if above:
-            _without(plan, patches)
-    except DoesNotFit:
-        for patch in reversed(plan.with_prerequisites(above)):
-            if patch in above:
-                plan.take_out(patch, force=True)
-        return tuple(patch.name for patch in above)
-    return ()
+    for patch in reversed(plan.with_prerequisites(above)):
+        if patch in above:
+            plan.take_out(patch, force=True)
+    return tuple(patch.name for patch in above)
 
 
 def _diff(before: Tree, after: Tree) -> str:

@@ -33,6 +33,8 @@ def refuse(patch: Patch, changes: FileChanges, tree: Tree, records: Mapping[str,
 
 def blame(renderer: Renderer, values: Values, tree: Tree, records: Mapping[str, Record]) -> None:
     """For a patch that does not fit: name the other one, if it would fit without that."""
+    if any(renderer.conditions(renderer.variables(tree, values))):
+        return  # The condition's own reason says more.
     for name, record in records.items():
         spots = trace(record.files, tree) if record.files.keys() & renderer.paths else []
         if spots and is_whole(spots) and of_absent(renderer, take_out(tree, record.files, spots), values).result:

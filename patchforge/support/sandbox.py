@@ -18,6 +18,7 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 
 MAX_OUTPUT_CHARS = 4 << 20
+GLOBALS = {"range": range, "dict": dict}
 # A long table gets the steps that it needs as it is written, and work that writes nothing is stopped early.
 _FREE_STEPS = 600_000
 _STEPS_PER_VALUE = 30
@@ -220,7 +221,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Both options also keep Jinja from working out constants while it compiles.
         finalize = jinja2.pass_context(lambda _, value: self.budget.written(value))
         super().__init__(optimized=False, finalize=finalize, **options)
-        self.globals = {"range": range, "dict": dict}
+        self.globals = dict(GLOBALS)
         self.filters = {name: self._metered(name, function) for name, function in self.filters.items()}
         self.tests = {name: self._metered(name, function) for name, function in self.tests.items()}
 

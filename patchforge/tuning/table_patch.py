@@ -1,10 +1,8 @@
 """Changed entries as an ordinary patch of plain text."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,7 +15,6 @@ from patchforge.measure.models import Model
 from patchforge.patching.project import Project
 from patchforge.patching.render import Renderer, make_all
 from patchforge.support.errors import listed
-from patchforge.support.files import encode
 from patchforge.tuning.entries import Changes, Entry
 from patchforge.tuning.tables import LaunchTables
 from patchforge.workspace.revisions import head_commit
@@ -82,11 +79,8 @@ class TablePatch:
 
     @contextmanager
     def project_with(self, draft: Draft) -> Iterator[Project]:
-        with tempfile.TemporaryDirectory(prefix="patchforge-") as scratch:
-            (folder := Path(scratch, self.name)).mkdir()
-            for path, text in draft.writes(folder).items():
-                path.write_bytes(encode(text or ""))
-            yield self.project.with_patches(folder)
+        with draft.loaded() as patch:
+            yield self.project.with_patches(patch.folder)
 
     def _keep_facts(self, draft: Draft, tables: Sequence[str]) -> None:
         """So that the patch is `drifted` in a tree where it would still merge and compile, and be wrong."""

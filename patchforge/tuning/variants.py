@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchforge.build.harnesses import HarnessCompiler
+from patchforge.devices.backends import CPU
 from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import LiftedHarness
 from patchforge.kernels.timing import compile_benchmark, time_kernels
@@ -14,18 +15,23 @@ from patchforge.measure.arms import Arm, BuildOptions, against_the_checkout
 from patchforge.measure.benchmark import Benchmarker, Workload
 from patchforge.measure.building import build_arms
 from patchforge.measure.built_arms import BuiltArm, BuiltArms
+from patchforge.measure.changes import RAN
 from patchforge.measure.guard import Guard
 from patchforge.measure.own_cases import taking_own_cases
 from patchforge.measure.preparing import prepare
 from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
+from patchforge.patching.tracing import changed_hunks
 from patchforge.probes.building import with_probes
 from patchforge.results.model import PATCHED, Conclusion, Result, Run
-from patchforge.results.payloads import Benchmark, Execution, Tuning
+from patchforge.results.payloads import Benchmark, Execution, Tests, Tuning
 from patchforge.results.store import Store
 from patchforge.support.errors import Failed, MachineFault
 from patchforge.tuning.search import Timer
+from patchforge.workspace.trees import file_changes
+
+_SELF_CHECKED = "The CPU's tests compare it with itself, so no variant was checked. Compare outputs with `test --text`."
 
 
 @dataclass
@@ -78,29 +84,34 @@ class BuildVariants:
     store: Store
     parallel: bool = False  # They share one build folder.
     _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
-    # The starting point, if the upstream's tests reach and pass it.
+    # The starting point, unless the upstream's tests cannot judge the patch.
     _passed: Arm | None = None
 
     def new_run(self, start: Arm) -> Run:
-        run = self._probed(self._built(start, [PATCHED]) if self.kernels else self._watched(start))[1]
+        watched = None if self.kernels else self._watched(start)
+        # A starting point that compiles to the baseline's own code has nothing to show, though its variants may.
+        is_upstreams = bool(watched and watched.mirrors_the_reference(watched.candidate))
+        run = self._probed(watched if watched and not is_upstreams else self._built(start, [PATCHED]))[1]
         reached = [model for model in self.workload.models if model.name not in _missed_models(run)]
         self.workload = dataclasses.replace(self.workload, models=reached)
         models = {model.name: model.facts for model in reached}
         run = _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models))
-        if not self.kernels and self.project.checkout.layout.test:
-            tests = self._tests_of(start)
+        if watched and self.project.checkout.layout.test:
+            tests = None if is_upstreams else self._tests_of(start)
             # A model also runs code that no test does.
-            if self.workload.operations or tests.run.conclusion is not Conclusion.UNDECIDED:
-                require_a_pass(tests)
+            if not tests or self.workload.operations or tests.run.conclusion is not Conclusion.UNDECIDED:
                 self._passed = start
-        is_checked = self.kernels or self._passed
-        return run.noting(None if is_checked else "No harness or test reaches the patch, so no variant was checked.")
+                if tests:
+                    require_a_pass(self.project, tests, start, start)
+        if not self.kernels and not self._passed:
+            return run.noting("No harness or test reaches the patch, so no variant was checked.")
+        return run.noting(_SELF_CHECKED if run.backend == CPU.name else None)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         if self.kernels:
             self.kernels.checked(arm, thorough)
-        elif thorough and self._passed not in (None, arm):
-            require_a_pass(self._tests_of(arm))
+        elif thorough and self._passed and arm != self._passed:
+            require_a_pass(self.project, self._tests_of(arm), arm, self._passed)
         (benchmarker, run), tasks = self._probed(self._built(arm, [PATCHED])), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
@@ -138,10 +149,31 @@ class BuildVariants:
             return benchmarker, benchmarker.probed(benchmarker.run)
 
 
-def require_a_pass(tests: Result) -> None:
-    if (run := tests.run).conclusion is not Conclusion.PASSED:
+def require_a_pass(project: Project, tests: Result, arm: Arm, start: Arm) -> None:
+    """The tests must also have run what each of its settings changes, where they show the lines that ran."""
+    run, where = tests.run, f"see `patchforge results show {tests.run.id}`"
+    if run.conclusion is not Conclusion.PASSED:
         ending = "failed" if run.conclusion is Conclusion.FAILED else "were not seen to run it"
-        raise Failed(f"the tests {ending}: see `patchforge results show {run.id}`")
+        raise Failed(f"the tests {ending}: {where}")
+    assert isinstance(run.details, Tests)
+    watched = run.details.emulated.lines if run.details.emulated else run.details.lines or ()
+    for name in (name for name, value in arm.settings.items() if value != start.settings[name]):
+        other = dataclasses.replace(arm, settings={**arm.settings, name: start.settings[name]})
+        varied = _lines_that_differ(project, other, arm)
+        states = [it.state for it in watched if any((it.file, at) in varied for at in range(it.first, it.last + 1))]
+        if states and not any(state in RAN for state in states):
+            raise Failed(f"no test ran the lines that {name} changes. Give a --case that does, and {where}")
+
+
+def _lines_that_differ(project: Project, old: Arm, new: Arm) -> set[tuple[str, int]]:
+    """Each is a file of the new one, and a line's number."""
+    with prepare(project, against_the_checkout(old)) as before, prepare(project, against_the_checkout(new)) as after:
+        return {
+            (path, line + 1)
+            for path, change in file_changes(before.change.tree, after.change.tree).items()
+            for hunk in changed_hunks(change.before, change.after)
+            for line in range(hunk.new_start, hunk.new_end)
+        }
 
 
 def _missed_models(run: Run) -> list[str]:

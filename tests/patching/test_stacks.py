@@ -109,6 +109,15 @@ def test_drift_exits_3_for_patches_that_fit_only_apart(toy):
     assert "overlap" in pf("drift", "faster", "rival", "HEAD", "-C", toy, code=3).stdout
 
 
+def test_a_condition_that_another_patch_brings_about_is_no_overlap(toy, isolated):
+    edit(toy / "kernel.c", "return a + b;", "return b + a;")
+    pf("new", "swapped", "-C", toy)
+    with (isolated / "patches/faster/patch.toml").open("a") as manifest:
+        manifest.write('[facts.in_order]\nfile = "kernel.c"\nfind = "a + b"\n')
+        manifest.write('[[conditions]]\nstate = "drifted"\nwhen = "not in_order"\nreason = "the sum is swapped"\n')
+    assert "the sum is swapped" in pf("apply", "faster", "-C", toy, code=3).stderr
+
+
 def test_new_takes_only_the_edits_beside_applied_patches(toy, isolated):
     pf("apply", "-C", toy)
     assert "no change" in pf("new", "mine", "-C", toy, code=2).stderr

@@ -6,7 +6,7 @@ import pytest
 
 from patchforge.authoring.varying import vary
 from patchforge.patching.project import Project
-from tests.helpers import contents, edit, pf, pf_json, state
+from tests.helpers import contents, edit, git, pf, pf_json, state
 
 
 @pytest.fixture
@@ -17,9 +17,9 @@ def mine(toy, newer_toy_target):
     return toy
 
 
-def varied(checkout, *codes):
+def varied(checkout, *codes, **settings):
     with Project(checkout).planning() as plan:
-        vary(plan, "mine", codes)
+        vary(plan, "mine", codes, settings)
     return Project(checkout).catalog.named("mine").manifest.parameters
 
 
@@ -41,6 +41,32 @@ def test_a_literal_after_a_brace_takes_each_value(toy):
     assert "sizes[] = {512, -1};" in (toy / "kernel.c").read_text()
 
 
+def test_a_literal_of_another_branch_is_found_by_its_setting_and_line_ends_stay(toy, isolated):
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    pf("new", "mine", "-C", toy)
+    pf("revert", "mine", "-C", toy)
+    manifest = isolated / "patches/mine/patch.toml"
+    text = manifest.read_text().replace("120", "{{ '1e-3f +' if other }} {% if other %}2e-3f{% else %}120{% endif %}")
+    manifest.write_text(text + '[parameters.other]\ndescription = "Another."\ndefault = false\n', newline="\r\n")
+    assert varied(toy, "{small=2e-3f,2e-4f}", other="true")["small"].choices == ("2e-3f", "2e-4f")
+    assert manifest.read_bytes().count(b"\n") == manifest.read_bytes().count(b"\r\n")
+
+
+def test_operations_are_not_tuned_on_the_cpu(mine):
+    arguments = ("tune", "mine", "-C", mine, "--vary", "return {120,150}", "-o", "ADD")
+    assert "compare it with itself" in pf(*arguments, code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_search_may_start_from_upstreams_own_code(toy, newer_toy_target, pretend_gfx1151):
+    edit(toy / "kernel.c", "return a + b;", "return a + b + (speed() > 200);")
+    git(toy, "commit", "-qam", "Have the tests call speed")
+    edit(toy / "kernel.c", "return 100;", "return (100);")
+    pf("new", "mine", "-C", toy)
+    result = pf_json("tune", "mine", "-C", toy, "--backend", "hip", "--vary", "({speed=100,150})")
+    assert result["best"] == {"speed": 150}
+
+
 def test_a_value_that_would_undo_the_patch_is_left_out(toy):
     edit(toy / "kernel.c", "return 100;", "return 120;")
     pf("new", "mine", "-C", toy)
@@ -59,7 +85,7 @@ def test_a_value_that_would_undo_the_patch_is_left_out(toy):
         ("mine", "return {layout=120,150}", "has a meaning already"),
         *(
             ("mine", f"return {{{it}=120,150}}", "would not give the same code")
-            for it in ("true", "none", "not", "self")
+            for it in ("true", "none", "not", "self", "range")
         ),
         ("mine", "return {120,120}", "two or more"),
         ("mine", "", "has no list of values"),
@@ -75,9 +101,7 @@ def test_a_literal_that_cannot_be_told_changes_nothing(mine, isolated, name, cod
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "work", [("--backend", "hip", "-o", "ADD"), ("--backend", "cpu", "-o", "ADD"), ("--backend", "hip")]
-)
+@pytest.mark.parametrize("work", [("--backend", "hip", "-o", "ADD"), ("--backend", "hip")])
 def test_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx1151, isolated, work):
     # Several lines go into a template file, which the same command renders before and after it is varied.
     edit(toy / "kernel.c", "int speed(void) {", "static int limit(void) {\n    return 120;\n}\n\nint speed(void) {")
