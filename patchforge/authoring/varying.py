@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -36,9 +36,10 @@ def vary(plan: Plan, name: str, codes: Sequence[str], settings: Settings) -> Non
         raise BadInput(f"{name} is a shipped patch. Copy its folder among yours, or search the parameters that it has.")
     # The literal may stand in a branch that only these take.
     values = plan.values_in_use(original, settings)
+    tree_without = cache(partial(_without, plan, original))
     with ExitStack() as stack:
         for code in codes:
-            if draft := _varied(plan, patch, code, values, partial(_without, plan, original)):
+            if draft := _varied(plan, patch, code, values, tree_without):
                 patch = stack.enter_context(draft.loaded())
         if patch is original:
             return

@@ -124,7 +124,6 @@ def _check_tables(project: Project, request: TuneRequest, store: Store) -> Resul
     variants = EmulatedVariants(patch, choices, dataclasses.replace(request.build, architecture=architecture))
     models = {model.name: model.facts for model in patch.models}
     what = (subject.arm_sources, variants.labels, repr(patch.tables.file), variants.compiler_version, models)
-    run = replace(run, details=Tuning(variants=len(variants.labels)), models=models)
-    run = replace(run, fingerprint=digest(what, run.flags, request.build.defines))
+    run = replace(run, models=models, fingerprint=digest(what, run.flags, request.build.defines))
     notes = ("No patch was written.", f"The checkout has uncommitted changes in {listed(edited)}." * bool(edited))
     return search.checked(run, variants.labels, variants.turn, notes)

@@ -1,6 +1,7 @@
 """Render a patch against a tree: read its facts, evaluate its edits, and make them in memory."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -128,7 +129,7 @@ class Renderer:
 
     def made_unless_ruled_out(self, tree: Tree, edits: Iterable[Rendered], variables: Variables) -> Edited:
         """A misfit also names the condition that holds, since mending the anchors would not be enough."""
-        reasons = [condition.reason for condition in self.conditions(variables)][:1]
+        reasons = [condition.reason for condition in itertools.islice(self.conditions(variables), 1)]
         try:
             patched = make_all(tree, edits)
         except DoesNotFit as misfit:

@@ -86,3 +86,7 @@ Changes = Mapping[Entry, Row]
 
 def spelled(row: Mapping[str, object]) -> str:
     return " ".join(f"{column}={cell}" for column, cell in row.items())
+
+
+def variant_label(entry: Entry, setting: Row) -> str:
+    return f"{entry}: {spelled(setting)}"

@@ -96,5 +96,5 @@ def checked_one_by_one(
         say(f"trying {len(arms) - len(pending[at_once:])} of {len(arms)} variants")
         return in_parallel(check, [by_label[label] for label in pending[:at_once]], at_once)
 
-    run = replace(run, arms=tuple(by_label), details=Tuning(variants=len(arms)))
+    run = replace(run, arms=tuple(by_label))
     return search.checked(run, run.arms, turn, notes)

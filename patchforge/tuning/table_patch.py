@@ -1,4 +1,4 @@
-"""Changed entries as an ordinary patch of plain text."""
+"""Changed entries as an ordinary patch."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

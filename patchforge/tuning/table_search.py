@@ -14,7 +14,7 @@ from patchforge.results.model import Sample
 from patchforge.results.payloads import Gain, TunedEntry
 from patchforge.support.errors import DoesNotFit, Failed
 from patchforge.support.progress import say
-from patchforge.tuning.entries import Call, Entry, ModelTest, spelled
+from patchforge.tuning.entries import Call, Entry, ModelTest, spelled, variant_label
 from patchforge.tuning.libraries import Libraries, VariantCompiler
 from patchforge.tuning.rows import Row
 from patchforge.tuning.search import DECIDING_ROUNDS, Search, Timer
@@ -98,7 +98,7 @@ class TableSearch:
 
     def _choose(self, entry: Entry, settings: Sequence[Row], libraries: Libraries, deadline: float) -> bool:
         """Returns whether each of them had its look."""
-        labelled, was = {f"{entry}: {spelled(it)}": it for it in settings}, self._tables.setting_of(entry)
+        labelled, was = {variant_label(entry, it): it for it in settings}, self._tables.setting_of(entry)
         arms = [Arm(f"{entry}: as it is"), *(Arm(label, settings=it) for label, it in labelled.items())]
         variants = _EntryVariants(self, entry, libraries, self._tables.file.tables[entry.table].screened_on)
         outcome = self._search.among(arms, variants, deadline)

@@ -28,14 +28,14 @@ class UntimedSearch:
 
     def checked(self, run: Run, labels: Sequence[str], turn: Turn, notes: Iterable[str] = ()) -> Result:
         """The first turn is taken whatever the deadline. `notes` are read after the last."""
-        run = resumed(self.store, run, restart=self.restart)
-        done = {case.arm for case in self.store.get(run.id).cases}
+        run = resumed(self.store, replace(run, details=Tuning(variants=len(labels))), restart=self.restart)
+        done = {case.arm: case.outcome for case in self.store.get(run.id).cases}
         while pending := [label for label in labels if label not in done]:
             self.store.save(run, cases=(cases := list(turn(pending))))
-            done |= {case.arm for case in cases}
+            done |= {case.arm: case.outcome for case in cases}
             if time.monotonic() > self.deadline:
                 break
-        if run.execution is Execution.SEEN and all(it.outcome != "passed" for it in self.store.get(run.id).cases):
+        if run.execution is Execution.SEEN and "passed" not in done.values():
             run = replace(run, execution=Execution.UNKNOWN)
         is_complete = len(done) == len(labels)
         cut = f"The budget ended after {len(done)} of {len(labels)} variants. Run it again to go on."

@@ -31,6 +31,7 @@ from patchforge.support.errors import Failed, MachineFault
 from patchforge.tuning.search import Timer
 from patchforge.workspace.trees import file_changes
 
+_UNCHECKED = "No harness or test reaches the patch, so no variant was checked."
 _SELF_CHECKED = "The CPU's tests compare it with itself, so no variant was checked. Compare outputs with `test --text`."
 
 
@@ -88,36 +89,42 @@ class BuildVariants:
     _passed: Arm | None = None
 
     def new_run(self, start: Arm) -> Run:
-        watched = None if self.kernels else self._watched(start)
+        if self.kernels:
+            return self._run_from(self._built(start, [PATCHED]))
+        watched = self._watched(start)
         # A starting point that compiles to the baseline's own code has nothing to show, though its variants may.
-        is_upstreams = bool(watched and watched.mirrors_the_reference(watched.candidate))
-        run = self._probed(watched if watched and not is_upstreams else self._built(start, [PATCHED]))[1]
-        reached = [model for model in self.workload.models if model.name not in _missed_models(run)]
-        self.workload = dataclasses.replace(self.workload, models=reached)
-        models = {model.name: model.facts for model in reached}
-        run = _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models))
-        if watched and self.project.checkout.layout.test:
-            tests = None if is_upstreams else self._tests_of(start)
+        is_upstreams = watched.mirrors_the_reference(watched.candidate)
+        run = self._run_from(self._built(start, [PATCHED]) if is_upstreams else watched)
+        if not self.project.checkout.layout.test:
+            return run.noting(_UNCHECKED)
+        if not is_upstreams:
+            tests = self._tests_of(watched)
             # A model also runs code that no test does.
-            if not tests or self.workload.operations or tests.run.conclusion is not Conclusion.UNDECIDED:
-                self._passed = start
-                if tests:
-                    require_a_pass(self.project, tests, start, start)
-        if not self.kernels and not self._passed:
-            return run.noting("No harness or test reaches the patch, so no variant was checked.")
+            if tests.run.conclusion is Conclusion.UNDECIDED and not self.workload.operations:
+                return run.noting(_UNCHECKED)
+            require_a_pass(self.project, tests, start, start)
+        self._passed = start
         return run.noting(_SELF_CHECKED if run.backend == CPU.name else None)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
         if self.kernels:
             self.kernels.checked(arm, thorough)
         elif thorough and self._passed and arm != self._passed:
-            require_a_pass(self.project, self._tests_of(arm), arm, self._passed)
+            require_a_pass(self.project, self._tests_of(self._watched(arm)), arm, self._passed)
         (benchmarker, run), tasks = self._probed(self._built(arm, [PATCHED])), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
         if thorough:
             self._admit(benchmarker.built_arms.candidate)
         return lambda: [sample for task in tasks for sample in benchmarker.measure(task, PATCHED)]
+
+    def _run_from(self, start: BuiltArms) -> Run:
+        """The workload loses the models that do not reach the patch."""
+        run = self._probed(start)[1]
+        reached = [model for model in self.workload.models if model.name not in _missed_models(run)]
+        self.workload = dataclasses.replace(self.workload, models=reached)
+        models = {model.name: model.facts for model in reached}
+        return _unless_idle(replace(run, details=Tuning(), commands=(), repeat=(), recipe=None, models=models))
 
     def _admit(self, finalist: BuiltArm) -> None:
         """They are built one by one, and must all have seen the same compilers and headers."""
@@ -126,12 +133,12 @@ class BuildVariants:
                 raise MachineFault("the toolchain changed during the search. Run it again.")
         self._finalists.append(finalist)
 
-    def _tests_of(self, arm: Arm) -> Result:
+    def _tests_of(self, watched: BuiltArms) -> Result:
         """With the upstream's cases of the timed operations or else of the patch's, or the user's that are timed."""
         workload = self.workload
         only = None if workload.own else workload.operations
         arguments = workload.arguments if workload.operations else ()
-        run = run_tests(self._watched(arm), self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
+        run = run_tests(watched, self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
         return self.store.finish(run)
 
     def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:

@@ -22,7 +22,7 @@ from patchforge.patching.tracing import lines_of
 from patchforge.results.model import Case, Outcome
 from patchforge.results.payloads import Tests
 from patchforge.support.progress import say
-from patchforge.tuning.entries import Call, Changes, Entry, ModelTest, spelled
+from patchforge.tuning.entries import Call, Changes, Entry, ModelTest, spelled, variant_label
 from patchforge.tuning.libraries import DOES_NOT_BUILD, VariantCompiler
 from patchforge.tuning.rows import Row
 from patchforge.tuning.table_patch import TablePatch
@@ -52,7 +52,7 @@ class EmulatedVariants:
             lambda sources: assembler.unit(UnitSources(sources, units), patch.tables.file.unit),
             options.jobs or host.cpu_count(),
         )
-        self._variants = {_label(entry, it): (entry, it) for entry, own in choices.items() for it in own}
+        self._variants = {variant_label(entry, it): (entry, it) for entry, own in choices.items() for it in own}
         # The test cases are the same in each turn, so that they are compiled once.
         self._cases_for = {entry: own[0] for entry, own in choices.items()}
         self.labels, self.compiler_version = [*self._variants], assembler.compiler.units.version
@@ -103,9 +103,5 @@ class EmulatedVariants:
                 yield entry, _case(entry, changes[entry], "passed")
 
 
-def _label(entry: Entry, setting: Row) -> str:
-    return f"{entry}: {spelled(setting)}"
-
-
 def _case(entry: Entry, setting: Row, outcome: Outcome, detail: str = "") -> Case:
-    return Case(_label(entry, setting), outcome, detail, _label(entry, setting))
+    return Case(label := variant_label(entry, setting), outcome, detail, label)

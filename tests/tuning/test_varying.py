@@ -65,6 +65,9 @@ def test_a_search_may_start_from_upstreams_own_code(toy, newer_toy_target, prete
     pf("new", "mine", "-C", toy)
     result = pf_json("tune", "mine", "-C", toy, "--backend", "hip", "--vary", "({speed=100,150})")
     assert result["best"] == {"speed": 150}
+    assert (result["executed"], result["execution"]) == (None, "unknown")
+    (listed,) = (line for line in pf("results").stdout.splitlines() if result["id"] in line)
+    assert "seen to execute" not in listed
 
 
 def test_a_value_that_would_undo_the_patch_is_left_out(toy):
