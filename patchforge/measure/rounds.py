@@ -79,7 +79,7 @@ def _until_settled(store: Store, run: Run, done: int, least: int, budget_s: floa
     """No round is begun that would end after the budget, if it takes as long as the last."""
     started, last_s = time.monotonic(), 0.0
     for index in range(done, MAX_USEFUL_ROUNDS):
-        if index >= least and is_settled(store.get(run.id)):
+        if index >= least and is_settled(store.so_far(run.id)):
             return
         now = time.monotonic()
         if index >= least and now - started + last_s > budget_s:
@@ -105,7 +105,7 @@ def alternate(
     store: Store, run: Run, arms: Sequence[str], measure: Measure, guard: Guard, rounds: int, tell: Tell = say
 ) -> None:
     """Add rounds until the stored run has that many clean ones of these arms."""
-    for index, title in _counted(len(clean_rounds(store.get(run.id), arms)), rounds):
+    for index, title in _counted(len(clean_rounds(store.so_far(run.id), arms)), rounds):
         add_round(store, run, arms, index, {"": measure}, guard, title, tell)
 
 
@@ -142,7 +142,7 @@ def add_round(
 
     first = next((arm for model in measures for arm in _in_turn(run, arms, index, model)), None)
     tell(f"{title}: {first} first" if first else f"{title}: no arm is left")
-    number = max((sample.round for sample in store.get(run.id).samples), default=0)
+    number = max((sample.round for sample in store.so_far(run.id).samples), default=0)
     for samples, culprits in guard.attempts(attempt):
         number += 1
         store.save(run, [replace(sample, round=number, contended=bool(culprits)) for sample in samples])

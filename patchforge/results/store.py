@@ -44,6 +44,7 @@ class Store:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or data_dir() / "results.sqlite"
+        self._growing: Result | None = None
 
     def check(self) -> "Store":
         """Fail now, and not after an hour of building, if the store cannot be used."""
@@ -126,6 +127,16 @@ class Store:
         """By any unambiguous start of its id, or `last`."""
         return self.get_all([prefix])[0]
 
+    def so_far(self, run_id: str) -> Result:
+        """A run that is being added to. A search asks after every timing, so each sample is parsed only once."""
+        known = self._growing.samples if self._growing and self._growing.run.id == run_id else ()
+        with self._transaction(write=False) as database:
+            # It has fewer if someone has removed it meanwhile.
+            (count,) = database.execute("SELECT count(*) FROM samples WHERE run_id = ?", (run_id,)).fetchone()
+            known = known if count >= len(known) else ()
+            self._growing = _read(database, run_id, known) or _read_by_prefix(database, run_id)
+        return self._growing
+
     def get_all(self, prefixes: Sequence[str]) -> list[Result]:
         if odd := [prefix for prefix in prefixes if not prefix or not prefix.isprintable()]:
             raise BadInput(f"{odd[0]!r} names no result. `patchforge results` lists their ids.")
@@ -180,15 +191,16 @@ def _delete_measurements(database: sqlite3.Connection, run_id: str) -> None:
     database.execute("DELETE FROM cases WHERE run_id = ?", (run_id,))
 
 
-def _read(database: sqlite3.Connection, run_id: str) -> Result | None:
+def _read(database: sqlite3.Connection, run_id: str, first_samples: tuple[Sample, ...] = ()) -> Result | None:
     row = database.execute("SELECT document FROM runs WHERE id = ?", (run_id,)).fetchone()
     if row is None:
         return None
-    samples = database.execute("SELECT document FROM samples WHERE run_id = ? ORDER BY rowid", (run_id,))
+    query = "SELECT document FROM samples WHERE run_id = ? ORDER BY rowid LIMIT -1 OFFSET ?"
+    samples = database.execute(query, (run_id, len(first_samples)))
     cases = database.execute("SELECT document FROM cases WHERE run_id = ? ORDER BY rowid", (run_id,))
     return result_of(
         json.loads(row[0]),
-        tuple(_load(document, Sample) for (document,) in samples),
+        first_samples + tuple(_load(document, Sample) for (document,) in samples),
         tuple(_load(document, Case) for (document,) in cases),
     )
 

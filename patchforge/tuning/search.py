@@ -92,7 +92,7 @@ class Search:
     def among(self, arms: Sequence[Arm], variants: Variants, deadline: float) -> Outcome:
         """The first arm is the starting point. No variant gets its first look after the deadline."""
         is_complete, start = self._screen(arms, variants, deadline), arms[0].label
-        looks = self._first_looks(self.store.get(self.run.id), arms)
+        looks = self._first_looks(self.store.so_far(self.run.id), arms)
         self._say("measuring the leaders again")
         again = self.remeasured(timers := self._finalists(arms, variants, looks))
         ranking = [
@@ -125,7 +125,7 @@ class Search:
         count = max(self.rounds, least_rounds)
         with self.guard.holding():
             rounds.alternate(self.store, self.run, labels, lambda it: timers[it](), self.guard, count, self._say)
-        result, margin = self.store.get(self.run.id), self.least_gain_percent or 1.0
+        result, margin = self.store.so_far(self.run.id), self.least_gain_percent or 1.0
         numbers = rounds.clean_rounds(result, labels)
         samples = [it for it in result.samples if it.arm in timers and it.round in numbers]
 
@@ -160,7 +160,7 @@ class Search:
 
     def _screen(self, arms: Sequence[Arm], variants: Variants, deadline: float) -> bool:
         """Returns whether every variant has had its look."""
-        start, samples = arms[0], self.store.get(self.run.id).samples
+        start, samples = arms[0], self.store.so_far(self.run.id).samples
         expected = _tests_of(it for it in samples if (it.arm, it.round) == (start.label, _FIRST_LOOK))
         size, batch_seconds = host.cpu_count() if variants.parallel else 1, 0.0
         while pending := self._pending(arms):
@@ -178,7 +178,7 @@ class Search:
         return True
 
     def _pending(self, arms: Sequence[Arm]) -> list[str]:
-        looks = self._first_looks(result := self.store.get(self.run.id), arms)
+        looks = self._first_looks(result := self.store.so_far(self.run.id), arms)
         return in_search_order(arms, {*looks, *(case.arm for case in result.cases)}, looks)
 
     @staticmethod
@@ -203,7 +203,7 @@ class Search:
 
     def _finalists(self, arms: Sequence[Arm], variants: Variants, looks: Mapping[str, float]) -> dict[str, Timer]:
         """With the starting point, unless no variant is worth measuring again."""
-        start, out = arms[0], {case.arm for case in self.store.get(self.run.id).cases}
+        start, out = arms[0], {case.arm for case in self.store.so_far(self.run.id).cases}
         seen = (arm for arm in arms[1:] if arm.label in looks and arm.label not in out)
         queue = [arm for arm in seen if self._is_worth(looks[arm.label] / looks[start.label])]
         queue.sort(key=lambda arm: -looks[arm.label])

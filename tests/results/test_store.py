@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from patchforge.results import store
+from patchforge.results.model import Run, Sample
+from patchforge.results.payloads import Benchmark
 from patchforge.results.store import Store
 from patchforge.support.errors import BadInput
 from tests.helpers import ROOT, contents, git, pf, pf_json, state, wait_until
@@ -40,6 +42,16 @@ def test_a_killed_writer_leaves_whole_rounds():
         writer.kill()
         writer.wait()
     assert all(count and count % 50 == 0 for count in sample_counts())
+
+
+def test_a_growing_run_is_read_as_it_is_stored():
+    reader, runs = Store(), [Run(details=Benchmark(), level="ran") for _ in range(2)]
+    for number, run in enumerate([runs[0]] * 3 + [runs[1]] * 4):
+        if number == 6:
+            Store().remove([run.id])
+        Store().save(run, [Sample("m", "t", 1.0 + it, round=number) for it in range(2)])
+        assert reader.so_far(run.id) == Store().get(run.id)
+    assert reader.so_far(run.id).samples[0] is reader.so_far(run.id).samples[0]
 
 
 def test_a_newer_store_is_refused_untouched():
