@@ -1,8 +1,9 @@
-"""The user's own cases in a real build: the upstream's test program gets a header that hands them in."""
+"""Other cases in a real build of the upstream's test program: the user's own, or those that it otherwise only times."""
 
 import dataclasses
 import posixpath
 import re
+from collections.abc import Callable, Mapping
 
 from patchforge.cases.listed import Listed
 from patchforge.cases.own import OwnCases
@@ -27,15 +28,36 @@ def taking_own_cases(experiment: Experiment) -> Experiment:
     headers = {f"{folder}/{it.name}": decode(it.read_bytes()) for it in header.parent.glob("*.h")}
 
     def edited(sources: Sources) -> Sources:
-        text = decode(sources.read(hooks.file)) if hooks.file in sources.files else ""
-        for old, new in hooks.replacements.items():
-            if old not in text:
-                raise BadInput(f"{hooks.file} lacks `{old}`, so it cannot take your cases. Add them to it by hand.")
-            text = text.replace(old, new)
+        text = _replaced(sources, hooks.file, hooks.replacements, "take your cases. Add them to it by hand")
         for substitution in emulation.substitutions if emulation else ():
             text = text.replace(substitution.find, substitution.text)
         return sources.with_changes(headers | {hooks.file: f'#include "{_FOLDER}/{header.name}"\n{text}'})
 
+    return _in_every_arm(experiment, edited)
+
+
+def testing_timed_cases(experiment: Experiment) -> Experiment:
+    """The usual cases are mostly smaller, and can pass a variant that is fast because it leaves out work."""
+    if not (hooks := experiment.checkout.layout.own_cases) or not hooks.with_timed_cases:
+        return experiment
+
+    def edited(sources: Sources) -> Sources:
+        loss = "test the cases that it times. Tune with --model"
+        return sources.with_changes({hooks.file: _replaced(sources, hooks.file, hooks.with_timed_cases, loss)})
+
+    return _in_every_arm(experiment, edited)
+
+
+def _replaced(sources: Sources, file: str, replacements: Mapping[str, str], loss: str) -> str:
+    text = decode(sources.read(file)) if file in sources.files else ""
+    for old, new in replacements.items():
+        if old not in text:
+            raise BadInput(f"{file} lacks `{old}`, so it cannot {loss}.")
+        text = text.replace(old, new)
+    return text
+
+
+def _in_every_arm(experiment: Experiment, edited: Callable[[Sources], Sources]) -> Experiment:
     arms = (
         dataclasses.replace(arm, sources=edited(arm.sources), plain_sources=edited(arm.plain_sources))
         for arm in experiment.arms

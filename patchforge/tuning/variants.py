@@ -17,7 +17,7 @@ from patchforge.measure.building import build_arms
 from patchforge.measure.built_arms import BuiltArm, BuiltArms
 from patchforge.measure.changes import RAN
 from patchforge.measure.guard import Guard
-from patchforge.measure.own_cases import taking_own_cases
+from patchforge.measure.own_cases import taking_own_cases, testing_timed_cases
 from patchforge.measure.preparing import prepare
 from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.patching.catalog import Patch
@@ -139,12 +139,18 @@ class BuildVariants:
         only = None if workload.own else workload.operations
         arguments = workload.arguments if workload.operations else ()
         run = run_tests(watched, self.store, arguments, only, DEFAULT_TIMEOUT_S, workload.own)
+        if workload.operations and not workload.own:
+            assert isinstance(run.details, Tests)
+            # `test` would leave out the timed cases, so it does not repeat this.
+            run = replace(run, details=replace(run.details, has_own_cases=True), repeat=(), recipe=None)
         return self.store.finish(run)
 
     def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:
         project, design = self.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
         with prepare(project, design) as plain:
-            return build_arms(project, taking_own_cases(plain) if self.workload.own else plain, labels)
+            if self.workload.own:
+                return build_arms(project, taking_own_cases(plain), labels)
+            return build_arms(project, testing_timed_cases(plain) if self.workload.operations else plain, labels)
 
     def _watched(self, arm: Arm) -> BuiltArms:
         """Both arms, and the build that shows which of the patch's lines run."""

@@ -232,6 +232,8 @@ class OwnCaseHooks(Table, frozen=True):
     of_a_model: str
     # Exact texts in the file, and what takes their place. The emulation's substitutions are made too.
     replacements: dict[str, str] = {}
+    # The same for `tune -o`, with no header: they make the tests run the cases that are timed as well.
+    with_timed_cases: dict[str, str] = {}
 
 
 class ModelFiles(Table, frozen=True):

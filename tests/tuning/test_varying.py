@@ -118,3 +118,20 @@ def test_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx115
     assert pf_json(*command)["best"] == {"speed": 150}
     pf(*shlex.split(result["apply"])[1:])
     assert "return 150;" in (toy / "kernel.c").read_text()
+
+
+@pytest.mark.slow
+def test_a_variant_that_is_wrong_only_for_the_timed_cases_does_not_win(
+    toy, newer_toy_target, pretend_gfx1151, isolated
+):
+    hooks = (
+        '[layouts.own_cases]\nfile = "main.c"\nheader = ""\nof_a_model = ""\nwith_timed_cases = { "0 : 3;" = "0 : 9;" }'
+    )
+    edit(isolated / "patches/targets/toy.toml", "[layouts.build]", f"{hooks}\n[layouts.build]")
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    edit(toy / "kernel.c", "return a + b;", "return a + b + (a > 5 && speed() > 200);")
+    pf("new", "mine", "-C", toy)
+    result = pf_json(
+        "tune", "mine", "-C", toy, "--vary", "return {speed=120,150,300};", "--backend", "hip", "-o", "ADD"
+    )
+    assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 150}, ["speed=300"])
