@@ -39,7 +39,7 @@ inline std::vector<Work> row_works() {
     }
     // Other models' shapes. Do not choose a kernel's constants by these: they show whether the choice carries over.
     for (const int rows : {1, 3, 6, 12, 48, 200}) {
-        for (const auto & [N, K] : {std::pair{1536, 1536}, {5120, 5120}, {9728, 2560}, {3584, 18944}}) {
+        for (const auto & [N, K] : {std::pair{1536, 1536}, {5120, 5120}, {9728, 2560}, {3584, 18944}, {8192, 28672}}) {
             works.push_back({rows, N, K, 0, 0, "other, "});
         }
     }
