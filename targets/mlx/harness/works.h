@@ -37,9 +37,13 @@ inline std::vector<Work> row_works() {
     for (const int tokens : {1, 32, 512}) {
         works.push_back({tokens, 2880, 2880, 32, 4});
     }
+    // The longest rows of a dense model of 7B, which are split among more lanes.
+    for (const int rows : {1, 3}) {
+        works.push_back({rows, 3584, 18944, 0, 0, "long, "});
+    }
     // Other models' shapes. Do not choose a kernel's constants by these: they show whether the choice carries over.
     for (const int rows : {1, 3, 6, 12, 48, 200}) {
-        for (const auto & [N, K] : {std::pair{1536, 1536}, {5120, 5120}, {9728, 2560}, {3584, 18944}, {8192, 28672}}) {
+        for (const auto & [N, K] : {std::pair{1536, 1536}, {5120, 5120}, {9728, 2560}, {4608, 20480}, {8192, 28672}}) {
             works.push_back({rows, N, K, 0, 0, "other, "});
         }
     }
