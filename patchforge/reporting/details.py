@@ -224,8 +224,9 @@ def _registers(assembly: AssemblyFigures) -> Table:
         )
         for item in assembly.kernels
     ]
+    compiler = f" ({assembly.compiler})" if assembly.compiler else ""
     caption = (
-        f"The kernels as the harness lifts them, compiled for {assembly.architecture} and not run there; "
+        f"The kernels as the harness lifts them, compiled for {assembly.architecture}{compiler} and not run there; "
         f"baseline > patched. {assembly.unchanged} other instances compile to the same instructions as before."
     )
     if any(getattr(item.patched, "loop_instructions", 0) for item in assembly.kernels):

@@ -33,6 +33,7 @@ def also_edit_the_helper(patch):
 def test_with_no_pattern_only_the_kernels_that_the_patch_edits_may_differ(toy, patch):
     result = check(toy)
     assert (result["execution"], result["assembly"]["held_fixed"], result["cases"][0]["name"]) == ("seen", 1, 'a "b"')
+    assert f"gfx1151 ({result['assembly']['compiler']})" in " ".join(pf("results", "show").stdout.split())
     also_edit_the_helper(patch)
     assert check(toy, 1)["assembly"]["problems"] == [
         "shift is outside the patch, but compiles to other code than before"
