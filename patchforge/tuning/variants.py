@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchforge.build.harnesses import HarnessCompiler
+from patchforge.cases.own import OwnCases
 from patchforge.devices.backends import CPU
 from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import LiftedHarness
@@ -27,7 +28,7 @@ from patchforge.probes.building import with_probes
 from patchforge.results.model import PATCHED, Conclusion, Result, Run
 from patchforge.results.payloads import Benchmark, Execution, Tests, Tuning
 from patchforge.results.store import Store
-from patchforge.support.errors import Failed, MachineFault
+from patchforge.support.errors import BadInput, Failed, MachineFault
 from patchforge.tuning.search import Timer
 from patchforge.workspace.trees import file_changes
 
@@ -87,6 +88,7 @@ class BuildVariants:
     _finalists: list[BuiltArm] = dataclasses.field(default_factory=list)
     # The starting point, unless the upstream's tests cannot judge the patch.
     _passed: Arm | None = None
+    _knows_the_shapes: bool = True
 
     def new_run(self, start: Arm) -> Run:
         if self.kernels:
@@ -104,6 +106,11 @@ class BuildVariants:
                 return run.noting(_UNCHECKED)
             require_a_pass(self.project, tests, start, start)
         self._passed = start
+        try:
+            self._require_the_models_shapes(start)
+        except BadInput as error:
+            self._knows_the_shapes = False
+            run = run.noting(f"No variant was tested at the model's shapes: {error}")
         return run.noting(_SELF_CHECKED if run.backend == CPU.name else None)
 
     def prepare(self, arm: Arm, *, thorough: bool) -> Timer:
@@ -111,6 +118,7 @@ class BuildVariants:
             self.kernels.checked(arm, thorough)
         elif thorough and self._passed and arm != self._passed:
             require_a_pass(self.project, self._tests_of(self._watched(arm)), arm, self._passed)
+            self._require_the_models_shapes(arm)
         (benchmarker, run), tasks = self._probed(self._built(arm, [PATCHED])), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
@@ -145,10 +153,20 @@ class BuildVariants:
             run = replace(run, details=replace(run.details, has_own_cases=True), repeat=(), recipe=None)
         return self.store.finish(run)
 
-    def _built(self, arm: Arm, labels: list[str] | None) -> BuiltArms:
+    def _require_the_models_shapes(self, arm: Arm) -> None:
+        """The usual cases are mostly smaller. These may miss the patch, so only a failure counts."""
+        if self.workload.operations or not (self.project.checkout.layout.own_cases and self._knows_the_shapes):
+            return
+        watched = with_probes(self._built(arm, None, takes_own_cases=True))
+        for model in self.workload.models:
+            tests = run_tests(watched, self.store, (), None, DEFAULT_TIMEOUT_S, OwnCases(model=model.path))
+            if self.store.finish(tests).run.conclusion is Conclusion.FAILED:
+                raise Failed(f"it fails at the shapes of {model.name}: see `patchforge results show {tests.id}`")
+
+    def _built(self, arm: Arm, labels: list[str] | None, *, takes_own_cases: bool = False) -> BuiltArms:
         project, design = self.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
         with prepare(project, design) as plain:
-            if self.workload.own:
+            if takes_own_cases or self.workload.own:
                 return build_arms(project, taking_own_cases(plain), labels)
             return build_arms(project, testing_timed_cases(plain) if self.workload.operations else plain, labels)
 

@@ -1,12 +1,13 @@
 """`tune --vary` makes a literal of the user's patch a parameter, and `-o` sweeps it with no harness."""
 
 import shlex
+import shutil
 
 import pytest
 
 from patchforge.authoring.varying import vary
 from patchforge.patching.project import Project
-from tests.helpers import contents, edit, git, pf, pf_json, state
+from tests.helpers import ROOT, contents, edit, git, pf, pf_json, state
 
 
 @pytest.fixture
@@ -121,17 +122,16 @@ def test_a_fast_wrong_variant_does_not_win(toy, newer_toy_target, pretend_gfx115
 
 
 @pytest.mark.slow
-def test_a_variant_that_is_wrong_only_for_the_timed_cases_does_not_win(
-    toy, newer_toy_target, pretend_gfx1151, isolated
+@pytest.mark.parametrize("work", [("-o", "ADD"), ("--model", "model.bin")])
+def test_a_variant_that_is_wrong_only_at_the_timed_sizes_does_not_win(
+    toy, newer_toy_target, pretend_gfx1151, isolated, work
 ):
-    hooks = (
-        '[layouts.own_cases]\nfile = "main.c"\nheader = ""\nof_a_model = ""\nwith_timed_cases = { "0 : 3;" = "0 : 9;" }'
-    )
-    edit(isolated / "patches/targets/toy.toml", "[layouts.build]", f"{hooks}\n[layouts.build]")
+    shutil.copytree(ROOT / "tests/toy/larger", isolated / "patches/targets/larger")
+    hooks = (ROOT / "tests/toy/larger/hooks.txt").read_text()
+    edit(isolated / "patches/targets/toy.toml", "[layouts.build]", f"{hooks}[layouts.build]")
+    (isolated / "model.bin").write_text("weights")
     edit(toy / "kernel.c", "return 100;", "return 120;")
-    edit(toy / "kernel.c", "return a + b;", "return a + b + (a > 5 && speed() > 200);")
+    edit(toy / "kernel.c", "return a + b;", "return a + b + (speed() > 200 && a > 5);")
     pf("new", "mine", "-C", toy)
-    result = pf_json(
-        "tune", "mine", "-C", toy, "--vary", "return {speed=120,150,300};", "--backend", "hip", "-o", "ADD"
-    )
+    result = pf_json("tune", "mine", "-C", toy, "--vary", "return {speed=120,150,300};", "--backend", "hip", *work)
     assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 150}, ["speed=300"])
