@@ -100,7 +100,8 @@ def evidence_of(
         reason = f"the {toolchain.backend} backend does not compile it"
     elif not unseen:
         gate = ", ".join(pattern for use in arm.uses for pattern in use.gate) or "any GPU"
-        reason = f"this workload never reached it on {toolchain.architecture or 'the CPU'}"
+        device = toolchain.architecture or (toolchain.gpu.name if toolchain.gpu else "the CPU")
+        reason = f"this workload never reached it on {device}"
         reason += "" if subject.measuring or not arm.witnesses else f" (its gate: {gate})"
     elif is_mirror:
         reason = "both arms built to the same binaries"

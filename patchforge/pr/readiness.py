@@ -163,7 +163,7 @@ class Readiness:
         if all(self._lacks_a_model(result.run) for result in results):
             return "only single operations were timed, and no model"
         if all(_has_own_cases(result.run) for result in results):
-            return "only cases of your own ran, which a reviewer cannot repeat"
+            return "only the cases of --case, --model or `tune -o` ran, which a reviewer cannot repeat"
         if kind == "asm":
             return "it compared no file"
         if kind == "check":

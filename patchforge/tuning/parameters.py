@@ -52,7 +52,8 @@ def search_parameters(
     settings = (word for name, value in best.items() for word in ("--set", f"{name}={spell(value)}"))
     details = Tuning(outcome.ranking, best, shlex.join([*command, *settings]), len(arms))
     cut = f"The budget ended after {len(outcome.ranking)} of {len(arms)} variants. Run it again to go on."
-    run = replace(search.run, details=details).noting(None if outcome.is_complete else cut)
+    no_gain = "No variant was surely faster than the starting point." if winner == DEFAULT else None
+    run = replace(search.run, details=details).noting(no_gain if outcome.is_complete else cut)
     return search.store.finish(run, is_complete=outcome.is_complete)
 
 

@@ -1,13 +1,14 @@
 """The two ways to try a variant: its lifted kernels alone, or the upstream's whole benchmark."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
 from patchforge.build.harnesses import HarnessCompiler
-from patchforge.cases.own import OwnCases
+from patchforge.cases.own import NO_OWN_CASES, OwnCases
 from patchforge.devices.backends import CPU
 from patchforge.kernels.check import examine, failures_among, run_cases
 from patchforge.kernels.harness import LiftedHarness
@@ -19,7 +20,7 @@ from patchforge.measure.built_arms import BuiltArm, BuiltArms
 from patchforge.measure.changes import RAN
 from patchforge.measure.guard import Guard
 from patchforge.measure.own_cases import taking_own_cases, testing_timed_cases
-from patchforge.measure.preparing import prepare
+from patchforge.measure.preparing import Experiment, prepare
 from patchforge.measure.testing import DEFAULT_TIMEOUT_S, run_tests
 from patchforge.patching.catalog import Patch
 from patchforge.patching.project import Project
@@ -107,8 +108,10 @@ class BuildVariants:
             require_a_pass(self.project, tests, start, start)
         self._passed = start
         try:
-            self._require_the_models_shapes(start)
+            self._require_the_other_cases(start)
         except BadInput as error:
+            if self.workload.operations:
+                raise
             self._knows_the_shapes = False
             run = run.noting(f"No variant was tested at the model's shapes: {error}")
         return run.noting(_SELF_CHECKED if run.backend == CPU.name else None)
@@ -118,7 +121,7 @@ class BuildVariants:
             self.kernels.checked(arm, thorough)
         elif thorough and self._passed and arm != self._passed:
             require_a_pass(self.project, self._tests_of(self._watched(arm)), arm, self._passed)
-            self._require_the_models_shapes(arm)
+            self._require_the_other_cases(arm)
         (benchmarker, run), tasks = self._probed(self._built(arm, [PATCHED])), self.workload.tasks
         if missed := _missed_models(run):
             raise Failed(f"its patched code does not run for {missed[0]}")
@@ -153,22 +156,30 @@ class BuildVariants:
             run = replace(run, details=replace(run.details, has_own_cases=True), repeat=(), recipe=None)
         return self.store.finish(run)
 
-    def _require_the_models_shapes(self, arm: Arm) -> None:
-        """The usual cases are mostly smaller. These may miss the patch, so only a failure counts."""
-        if self.workload.operations or not (self.project.checkout.layout.own_cases and self._knows_the_shapes):
-            return
-        watched = with_probes(self._built(arm, None, takes_own_cases=True))
-        for model in self.workload.models:
-            tests = run_tests(watched, self.store, (), None, DEFAULT_TIMEOUT_S, OwnCases(model=model.path))
+    def _require_the_other_cases(self, arm: Arm) -> None:
+        """The model's shapes, or the usual cases that `_tests_of` leaves out. Only a failure counts."""
+        workload, cases = self.workload, dict[str, OwnCases]()
+        if workload.operations and (workload.own or workload.arguments):
+            cases = {f"other cases of {workload.operations}": NO_OWN_CASES}
+        elif self.project.checkout.layout.own_cases and self._knows_the_shapes:
+            cases = {f"the shapes of {it.name}": OwnCases(model=it.path) for it in workload.models}
+        for title, own in cases.items():
+            watched = with_probes(self._built(arm, None, taking_own_cases if own else lambda it: it))
+            tests = run_tests(watched, self.store, (), workload.operations, DEFAULT_TIMEOUT_S, own)
             if self.store.finish(tests).run.conclusion is Conclusion.FAILED:
-                raise Failed(f"it fails at the shapes of {model.name}: see `patchforge results show {tests.id}`")
+                raise Failed(f"it fails with {title}: see `patchforge results show {tests.id}`")
 
-    def _built(self, arm: Arm, labels: list[str] | None, *, takes_own_cases: bool = False) -> BuiltArms:
+    def _built(
+        self, arm: Arm, labels: list[str] | None, edited: Callable[[Experiment], Experiment] | None = None
+    ) -> BuiltArms:
         project, design = self.project, against_the_checkout(dataclasses.replace(arm, build=self.build))
         with prepare(project, design) as plain:
-            if takes_own_cases or self.workload.own:
-                return build_arms(project, taking_own_cases(plain), labels)
-            return build_arms(project, testing_timed_cases(plain) if self.workload.operations else plain, labels)
+            return build_arms(project, (edited or self._with_the_timed_cases)(plain), labels)
+
+    def _with_the_timed_cases(self, plain: Experiment) -> Experiment:
+        if self.workload.own:
+            return taking_own_cases(plain)
+        return testing_timed_cases(plain) if self.workload.operations else plain
 
     def _watched(self, arm: Arm) -> BuiltArms:
         """Both arms, and the build that shows which of the patch's lines run."""
@@ -183,10 +194,13 @@ class BuildVariants:
 def require_a_pass(project: Project, tests: Result, arm: Arm, start: Arm) -> None:
     """The tests must also have run what each of its settings changes, where they show the lines that ran."""
     run, where = tests.run, f"see `patchforge results show {tests.run.id}`"
+    assert isinstance(run.details, Tests)
     if run.conclusion is not Conclusion.PASSED:
+        if (suite := run.details.suites.get(run.reference)) and suite.problem and run.details.arguments:
+            cause = suite.problem.rstrip(".")
+            raise Failed(f"the tests do not run in the baseline either: {cause}. Check the arguments after --.")
         ending = "failed" if run.conclusion is Conclusion.FAILED else "were not seen to run it"
         raise Failed(f"the tests {ending}: {where}")
-    assert isinstance(run.details, Tests)
     watched = run.details.emulated.lines if run.details.emulated else run.details.lines or ()
     for name in (name for name, value in arm.settings.items() if value != start.settings[name]):
         other = dataclasses.replace(arm, settings={**arm.settings, name: start.settings[name]})

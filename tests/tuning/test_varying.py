@@ -135,3 +135,19 @@ def test_a_variant_that_is_wrong_only_at_the_timed_sizes_does_not_win(
     pf("new", "mine", "-C", toy)
     result = pf_json("tune", "mine", "-C", toy, "--vary", "return {speed=120,150,300};", "--backend", "hip", *work)
     assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 150}, ["speed=300"])
+
+
+@pytest.mark.slow
+def test_the_benchmarks_filter_does_not_spare_a_leader_any_test(toy, newer_toy_target, pretend_gfx1151, isolated):
+    for old in ("\"{{ only or '' }}\"]", '"{{ only }}"]'):
+        edit(isolated / "patches/targets/toy.toml", old, f'{old[:-1]}, "@arguments"]')
+    edit(toy / "main.c", "0 : 3;", '0 : strcmp(argv[argc - 1], "one") == 0 ? 1 : 3;')
+    git(toy, "commit", "-qam", "Add a filter")
+    edit(toy / "kernel.c", "return 100;", "return 120;")
+    edit(toy / "kernel.c", "return a + b;", "return a + b + (speed() > 200 && a > 1);")
+    pf("new", "mine", "-C", toy)
+    command = ("tune", "mine", "-C", toy, "--vary", "return {speed=120,300};", "--backend", "hip", "-o", "ADD", "--")
+    result = pf_json(*command, "one")
+    assert (result["best"], [case["name"] for case in result["cases"]]) == ({"speed": 120}, ["speed=300"])
+    assert "other cases of ADD" in result["cases"][0]["detail"] and "No variant was surely" in result["notes"][-1]
+    assert "in the baseline either" in pf(*command, "none", code=1).stderr
