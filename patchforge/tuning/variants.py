@@ -163,8 +163,10 @@ class BuildVariants:
             cases = {f"other cases of {workload.operations}": NO_OWN_CASES}
         elif self.project.checkout.layout.own_cases and self._knows_the_shapes:
             cases = {f"the shapes of {it.name}": OwnCases(model=it.path) for it in workload.models}
+        if not cases:
+            return
+        watched = with_probes(self._built(arm, None, (lambda it: it) if workload.operations else taking_own_cases))
         for title, own in cases.items():
-            watched = with_probes(self._built(arm, None, taking_own_cases if own else lambda it: it))
             tests = run_tests(watched, self.store, (), workload.operations, DEFAULT_TIMEOUT_S, own)
             if self.store.finish(tests).run.conclusion is Conclusion.FAILED:
                 raise Failed(f"it fails with {title}: see `patchforge results show {tests.id}`")
